@@ -1,0 +1,178 @@
+package address
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// Permission says which directions a grant opens.
+type Permission string
+
+// The three permissions. Publish and Subscribe also name the two actions.
+const (
+	Publish   Permission = "publish"
+	Subscribe Permission = "subscribe"
+	PubSub    Permission = "pubSub"
+)
+
+// Check refuses anything but the three permissions.
+func (p Permission) Check() error {
+	if p != Publish && p != Subscribe && p != PubSub {
+		return fmt.Errorf("%.40q is not a permission: use publish, subscribe or pubSub", string(p))
+	}
+	return nil
+}
+
+// Includes reports whether the permission opens the action.
+func (p Permission) Includes(action Permission) bool { return p == action || p == PubSub }
+
+// Grant is a pattern, relative to a root, and what its holder may do there.
+type Grant struct {
+	Pattern    string     `json:"pattern"`
+	Permission Permission `json:"permission"`
+}
+
+// Grants is an immutable set of grants. The nil set allows nothing. A check
+// costs time in proportion to the depth of the address, not the size of the set.
+type Grants struct {
+	list               []Grant
+	publish, subscribe *node
+}
+
+// node is one segment of a tree of patterns.
+type node struct {
+	literal map[string]*node
+	plus    *node
+	ends    bool // a pattern ends here
+	hash    bool // a pattern ends here with #
+}
+
+// NewGrants indexes valid grants. It keeps list, which must not change.
+func NewGrants(list []Grant) *Grants {
+	g := &Grants{list: list, publish: &node{}, subscribe: &node{}}
+	for _, grant := range list {
+		if grant.Permission.Includes(Publish) {
+			g.publish.add(grant.Pattern)
+		}
+		if grant.Permission.Includes(Subscribe) {
+			g.subscribe.add(grant.Pattern)
+		}
+	}
+	return g
+}
+
+func (n *node) add(pattern string) {
+	for segment := range strings.SplitSeq(pattern, "/") {
+		switch segment {
+		case "#":
+			n.hash = true
+			return
+		case "+":
+			if n.plus == nil {
+				n.plus = &node{}
+			}
+			n = n.plus
+		default:
+			if n.literal == nil {
+				n.literal = map[string]*node{}
+			}
+			if n.literal[segment] == nil {
+				n.literal[segment] = &node{}
+			}
+			n = n.literal[segment]
+		}
+	}
+	n.ends = true
+}
+
+// List returns the grants. Callers must not change the slice.
+func (g *Grants) List() []Grant {
+	if g == nil {
+		return nil
+	}
+	return g.list
+}
+
+// Allows reports whether the action is open on every address that the valid
+// pattern matches. It is false where a reserved app forbids the action.
+func (g *Grants) Allows(action Permission, pattern string) bool {
+	return !Forbidden(action, pattern) && g.Covers(action, pattern)
+}
+
+// Covers is Allows without the rule on reserved apps. Several grants may cover
+// a pattern together.
+func (g *Grants) Covers(action Permission, pattern string) bool {
+	switch {
+	case g == nil:
+		return false
+	case action == PubSub:
+		return g.Covers(Publish, pattern) && g.Covers(Subscribe, pattern)
+	case pattern == "#":
+		pattern = "+/#" // no address has zero segments
+	}
+	// Two buffers take turns holding the nodes that match so far.
+	var bufA, bufB [4]*node
+	nodes, spare := append(bufA[:0], g.subscribe), bufB[:0]
+	if action == Publish {
+		nodes[0] = g.publish
+	}
+	for rest, more := pattern, true; len(nodes) > 0; nodes, spare = spare, nodes[:0] {
+		if slices.ContainsFunc(nodes, func(n *node) bool { return n.hash }) {
+			return true
+		}
+		ends := slices.ContainsFunc(nodes, func(n *node) bool { return n.ends })
+		if !more {
+			return ends
+		}
+		segment := "+"
+		if rest != "#" {
+			segment, rest, more = strings.Cut(rest, "/")
+		} else if !ends {
+			return false
+		}
+		for _, n := range nodes {
+			if n.plus != nil {
+				spare = append(spare, n.plus)
+			}
+			if next := n.literal[segment]; next != nil {
+				spare = append(spare, next)
+			}
+		}
+	}
+	return false
+}
+
+// Contains reports whether g covers every grant of other.
+func (g *Grants) Contains(other *Grants) bool {
+	return g == other || !slices.ContainsFunc(other.List(), func(o Grant) bool { return !g.Covers(o.Permission, o.Pattern) })
+}
+
+// Touches reports whether any grant matches an address under the concrete
+// prefix, such as the room "chat/general".
+func (g *Grants) Touches(prefix string) bool {
+	return g != nil && (g.publish.touches(prefix) || g.subscribe.touches(prefix))
+}
+
+func (n *node) touches(prefix string) bool {
+	if n == nil {
+		return false
+	}
+	if n.hash || prefix == "" {
+		return n.hash || n.plus != nil || len(n.literal) > 0
+	}
+	segment, rest, _ := strings.Cut(prefix, "/")
+	return n.literal[segment].touches(rest) || n.plus.touches(rest)
+}
+
+// Forbidden reports whether a reserved app rules out the action whatever the
+// grants say. Nobody publishes as a partner or listens in on calls to one.
+func Forbidden(action Permission, pattern string) bool {
+	switch App(pattern) {
+	case Shared, Scopes:
+		return action.Includes(Publish)
+	case Services:
+		return action.Includes(Subscribe)
+	}
+	return false
+}
