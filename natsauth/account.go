@@ -1,0 +1,120 @@
+package natsauth
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+
+	"github.com/nats-io/jwt/v2"
+	"github.com/nats-io/nkeys"
+)
+
+// Account is all that decides an account's JWT. With no Signers and a
+// MaxConnections of 0 it is a tombstone, which admits nobody.
+type Account struct {
+	Name string
+	// Signers name the signing keys that NATS should trust.
+	Signers []string
+	// MaxConnections is -1 for no limit.
+	MaxConnections int64
+	JetStream      bool
+	// Revoked maps a user key to the latest issue time that is refused.
+	Revoked map[string]int64
+	Exports []Export
+	Imports []Import
+}
+
+// Export offers a subject to other accounts.
+type Export struct {
+	Subject string
+	Service bool
+	// Public needs no activation token.
+	Public bool
+	// AccountToken is the position, from 1, at which an importer must put its own key.
+	AccountToken uint
+}
+
+// Import maps another account's subject to a local one.
+type Import struct {
+	Account, Subject, Local string
+	Service                 bool
+	// Token is an activation token that someone else signed.
+	Token string
+	// Exporter, when set, signs the activation token, which ends at ExpiresAt.
+	Exporter  Secret `json:"-"`
+	ExpiresAt int64
+}
+
+// Digest returns a hash that changes when the account's JWT would have to.
+func (a *Account) Digest() string {
+	sum := sha256.Sum256(compactJSON(a))
+	return hex.EncodeToString(sum[:16])
+}
+
+// SignAccount returns the JWT of the account that the secret stands for. Equal
+// arguments give equal bytes. Of two JWTs, nodes keep the later issuedAt.
+func (k *Keys) SignAccount(secret Secret, account *Account, issuedAt int64) (string, error) {
+	_, seed, err := nkeys.DecodeSeed([]byte(k.OperatorSigningSeed))
+	if err != nil {
+		return "", errors.New("the operator signing key is not a seed")
+	}
+	operator := newKeyPair(nkeys.PrefixByteOperator, seed)
+	claims := jwt.NewAccountClaims(secret.Account())
+	claims.ID = fmt.Sprintf("%s-%d", account.Digest(), issuedAt)
+	claims.Name, claims.Issuer, claims.IssuedAt = account.Name, operator.public, issuedAt
+	claims.Type, claims.Version = jwt.AccountClaim, 2
+	claims.Limits.Conn, claims.Limits.LeafNodeConn = account.MaxConnections, 0
+	claims.Revocations = account.Revoked
+	if account.JetStream {
+		claims.Limits.JetStreamLimits = jwt.JetStreamLimits{MemoryStorage: -1, DiskStorage: -1, Streams: -1, Consumer: -1}
+	}
+	for _, name := range account.Signers {
+		claims.SigningKeys.Add(secret.signer(name).public)
+	}
+	for _, e := range account.Exports {
+		claims.Exports.Add(&jwt.Export{
+			Subject: jwt.Subject(e.Subject), Type: exportType(e.Service), TokenReq: !e.Public, AccountTokenPosition: e.AccountToken,
+		})
+	}
+	for _, i := range account.Imports {
+		if i.Exporter != nil {
+			i.Token = i.Exporter.Activation(GatewaySigner, claims.Subject, Export{Subject: i.Subject, Service: i.Service}, i.ExpiresAt)
+		}
+		// Share and AllowTrace stay off: they show one side's users to the other.
+		claims.Imports.Add(&jwt.Import{
+			Account: i.Account, Subject: jwt.Subject(i.Subject), LocalSubject: jwt.RenamingSubject(i.Local),
+			Type: exportType(i.Service), Token: i.Token,
+		})
+	}
+	var results jwt.ValidationResults
+	claims.Validate(&results)
+	if problems := results.Errors(); len(problems) > 0 {
+		return "", fmt.Errorf("NATS would refuse the account of %s: %w", account.Name, errors.Join(problems...))
+	}
+	return operator.sign(claims), nil
+}
+
+// Activation returns the token with which the importer's account may import one
+// subject, until expiresAt (0 for never) or until the named signer is dropped.
+func (s Secret) Activation(signerName, importer string, export Export, expiresAt int64) string {
+	signer := s.signer(signerName)
+	claims := jwt.NewActivationClaims(importer)
+	claims.Issuer, claims.IssuerAccount, claims.Expires = signer.public, s.Account(), expiresAt
+	claims.ImportSubject, claims.ImportType = jwt.Subject(export.Subject), exportType(export.Service)
+	claims.Type, claims.Version = jwt.ActivationClaim, 2
+	return signer.sign(claims)
+}
+
+func exportType(service bool) jwt.ExportType {
+	if service {
+		return jwt.Service
+	}
+	return jwt.Stream
+}
+
+// ControlSecret stands for the account that holds control state.
+func (k *Keys) ControlSecret() Secret { return k.Secret.Derive("account", "control") }
+
+// StoreSecret stands for the account that holds history and retained values.
+func (k *Keys) StoreSecret() Secret { return k.Secret.Derive("account", "store") }

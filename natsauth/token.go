@@ -1,0 +1,160 @@
+package natsauth
+
+import (
+	"crypto/ed25519"
+	"crypto/rand"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/nats-io/jwt/v2"
+	"github.com/nats-io/nkeys"
+
+	"github.com/scopewire/scopewire/address"
+)
+
+// Identity is what a minted token tells the gateway door. It travels in the
+// JWT's "scopewire" claim, which NATS ignores.
+type Identity struct {
+	Root      address.Root `json:"root"`
+	Actor     string       `json:"actor"`
+	ActorType string       `json:"type"`
+	// Declared is set when the actor has a record that bounds its rights.
+	Declared bool `json:"declared,omitzero"`
+	// Grants is nil when the project's rules decide.
+	Grants []address.Grant `json:"grants,omitzero"`
+	Claims []string        `json:"claims,omitzero"`
+	// Signer names the signing key, among those derived from the root's secret.
+	Signer     string `json:"signer"`
+	RootEpoch  int64  `json:"rootEpoch,omitzero"`
+	ActorEpoch int64  `json:"actorEpoch,omitzero"`
+	IssuedAt   int64  `json:"iat"`
+	// ExpiresAt ends the token at the gateway door. The JWT's own exp is earlier
+	// when one of the grants that it holds for NATS expires first.
+	ExpiresAt int64 `json:"exp"`
+}
+
+// Direct is what a minted token tells NATS.
+type Direct struct {
+	Grants *address.Grants
+	Queues []string
+	// PublicKey binds the token to a user nkey. Empty makes a bearer token.
+	PublicKey        string
+	ExpiresAt        int64
+	MaxPayload       int64
+	MaxSubscriptions int64
+}
+
+type userClaims struct {
+	jwt.UserClaims
+	Identity *Identity `json:"scopewire,omitempty"`
+}
+
+func (s Secret) newUser(signer keyPair, subject, name string) *userClaims {
+	claims := &userClaims{UserClaims: *jwt.NewUserClaims(subject)}
+	claims.ID, claims.Issuer, claims.Name = rand.Text(), signer.public, name
+	claims.IssuerAccount = s.Account()
+	claims.Type, claims.Version = jwt.UserClaim, 2
+	claims.AllowedConnectionTypes = []string{jwt.ConnectionTypeStandard, jwt.ConnectionTypeWebsocket}
+	return claims
+}
+
+func (s Secret) signer(name string) keyPair { return s.key(nkeys.PrefixByteAccount, "signer", name) }
+
+func (s Secret) bearer(actor string, epoch int64) keyPair {
+	return s.key(nkeys.PrefixByteUser, "bearer", actor, strconv.FormatInt(epoch, 10))
+}
+
+// BearerKey returns the public user key of an actor's bearer tokens in one
+// epoch. Revoking that key ends them all, so minting needs no record.
+func (s Secret) BearerKey(actor string, epoch int64) string { return s.bearer(actor, epoch).public }
+
+// InboxPrefix returns the one inbox prefix on which an actor may listen. It is
+// unguessable, and stays the same when the actor's token is renewed.
+func (s Secret) InboxPrefix(actor string) string {
+	return Inboxes + hex.EncodeToString(s.Derive("inbox", actor)[:16])
+}
+
+// Mint signs a user JWT in the root's account. NATS admits it only while the
+// account lists id.Signer.
+func (s Secret) Mint(id Identity, direct Direct) string {
+	subject := direct.PublicKey
+	if subject == "" {
+		subject = s.BearerKey(id.Actor, id.ActorEpoch)
+	}
+	signer := s.signer(id.Signer)
+	claims := s.newUser(signer, subject, id.Actor)
+	claims.Identity = &id
+	claims.IssuedAt, claims.Expires = id.IssuedAt, direct.ExpiresAt
+	claims.BearerToken = direct.PublicKey == ""
+	claims.Permissions = compile(id.Root, direct.Grants, direct.Queues, s.InboxPrefix(id.Actor))
+	claims.Limits.Payload, claims.Subs = direct.MaxPayload, direct.MaxSubscriptions
+	return signer.sign(claims)
+}
+
+// Creds returns the text of a NATS credentials file for a token from Mint. A
+// bound token's file has no seed: only its holder knows that.
+func (s Secret) Creds(token string, id Identity, direct Direct) string {
+	if direct.PublicKey != "" {
+		return string(must(jwt.DecorateJWT(token)))
+	}
+	return string(must(jwt.FormatUserConfig(token, []byte(s.bearer(id.Actor, id.ActorEpoch).seed()))))
+}
+
+// GatewaySigner names the key that signs a gateway's own users and activation
+// tokens. Revoking a root's tokens leaves it alone.
+const GatewaySigner = "gateway"
+
+// GatewayUser returns the JWT and seed with which a gateway connects to the
+// account. It has every right there and does not expire, so it never leaves the
+// process. Padding makes the JWT longer by about that many bytes, to learn how
+// large a token the cluster accepts.
+func (s Secret) GatewayUser(padding int) (token, seed string) {
+	user, signer := newKeyPair(nkeys.PrefixByteUser, NewSecret()), s.signer(GatewaySigner)
+	claims := s.newUser(signer, user.public, "scopewire"+strings.Repeat(" ", padding*3/4))
+	claims.IssuedAt = time.Now().Unix()
+	claims.AllowedConnectionTypes.Add(jwt.ConnectionTypeInProcess)
+	return signer.sign(claims), user.seed()
+}
+
+// IsToken reports whether text has the header of a JWT that Mint signs.
+func IsToken(text string) bool { return strings.HasPrefix(text, jwtHeader) }
+
+// Why Verify refuses a token.
+var (
+	ErrNotOurs = errors.New("the token was not minted here, or its root is gone")
+	ErrBound   = errors.New("the token is bound to a public key, so it opens only NATS itself: mint one without publicKey")
+)
+
+// Verify checks the signature of a bearer token from Mint, against the secret
+// of the root that it names. Expiry and revocation are the caller's to check.
+func Verify(token string, secretOf func(address.Root) Secret) (*Identity, error) {
+	body, ok := strings.CutPrefix(token, jwtHeader)
+	payload, signature, _ := strings.Cut(body, ".")
+	text, payloadErr := base64URL.DecodeString(payload)
+	sum, sumErr := base64URL.DecodeString(signature)
+	var claims struct {
+		NATS struct {
+			Bearer bool `json:"bearer_token"`
+		} `json:"nats"`
+		Identity *Identity `json:"scopewire"`
+	}
+	if !ok || payloadErr != nil || sumErr != nil || json.Unmarshal(text, &claims) != nil || claims.Identity == nil {
+		return nil, ErrNotOurs
+	}
+	secret := secretOf(claims.Identity.Root)
+	if secret == nil {
+		return nil, ErrNotOurs
+	}
+	public := ed25519.PublicKey(secret.signer(claims.Identity.Signer).private[ed25519.SeedSize:])
+	if !ed25519.Verify(public, []byte(token[:len(jwtHeader)+len(payload)]), sum) {
+		return nil, ErrNotOurs
+	}
+	if !claims.NATS.Bearer {
+		return nil, ErrBound
+	}
+	return claims.Identity, nil
+}
