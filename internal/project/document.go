@@ -84,7 +84,7 @@ type TopicConfig struct {
 	Webhooks *TopicWebhooks `json:"webhooks,omitzero"`
 	History  *History       `json:"history,omitzero"`
 	// Other keeps the keys that Scopewire does not know, as NoLag does.
-	Other Object `json:"-"`
+	Other Object `json:"-" textfile:"rest"`
 }
 
 // TopicWebhooks replace an app's hooks for one topic.
