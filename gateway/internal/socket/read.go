@@ -1,0 +1,142 @@
+package socket
+
+import (
+	"context"
+	"errors"
+	"io"
+	"math"
+	"slices"
+	"sync"
+
+	"github.com/coder/websocket"
+)
+
+const (
+	maxMessageBytes = 2 << 20
+	minMessageBytes = 4 << 10
+)
+
+var messageBuffers = sync.Pool{New: func() any { return new([]byte) }}
+
+// await is the reader. It waits for input on a fresh stack, handles one burst,
+// and hands over to a new goroutine, so that an idle connection never keeps the
+// stack that its handler grew.
+func (c *Conn) await() {
+	_, err := c.reader.Peek(1)
+	if err == nil {
+		err = c.readBurst()
+	}
+	if err != nil {
+		c.finish(err)
+		return
+	}
+	c.link.flowing = false
+	go c.await()
+}
+
+func (c *Conn) inputWaiting() bool { return c.reader.Buffered() > 0 || len(c.link.unread) > 0 }
+
+func (c *Conn) readBurst() error {
+	for c.inputWaiting() {
+		if c.readPingOrPong() {
+			continue
+		}
+		if err := c.readMessage(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// readPingOrPong handles a well-formed ping or pong between messages. The
+// library would too, but would then wait for the next message on a deep stack,
+// which is where every idle connection would end up.
+func (c *Conn) readPingOrPong() bool {
+	const headerBytes = 6 // with the mask
+	header, err := c.reader.Peek(2)
+	if err != nil {
+		return false
+	}
+	first, size := header[0], int(header[1])-maskedBit
+	if first != finalBit|opPing && first != finalBit|opPong || size < 0 || size > maxControlBytes {
+		return false
+	}
+	frame, err := c.reader.Peek(headerBytes + size)
+	if err != nil {
+		return false
+	}
+	if first == finalBit|opPing {
+		mask, payload := frame[2:headerBytes], frame[headerBytes:]
+		for i := range payload {
+			payload[i] ^= mask[i%4]
+		}
+		c.Send(newFrame(opPong, payload))
+	}
+	_, _ = c.reader.Discard(len(frame)) // it is buffered
+	return true
+}
+
+// readMessage reads one message. A closing connection reads on and discards,
+// because closing a socket with unread input would reset it and lose our last frames.
+func (c *Conn) readMessage() error {
+	kind, message, err := c.ws.Reader(context.Background())
+	if err != nil {
+		return err
+	}
+	buffer := messageBuffers.Get().(*[]byte)
+	defer messageBuffers.Put(buffer)
+	for data := (*buffer)[:0]; !c.closing.Load(); {
+		if len(data) == cap(data) {
+			data = slices.Grow(data, max(len(data), minMessageBytes))
+			*buffer = data
+		}
+		n, err := message.Read(data[len(data):min(cap(data), maxMessageBytes+1)])
+		data = data[:len(data)+n]
+		switch {
+		case len(data) > maxMessageBytes:
+			c.fail(tooLarge)
+		case errors.Is(err, io.EOF):
+			c.deliver(kind == websocket.MessageText, data)
+			return nil
+		case err != nil:
+			return err
+		}
+	}
+	c.settle()
+	_, err = io.Copy(io.Discard, message)
+	return err
+}
+
+func (c *Conn) deliver(text bool, data []byte) {
+	if c.closing.Load() {
+		return
+	}
+	c.heard.Store(math.MaxInt64) // the peer cannot be heard while we are not reading
+	c.moreInput.Store(c.inputWaiting())
+	c.guard(func() { c.handler.Frame(text, data) })
+	c.moreInput.Store(false)
+	c.heard.Store(int64(c.server.now()))
+}
+
+// finish ends a connection from which no more can be read.
+func (c *Conn) finish(err error) {
+	breached := !c.link.down && websocket.CloseStatus(err) == -1
+	if breached {
+		c.fail(breach)
+	} else {
+		c.closeWith()
+	}
+	c.settle()
+	c.writer.Wait()
+	if breached {
+		// The peer's close frame can no longer be told from noise, so wait for
+		// the end of its stream instead.
+		if half, ok := c.link.Conn.(interface{ CloseWrite() error }); ok {
+			_ = half.CloseWrite()
+		}
+		_, _ = io.Copy(io.Discard, &c.link)
+	}
+	_ = c.ws.CloseNow() // removes a finalizer that would keep it alive for ever
+	_ = c.link.Conn.Close()
+	c.server.release(c)
+}
