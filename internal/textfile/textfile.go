@@ -1,0 +1,69 @@
+// Package textfile reads JSON and YAML as people save them into Go structs,
+// strictly, and reports every problem with its place. It does no I/O.
+//
+// A field is required unless its json tag has omitzero or omitempty, and null
+// means absent. A second tag marks two special fields:
+//
+//	textfile:"rest"   a map of json.RawMessage that keeps the unknown keys
+//	textfile:"short"  a string given in place of the whole object goes here
+//
+// A problem never quotes a value, unless the field's own UnmarshalText does.
+package textfile
+
+import (
+	"reflect"
+
+	"github.com/scopewire/scopewire/internal/fault"
+)
+
+// Options loosen or guard decoding. The zero value refuses every unknown key.
+type Options struct {
+	// WarnUnknown makes an unknown key a warning, and one that starts with _ a
+	// comment. A likely misspelling is still refused.
+	WarnUnknown bool
+	// Vital, if set with WarnUnknown, lists the only fields whose misspelling
+	// is refused, and then only when the field itself is absent.
+	Vital []string
+	// SecretKeys names the top-level maps whose keys are secrets. Paths give
+	// their entries by position, counted from 0, as in tokens[2].
+	SecretKeys []string
+}
+
+// Decode reads data into the value that into points at. It takes JSON, with
+// comments and trailing commas, or YAML, in UTF-8, UTF-16 or UTF-32. A
+// json.RawMessage gets compact JSON, with its numbers as they were written.
+//
+// The Source is nil if the text could not be parsed. Otherwise into holds all
+// that could be read, even if there are problems.
+func Decode(data []byte, into any, opts Options) (*Source, []fault.Problem) {
+	return (&decoder{opts: opts}).run(data, into)
+}
+
+// Strict is Decode for a request body. Its error is a *fault.Error
+// (InvalidRequest). A json.RawMessage field that holds standard JSON gets those
+// very bytes, null included.
+func Strict(data []byte, into any) error {
+	_, problems := (&decoder{verbatim: true}).run(data, into)
+	return Refuse(fault.InvalidRequest, problems)
+}
+
+func (d *decoder) run(data []byte, into any) (*Source, []fault.Problem) {
+	source, problem := parse(data)
+	if problem != nil {
+		return nil, []fault.Problem{*problem}
+	}
+	d.source = source
+	d.value(source.root, reflect.ValueOf(into).Elem())
+	source.Warnings = source.resolve(d.warnings)
+	return source, source.resolve(d.problems)
+}
+
+// Keys returns the keys of the object at the top of the text, or nil if the
+// text is not an object.
+func Keys(data []byte) []string {
+	source, problem := parse(data)
+	if problem != nil {
+		return nil
+	}
+	return source.Keys("")
+}
