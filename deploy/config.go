@@ -1,0 +1,131 @@
+// Package deploy sets NATS up for Scopewire: a server inside this process, or
+// keys and configuration files for stock nats-server nodes. Both come from one
+// template, so that what holds on one holds on the other.
+package deploy
+
+import (
+	"fmt"
+	"strings"
+	"text/template"
+)
+
+// nodeConfig is all that differs between the configurations of NATS nodes.
+// An empty field leaves its setting out.
+type nodeConfig struct {
+	trust
+	Name, Storage     string
+	Listen, Advertise string
+	Monitor           string
+	WebSocket         string
+	AllowedOrigins    []string
+	TLS               tlsFiles // of the client and WebSocket ports
+
+	RouteListen, RouteAdvertise string
+	RoutePassword               string
+	Routes                      []string // HOST:PORT of every node
+	RouteTLS                    tlsFiles
+}
+
+type tlsFiles struct{ Cert, Key, CA string }
+
+var configTemplate = template.Must(template.New("nats").Funcs(template.FuncMap{"q": quote}).Parse(
+	`# A NATS node for Scopewire. Start it with: nats-server -c THIS_FILE
+server_name: {{q .Name}}
+{{- with .Listen}}
+listen: {{q .}}
+{{- end}}
+{{- with .Advertise}}
+client_advertise: {{q .}}
+{{- end}}
+{{- with .Monitor}}
+# Monitoring asks for no login, so it stays on loopback.
+http: {{q .}}
+{{- end}}
+{{- template "tls" .TLS}}
+
+# A login carries all of a token's grants in one line.
+max_control_line: 65536
+# Room for the largest message and its headers, and for a large account JWT.
+max_payload: 4194304
+
+operator: {{q .OperatorJWT}}
+system_account: {{q .SystemAccount}}
+resolver {
+  type: full
+  dir: {{q (print .Storage "/jwt")}}
+  # A node that missed an account update admits revoked users until a gateway
+  # repairs it or it syncs. Shorter costs more: any difference resends the store.
+  interval: "10s"
+}
+resolver_preload {
+  {{.SystemAccount}}: {{q .SystemAccountJWT}}
+}
+
+jetstream {
+  store_dir: {{q .Storage}}
+  # A revocation that was acknowledged must outlast a power cut.
+  sync_interval: always
+}
+{{- if .WebSocket}}
+
+websocket {
+  listen: {{q .WebSocket}}
+  {{- with .AllowedOrigins}}
+  allowed_origins: [
+    {{- range .}}
+    {{q .}}
+    {{- end}}
+  ]
+  {{- end}}
+  {{- if .TLS.Cert}}
+  tls { cert_file: {{q .TLS.Cert}}, key_file: {{q .TLS.Key}} }
+  {{- else}}
+  no_tls: true
+  {{- end}}
+}
+{{- end}}
+{{- if .Routes}}
+
+# Routes carry the traffic of every account: keep this password secret.
+cluster {
+  name: "scopewire"
+  listen: {{q .RouteListen}}
+  advertise: {{q .RouteAdvertise}}
+  authorization { user: "route", password: {{q .RoutePassword}} }
+  {{- with .RouteTLS}}{{if .Cert}}
+  tls { cert_file: {{q .Cert}}, key_file: {{q .Key}}, ca_file: {{q .CA}} }
+  {{- end}}{{end}}
+  routes: [
+    {{- range .Routes}}
+    {{q (print "nats://route:" $.RoutePassword "@" .)}}
+    {{- end}}
+  ]
+}
+{{- end}}
+{{define "tls"}}{{if .Cert}}
+tls { cert_file: {{q .Cert}}, key_file: {{q .Key}} }
+{{- end}}{{end}}`))
+
+func (c *nodeConfig) render() (string, error) {
+	var text strings.Builder
+	if err := configTemplate.Execute(&text, c); err != nil {
+		return "", fmt.Errorf("write the configuration of %s: %w", c.Name, err)
+	}
+	return text.String(), nil
+}
+
+// quote spells any bytes as one string of NATS's configuration language, which
+// knows fewer escapes than Go does.
+func quote(text string) string {
+	var out strings.Builder
+	out.WriteByte('"')
+	for _, b := range []byte(text) {
+		if b < ' ' || b > '~' || b == '"' || b == '\\' {
+			fmt.Fprintf(&out, `\x%02x`, b)
+		} else {
+			out.WriteByte(b)
+		}
+	}
+	out.WriteByte('"')
+	return out.String()
+}

@@ -1,0 +1,228 @@
+package deploy
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/url"
+	"os"
+	"path/filepath"
+	"strconv"
+	"sync"
+
+	"github.com/gofrs/flock"
+	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nkeys"
+
+	"github.com/scopewire/scopewire/natsauth"
+)
+
+// EmbeddedConfig describes a NATS server inside this process.
+type EmbeddedConfig struct {
+	// DataDir holds gateway.keys and the server's storage. It is made if missing.
+	DataDir string
+	// Listen and WebSocketListen are HOST:PORT. Port 0 picks a free port, and
+	// an empty address turns that listener off.
+	Listen, WebSocketListen string
+	// AllowedOrigins are the pages that may open the WebSocket port, such as
+	// https://app.example.com. Empty admits all; a login still needs a token.
+	AllowedOrigins []string
+	// TLSCert and TLSKey are PEM files that turn on TLS for both listeners.
+	TLSCert, TLSKey string
+	// Log gets the server's log. Nil discards it.
+	Log *slog.Logger
+}
+
+// Embedded is a running in-process NATS server. Its methods may be called concurrently.
+type Embedded struct {
+	server                  *server.Server
+	keys                    *natsauth.Keys
+	clientURL, webSocketURL string
+	close                   func() error
+}
+
+// StartEmbedded starts NATS in operator mode with JetStream, and returns once it
+// takes connections. The first start makes the keys. The data folder stays locked
+// until Close; ctx covers only the start.
+func StartEmbedded(ctx context.Context, cfg EmbeddedConfig) (_ *Embedded, err error) {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	node, err := cfg.node()
+	if err != nil {
+		return nil, err
+	}
+	lock, err := lockDataDir(cfg.DataDir)
+	if err != nil {
+		return nil, err
+	}
+	defer func() {
+		if err != nil {
+			err = errors.Join(err, lock.Unlock())
+		}
+	}()
+	keys, err := loadOrMakeKeys(filepath.Join(cfg.DataDir, keysFile), node.Storage)
+	if err != nil {
+		return nil, err
+	}
+	// Only this process ever sees the operator JWT, so its identity needs no
+	// file, and gateway.keys is all that must be kept.
+	identity := must(nkeys.FromRawSeed(nkeys.PrefixByteOperator, keys.Secret.Derive("embedded", "operator")))
+	if node.trust, err = newTrust(keyOf(identity), keys); err != nil {
+		return nil, fmt.Errorf("the key file in %s does not suit an embedded NATS: %w", cfg.DataDir, err)
+	}
+	srv, err := startServer(ctx, node, cmp.Or(cfg.Log, slog.New(slog.DiscardHandler)))
+	if err != nil {
+		return nil, fmt.Errorf("start the embedded NATS: %w", err)
+	}
+	e := &Embedded{server: srv, keys: keys, close: sync.OnceValue(func() error {
+		srv.Shutdown()
+		srv.WaitForShutdown()
+		return lock.Unlock()
+	})}
+	if cfg.Listen != "" {
+		e.clientURL = dialable(srv.ClientURL())
+	}
+	if cfg.WebSocketListen != "" {
+		e.webSocketURL = dialable(srv.WebsocketURL())
+	}
+	return e, nil
+}
+
+// Keys returns the keys that the server trusts. Callers must not change them.
+func (e *Embedded) Keys() *natsauth.Keys { return e.keys }
+
+// InProcessConn opens a connection that needs no listener. It makes Embedded an
+// argument for nats.InProcessServer.
+func (e *Embedded) InProcessConn() (net.Conn, error) { return e.server.InProcessConn() }
+
+// ClientURL returns the URL of the client port, or "" if that is off.
+func (e *Embedded) ClientURL() string { return e.clientURL }
+
+// WebSocketURL returns the URL of the WebSocket port, or "" if that is off.
+func (e *Embedded) WebSocketURL() string { return e.webSocketURL }
+
+// Close stops the server, waits for it and unlocks the data folder. It may be called again.
+func (e *Embedded) Close() error { return e.close() }
+
+func (cfg *EmbeddedConfig) node() (node *nodeConfig, err error) {
+	if cfg.DataDir == "" {
+		return nil, errors.New("the embedded NATS needs a data folder")
+	}
+	if (cfg.TLSCert == "") != (cfg.TLSKey == "") {
+		return nil, errors.New("TLS for the embedded NATS needs both a certificate and a key")
+	}
+	if err := checkOrigins(cfg.AllowedOrigins); err != nil {
+		return nil, err
+	}
+	node = &nodeConfig{Name: "embedded", AllowedOrigins: cfg.AllowedOrigins, TLS: tlsFiles{Cert: cfg.TLSCert, Key: cfg.TLSKey}}
+	if node.Listen, err = listenAddress(cfg.Listen); err != nil {
+		return nil, err
+	}
+	if node.WebSocket, err = listenAddress(cfg.WebSocketListen); err != nil {
+		return nil, err
+	}
+	node.Storage, err = filepath.Abs(filepath.Join(cfg.DataDir, "nats"))
+	return node, err
+}
+
+// listenAddress respells an address for NATS, where port 0 means the default
+// port and -1 a free one.
+func listenAddress(address string) (string, error) {
+	if address == "" {
+		return "", nil
+	}
+	host, portText, splitErr := net.SplitHostPort(address)
+	port, portErr := strconv.ParseUint(portText, 10, 16)
+	if splitErr != nil || portErr != nil {
+		return "", fmt.Errorf("NATS cannot listen on %q: write HOST:PORT, such as 127.0.0.1:4222", address)
+	}
+	return hostPort(host, cmp.Or(int(port), server.RANDOM_PORT)), nil
+}
+
+// dialable replaces "every interface" in a listener's URL with loopback.
+func dialable(listener string) string {
+	u, err := url.Parse(listener)
+	if err != nil || !net.ParseIP(u.Hostname()).IsUnspecified() {
+		return listener
+	}
+	u.Host = net.JoinHostPort(loopback, u.Port())
+	return u.String()
+}
+
+func lockDataDir(dir string) (*flock.Flock, error) {
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return nil, fmt.Errorf("make the data folder: %w", err)
+	}
+	lock := flock.New(filepath.Join(dir, "lock"))
+	locked, err := lock.TryLock()
+	if err != nil {
+		return nil, fmt.Errorf("lock the data folder: %w", err)
+	}
+	if !locked {
+		return nil, fmt.Errorf("the data folder %s is in use by another Scopewire: stop that one, or choose another folder", dir)
+	}
+	return lock, nil
+}
+
+// loadOrMakeKeys runs under the data folder's lock, and before the storage is made.
+func loadOrMakeKeys(path, storage string) (*natsauth.Keys, error) {
+	hasKeys, keysErr := exists(path)
+	hasData, dataErr := exists(storage)
+	if err := errors.Join(keysErr, dataErr); err != nil {
+		return nil, fmt.Errorf("read the data folder: %w", err)
+	}
+	if hasKeys {
+		keys, err := natsauth.ReadKeys(path)
+		if err != nil {
+			return nil, err
+		}
+		keys.Nodes = 1 // the file may come from a cluster whose backup is restored here
+		return keys, nil
+	}
+	if hasData {
+		return nil, fmt.Errorf("%s is missing, and the data in %s cannot be opened without it: put the file back, or move the data away to start afresh", path, storage)
+	}
+	keys, err := newKeys(1)
+	if err != nil {
+		return nil, err
+	}
+	return keys, file{path, encodeKeys(keys)}.replace()
+}
+
+func startServer(ctx context.Context, node *nodeConfig, log *slog.Logger) (*server.Server, error) {
+	text, err := node.render()
+	if err != nil {
+		return nil, err
+	}
+	if err := os.MkdirAll(node.Storage, 0o700); err != nil {
+		return nil, err
+	}
+	opts := &server.Options{NoSigs: true, DontListen: node.Listen == ""}
+	var srv *server.Server
+	if err = opts.ProcessConfigString(text); err == nil {
+		srv, err = server.NewServer(opts)
+	}
+	if err != nil {
+		if opts.AccountResolver != nil {
+			opts.AccountResolver.Close() // reading the configuration started its goroutine
+		}
+		return nil, errors.New(redact(err.Error()))
+	}
+	logger := &serverLog{log: log}
+	srv.SetLoggerV2(logger, false, false, false)
+	srv.Start() // returns once the listeners are open or have failed
+	err = ctx.Err()
+	if fatal := logger.fatal.Load(); fatal != nil {
+		err = errors.New(*fatal)
+	}
+	if err != nil {
+		srv.Shutdown()
+		srv.WaitForShutdown()
+		return nil, err
+	}
+	return srv, nil
+}

@@ -1,0 +1,102 @@
+package deploy
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+
+	"github.com/nats-io/jwt/v2"
+	"github.com/nats-io/nkeys"
+
+	"github.com/scopewire/scopewire/natsauth"
+)
+
+const keysFile = "gateway.keys"
+
+// trust is what a NATS node must know before any gateway connects.
+type trust struct {
+	OperatorJWT      string
+	SystemAccount    string
+	SystemAccountJWT string
+}
+
+// newKeys makes an operator signing key and a restricted system user. The
+// system account's own keys sign that one user and are then forgotten.
+func newKeys(nodes int) (*natsauth.Keys, error) {
+	signingKey := newKey(nkeys.PrefixByteOperator)
+	account, signer, user := newKey(nkeys.PrefixByteAccount), newKey(nkeys.PrefixByteAccount), newKey(nkeys.PrefixByteUser)
+	claims := jwt.NewUserClaims(user.public)
+	claims.Name, claims.IssuerAccount = "scopewire-gateway", account.public
+	claims.Pub.Allow.Add(natsauth.SystemSubjects()...)
+	claims.Sub.Allow.Add(natsauth.SystemInbox + ".>")
+	userJWT, err := claims.Encode(signer)
+	if err != nil {
+		return nil, fmt.Errorf("sign the system user: %w", err)
+	}
+	keys, err := natsauth.NewKeys(signingKey.seed, userJWT, user.seed)
+	if err != nil {
+		return nil, err
+	}
+	keys.Nodes = nodes
+	return keys, nil
+}
+
+// newTrust signs the operator and the system account under which keys are valid.
+func newTrust(identity key, keys *natsauth.Keys) (trust, error) {
+	signingKey, err := parseKey([]byte(keys.OperatorSigningSeed))
+	if err != nil {
+		return trust{}, err
+	}
+	user, err := jwt.DecodeUserClaims(keys.SystemUserJWT)
+	if err != nil || user.IssuerAccount == "" {
+		return trust{}, errors.New("the system user was not issued by a signing key of its account")
+	}
+	operator := jwt.NewOperatorClaims(identity.public)
+	operator.Name, operator.SystemAccount, operator.StrictSigningKeyUsage = "scopewire", user.IssuerAccount, true
+	operator.SigningKeys.Add(signingKey.public)
+	account := jwt.NewAccountClaims(user.IssuerAccount)
+	account.Name = "SYS"
+	account.SigningKeys.Add(user.Issuer)
+
+	t := trust{SystemAccount: account.Subject}
+	if t.OperatorJWT, err = operator.Encode(identity); err != nil {
+		return trust{}, fmt.Errorf("sign the operator: %w", err)
+	}
+	if t.SystemAccountJWT, err = account.Encode(signingKey); err != nil {
+		return trust{}, fmt.Errorf("sign the system account: %w", err)
+	}
+	return t, nil
+}
+
+func encodeKeys(keys *natsauth.Keys) []byte {
+	return append(must(json.MarshalIndent(keys, "", "  ")), '\n')
+}
+
+// key is an nkey with both of its text forms.
+type key struct {
+	nkeys.KeyPair
+	public, seed string
+}
+
+func newKey(kind nkeys.PrefixByte) key { return keyOf(must(nkeys.CreatePair(kind))) }
+
+func keyOf(pair nkeys.KeyPair) key {
+	return key{KeyPair: pair, public: must(pair.PublicKey()), seed: string(must(pair.Seed()))}
+}
+
+// parseKey reads a seed, bare or framed as in a credentials file.
+func parseKey(text []byte) (key, error) {
+	pair, err := nkeys.ParseDecoratedNKey(text)
+	if err != nil {
+		return key{}, errors.New("it holds no nkey seed")
+	}
+	return keyOf(pair), nil
+}
+
+// must is for calls that fail only on arguments that this package never passes.
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}

@@ -1,0 +1,197 @@
+package natstest
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go"
+
+	"github.com/scopewire/scopewire/deploy"
+	"github.com/scopewire/scopewire/natsauth"
+)
+
+// Cluster is one or more NATS servers in this process. Nodes count from 0.
+type Cluster struct {
+	// Dir holds nats-1.conf, nats-2.conf and so on, which Start reads anew.
+	Dir string
+	// Keys and KeysFile are set in operator mode only.
+	Keys     *natsauth.Keys
+	KeysFile string
+
+	t       testing.TB
+	nodes   []deploy.Node
+	servers []atomic.Pointer[server.Server]
+}
+
+// JetStream starts servers that ask for no login, and waits until JetStream is ready.
+func JetStream(t testing.TB, nodes int) *Cluster {
+	t.Helper()
+	c := newCluster(t, nodes)
+	var routes []string
+	for _, n := range c.nodes {
+		routes = append(routes, fmt.Sprintf("%q", "nats://"+address(n.RoutePort)))
+	}
+	for i, n := range c.nodes {
+		text := fmt.Sprintf("server_name: %s\nlisten: %q\nmax_payload: 4MB\njetstream { store_dir: %q }\nwebsocket { listen: %q, no_tls: true }\n",
+			nodeName(i), address(n.ClientPort), c.storage(i), address(n.WebSocketPort))
+		if nodes > 1 {
+			text += fmt.Sprintf("cluster { name: test, listen: %q, routes: [%s] }\n", address(n.RoutePort), strings.Join(routes, ", "))
+		}
+		check(t, os.WriteFile(c.configFile(i), []byte(text), 0o600))
+	}
+	c.startAll()
+	return c
+}
+
+// Operator starts servers from the files that deploy.Init writes, and waits until
+// JetStream is ready. They know only the system account. Each option may change
+// Init's configuration, but not its folders or ports.
+func Operator(t testing.TB, nodes int, options ...func(*deploy.InitConfig)) *Cluster {
+	t.Helper()
+	c := newCluster(t, nodes)
+	cfg := deploy.InitConfig{Dir: c.Dir, Nodes: c.nodes}
+	for _, option := range options {
+		option(&cfg)
+	}
+	_, err := deploy.Init(cfg)
+	check(t, err)
+	c.KeysFile = filepath.Join(c.Dir, "gateway.keys")
+	c.Keys, err = natsauth.ReadKeys(c.KeysFile)
+	check(t, err)
+	c.startAll()
+	return c
+}
+
+func newCluster(t testing.TB, nodes int) *Cluster {
+	t.Helper()
+	c := &Cluster{Dir: t.TempDir(), t: t, servers: make([]atomic.Pointer[server.Server], nodes)}
+	for range nodes {
+		c.nodes = append(c.nodes, deploy.Node{Host: host, ClientPort: FreePort(t), RoutePort: FreePort(t), WebSocketPort: FreePort(t)})
+	}
+	t.Cleanup(func() {
+		for i := range nodes {
+			c.Stop(i)
+		}
+	})
+	return c
+}
+
+func (c *Cluster) startAll() {
+	c.t.Helper()
+	for i := range c.nodes {
+		c.Start(i)
+	}
+	c.WaitReady()
+}
+
+// WaitReady waits until the running nodes, which must be a majority, have routes
+// to each other and follow one JetStream leader.
+func (c *Cluster) WaitReady() {
+	c.t.Helper()
+	if len(c.nodes) == 1 {
+		return
+	}
+	Eventually(c.t, "the NATS cluster has a leader that all nodes follow", func() bool {
+		var running []*server.Server
+		for i := range c.nodes {
+			if s := c.Server(i); s != nil {
+				running = append(running, s)
+			}
+		}
+		led := false
+		for _, s := range running {
+			// Each peer takes a pool of routes and one for the system account.
+			if s.NumRoutes() < (len(running)-1)*(server.DEFAULT_ROUTE_POOL_SIZE+1) || !s.JetStreamIsCurrent() {
+				return false
+			}
+			led = led || s.JetStreamIsLeader() && len(s.JetStreamClusterPeers()) >= len(running)
+		}
+		return led
+	})
+}
+
+// Start starts a stopped node on its old ports and storage. It returns when the
+// node takes connections, which may be before it has joined the others.
+func (c *Cluster) Start(i int) {
+	c.t.Helper()
+	if c.Server(i) != nil {
+		c.t.Fatalf("NATS node %d is running already", i)
+	}
+	opts, err := server.ProcessConfigFile(c.configFile(i))
+	check(c.t, err)
+	opts.NoSigs = true
+	s, err := server.NewServer(opts)
+	check(c.t, err)
+	s.SetLoggerV2(fatalLog{c.t}, false, false, false)
+	c.servers[i].Store(s)
+	s.Start()
+	if !s.ReadyForConnections(patience) {
+		c.t.Fatalf("NATS node %d did not start", i)
+	}
+}
+
+// Stop shuts a node down, if it runs, and waits for it.
+func (c *Cluster) Stop(i int) {
+	if s := c.servers[i].Swap(nil); s != nil {
+		s.Shutdown()
+		s.WaitForShutdown()
+	}
+}
+
+// Server returns a node's server, or nil while it is stopped.
+func (c *Cluster) Server(i int) *server.Server { return c.servers[i].Load() }
+
+// URL returns the client URLs of all nodes, joined by commas.
+func (c *Cluster) URL() string {
+	var urls []string
+	for i := range c.nodes {
+		urls = append(urls, c.NodeURL(i))
+	}
+	return strings.Join(urls, ",")
+}
+
+// NodeURL returns a node's client URL.
+func (c *Cluster) NodeURL(i int) string { return "nats://" + address(c.nodes[i].ClientPort) }
+
+// WebSocketURL returns the URL of a node's WebSocket port.
+func (c *Cluster) WebSocketURL(i int) string { return "ws://" + address(c.nodes[i].WebSocketPort) }
+
+// ResolverDir returns the folder in which an operator-mode node keeps account JWTs.
+func (c *Cluster) ResolverDir(i int) string { return filepath.Join(c.storage(i), "jwt") }
+
+// Connect connects to any node, and closes the connection when the test ends.
+func (c *Cluster) Connect(t testing.TB, opts ...nats.Option) *nats.Conn {
+	t.Helper()
+	conn, err := nats.Connect(c.URL(), append([]nats.Option{nats.Timeout(patience)}, opts...)...)
+	check(t, err)
+	t.Cleanup(conn.Close)
+	return conn
+}
+
+// SystemUser is the option that logs in as the restricted system user of keys.
+func SystemUser(keys *natsauth.Keys) nats.Option {
+	return func(o *nats.Options) error {
+		o.InboxPrefix = natsauth.SystemInbox
+		return nats.UserJWTAndSeed(keys.SystemUserJWT, keys.SystemUserSeed)(o)
+	}
+}
+
+func nodeName(i int) string { return fmt.Sprintf("nats-%d", i+1) }
+
+func (c *Cluster) configFile(i int) string { return filepath.Join(c.Dir, nodeName(i)+".conf") }
+func (c *Cluster) storage(i int) string    { return filepath.Join(c.Dir, "data", nodeName(i)) }
+
+// fatalLog fails the test with a server's fatal lines, and drops the rest.
+type fatalLog struct{ t testing.TB }
+
+func (l fatalLog) Fatalf(format string, args ...any) { l.t.Errorf("NATS: "+format, args...) }
+func (fatalLog) Errorf(string, ...any)               {}
+func (fatalLog) Warnf(string, ...any)                {}
+func (fatalLog) Noticef(string, ...any)              {}
+func (fatalLog) Debugf(string, ...any)               {}
+func (fatalLog) Tracef(string, ...any)               {}
