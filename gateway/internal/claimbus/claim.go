@@ -1,0 +1,345 @@
+package claimbus
+
+import (
+	"context"
+	"errors"
+	"math"
+	"time"
+
+	"github.com/scopewire/scopewire/gateway/claims"
+	"github.com/scopewire/scopewire/internal/fault"
+)
+
+// Request asks for a prefix.
+type Request struct {
+	Prefix string        // in either spelling
+	Owner  string        // a label; empty means the actor
+	Rights claims.Rights // zero means all; cut down to the parent's
+	TTL    time.Duration // zero means no expiry; cut down to the parent's
+	// Wait stands by while someone else is in the way, until ctx ends. Standbys
+	// are served in no particular order, and outlast trouble with NATS.
+	Wait bool
+	// Shared lets other connections of the same actor hold the prefix too, if
+	// they also ask for it shared.
+	Shared bool
+}
+
+// bid is the state of one call of Claim or Mount.
+type bid struct {
+	Request
+	prefix claims.Prefix
+	mount  bool
+	// After an attempt that someone else's record stopped: wake fires when that
+	// record changes. The other two may change the right to claim.
+	wake, allowed, delegated <-chan struct{}
+}
+
+// Claim takes a prefix. When it returns, every reachable gateway enforces the
+// claim. After an error the holder has gained nothing, and any record that was
+// written is removed in the background. Asking again for a prefix that the
+// holder has keeps the claim and its fence, and restarts its TTL if one is given.
+//
+// Errors are fault.InvalidPrefix, ClaimDenied, QuotaExceeded, BrokerUnavailable,
+// and ctx's own if it ends a wait.
+func (h *Holder) Claim(ctx context.Context, req Request) (Entry, error) {
+	p, err := claims.ParsePrefix(req.Prefix)
+	if err != nil {
+		return Entry{}, err
+	}
+	if err := checkLabel("the owner", req.Owner); err != nil {
+		return Entry{}, err
+	}
+	if req.TTL < 0 {
+		return Entry{}, fault.New(fault.ClaimDenied, "the ttl %s is negative", req.TTL)
+	}
+	bid := &bid{Request: req, prefix: p}
+	entry, err := h.acquire(ctx, bid)
+	if req.Wait && bid.wake != nil {
+		return h.standBy(ctx, bid)
+	}
+	return entry, err
+}
+
+func (h *Holder) standBy(ctx context.Context, bid *bid) (Entry, error) {
+	t, b := h.table, h.table.bus
+	b.mu.Lock()
+	full := h.waits >= maxWaitsPerHolder || t.waits >= maxWaitsPerRoot
+	h.waits++
+	t.waits++
+	b.mu.Unlock()
+	defer func() {
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		h.waits--
+		t.waits--
+	}()
+	if full {
+		return Entry{}, fault.New(fault.QuotaExceeded, "a connection may wait for %d claims, and a root for %d on one gateway", maxWaitsPerHolder, maxWaitsPerRoot)
+	}
+	var retry <-chan time.Time
+	for {
+		select {
+		case <-bid.wake:
+		case <-bid.allowed:
+		case <-bid.delegated:
+		case <-retry:
+		case <-ctx.Done():
+			return Entry{}, ctx.Err()
+		case <-b.ctx.Done():
+			return Entry{}, unavailable()
+		}
+		entry, err := h.attempt(ctx, bid, true)
+		switch {
+		case bid.wake != nil:
+			retry = nil
+		case errors.Is(err, fault.BrokerUnavailable):
+			retry = time.After(retryPause)
+		default:
+			return entry, err
+		}
+	}
+}
+
+// acquire tries on the view as it is, and before it refuses, on a fresh one.
+func (h *Holder) acquire(ctx context.Context, bid *bid) (Entry, error) {
+	entry, err := h.attempt(ctx, bid, false)
+	if errors.Is(err, errStale) {
+		if err = h.table.refresh(ctx); err == nil {
+			return h.attempt(ctx, bid, true)
+		}
+	}
+	return entry, err
+}
+
+var errStale = errors.New("the view may be too old to refuse on")
+
+// attempt makes one bid, unless the view already shows it to be in vain.
+func (h *Holder) attempt(ctx context.Context, bid *bid, fresh bool) (Entry, error) {
+	t, b := h.table, h.table.bus
+	b.mu.Lock()
+	if err := h.awaitTurnLocked(ctx, bid); err != nil {
+		b.mu.Unlock()
+		return Entry{}, err
+	}
+	if c := h.existingLocked(bid); c != nil {
+		c.useLocked(bid)
+		r := b.records[c.id]
+		b.mu.Unlock()
+		return c.renew(ctx, r, bid.TTL)
+	}
+	c, err := h.draftClaimLocked(bid)
+	if r := t.obstacleLocked(c, math.MaxUint64); r != nil && r.firmLocked() {
+		if err == nil {
+			err = bid.stoppedLocked(r)
+		} else {
+			err = bid.forbidden(r, err)
+		}
+	}
+	if err != nil && !fresh {
+		bid.wake, err = nil, errStale
+	}
+	if err == nil {
+		err = c.beginLocked()
+	}
+	b.mu.Unlock()
+	if err != nil {
+		return Entry{}, err
+	}
+
+	err = c.contend(ctx, bid)
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if cause := c.interruptionLocked(); cause != nil {
+		bid.wake, err = nil, cause
+	}
+	if err != nil {
+		c.endLocked("")
+		return Entry{}, err
+	}
+	c.granted = true
+	c.useLocked(bid)
+	c.expireAtLocked(c.ExpiresAt)
+	h.owned.Store(c.path, c)
+	c.changed.fire()
+	return b.records[c.id].entryLocked(), nil
+}
+
+// awaitTurnLocked waits out the holder's other bid for the same prefix, letting
+// go of the lock meanwhile, and readies bid for an attempt.
+func (h *Holder) awaitTurnLocked(ctx context.Context, bid *bid) error {
+	b := h.table.bus
+	for {
+		bid.wake, bid.allowed, bid.delegated = nil, h.changed.next(), h.table.delegations.next()
+		c := h.holds[offer{path: bid.prefix.Address()}]
+		switch {
+		case h.closed:
+			return fault.New(fault.ClaimDenied, "the connection has closed")
+		case b.closed || ctx.Err() != nil:
+			return unavailable()
+		case c == nil || h.owner(h.table, c.path) != nil:
+			return nil
+		case c.granted && b.valid(c.lease): // its timer is about to fire
+			c.endLocked(ReasonExpired)
+			continue
+		case c.granted:
+			return unavailable()
+		}
+		next := c.changed.next()
+		b.mu.Unlock()
+		select {
+		case <-next:
+		case <-ctx.Done():
+		}
+		b.mu.Lock()
+	}
+}
+
+// existingLocked returns the holder's claim that already satisfies bid.
+func (h *Holder) existingLocked(bid *bid) *hold {
+	path := bid.prefix.Address()
+	if r := h.table.nearest(path); r != nil && bid.mount {
+		path = r.path
+	}
+	return h.owner(h.table, path)
+}
+
+// useLocked records why the holder needs c.
+func (c *hold) useLocked(bid *bid) {
+	if !bid.mount {
+		c.explicit = true
+	} else if path := bid.prefix.Address(); c.holder.mounts[path] == nil {
+		c.mounts[path] = true
+		c.holder.mounts[path] = c
+	}
+}
+
+// draftClaimLocked shapes the claim that bid may have. It returns the draft
+// even with an error, so that a refusal can name who holds the prefix.
+func (h *Holder) draftClaimLocked(bid *bid) (*hold, error) {
+	c := h.draftLocked(bid.prefix, bid.Owner, bid.Rights)
+	c.Shared = bid.Shared
+	if bid.TTL > 0 {
+		c.ExpiresAt = c.ClaimedAt.Add(bid.TTL)
+	}
+	if parent := h.parentLocked(c.path); parent != nil {
+		return c, c.adoptLocked(parent)
+	}
+	if !claims.Covered(h.allowed, bid.prefix) {
+		return c, fault.New(fault.ClaimDenied, "%q may not claim %q: it needs a covering prefix in the token's or actor's claims, or a delegation", h.actor, bid.prefix)
+	}
+	return c, nil
+}
+
+// parentLocked returns the nearest claim of the holder's, or delegation to its
+// actor, under which path can be claimed.
+func (h *Holder) parentLocked(path string) *record {
+	t := h.table
+	for ; path != ""; path = above(path) {
+		if own := h.owner(t, path); own != nil {
+			return t.bus.records[own.id]
+		}
+		var newest *record
+		for r := range t.offers[offer{path, h.actor}] {
+			if !r.ending && (newest == nil || r.order > newest.order) {
+				newest = r
+			}
+		}
+		if newest != nil {
+			return newest
+		}
+	}
+	return nil
+}
+
+// stoppedLocked notes that r is in the way, and returns the refusal.
+func (bid *bid) stoppedLocked(r *record) error {
+	bid.wake = r.changed.next()
+	switch {
+	case !r.held:
+		return fault.New(fault.BrokerUnavailable, "another gateway's bid for %q is still undecided; try again", r.Prefix)
+	case bid.mount:
+		return r.refusal(fault.TopicClaimed)
+	}
+	return r.refusal(fault.ClaimDenied)
+}
+
+// forbidden is the refusal for a bid that lacks the right and also has r in its way.
+func (bid *bid) forbidden(r *record, cause error) error {
+	if bid.mount {
+		return r.refusal(fault.TopicClaimed)
+	}
+	return fault.New(fault.ClaimDenied, "%s; also, %s", fault.From(r.refusal(fault.ClaimDenied)).Hint, fault.From(cause).Hint)
+}
+
+// contend writes the bid, waits for earlier bids and ending claims to settle,
+// and marks it held.
+func (c *hold) contend(ctx context.Context, bid *bid) error {
+	t, b := c.holder.table, c.holder.table.bus
+	order, err := b.commit(ctx, t, put(keyRecord+c.id, c.value))
+	if err != nil {
+		return err
+	}
+	timeout := time.After(settleTimeout)
+	for patient := true; ; {
+		var changed <-chan struct{}
+		b.mu.Lock()
+		r := t.obstacleLocked(c, order)
+		switch err = c.interruptionLocked(); {
+		case err != nil || r == nil:
+		case r.firmLocked() || !patient:
+			err = bid.stoppedLocked(r)
+		default:
+			changed = r.changed.next()
+		}
+		b.mu.Unlock()
+		if err != nil {
+			return err
+		}
+		if r == nil {
+			break
+		}
+		select {
+		case <-changed:
+		case <-c.over:
+		case <-timeout:
+			patient = false
+		case <-ctx.Done():
+			return unavailable()
+		}
+	}
+	held := c.value
+	held.Fence = order
+	// The condition keeps a delayed write from reviving a bid that was withdrawn.
+	seq, err := b.commit(ctx, t, after(order, put(keyRecord+c.id, held)))
+	if err != nil {
+		return err
+	}
+	b.awaitPeers(ctx, seq)
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.records[c.id] == nil {
+		return unavailable()
+	}
+	return nil
+}
+
+// renew restarts the TTL of the granted claim c, whose record is r, if ttl is set.
+func (c *hold) renew(ctx context.Context, r *record, ttl time.Duration) (Entry, error) {
+	t, b := c.holder.table, c.holder.table.bus
+	if ttl > 0 {
+		v := value{ExpiresAt: time.Now().UTC().Add(ttl)}
+		const century = 100 * 365 * 24 * time.Hour
+		if _, err := b.commit(ctx, t, note(keyExtend+c.id, v, min(ttl, century)+noteTTL)); err != nil {
+			return Entry{}, err
+		}
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if err := c.interruptionLocked(); err != nil {
+		return Entry{}, err
+	}
+	if ttl > 0 {
+		c.expireAtLocked(r.expiryLocked())
+	}
+	return r.entryLocked(), nil
+}

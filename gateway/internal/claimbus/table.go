@@ -1,0 +1,337 @@
+package claimbus
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/scopewire/scopewire/address"
+	"github.com/scopewire/scopewire/gateway/claims"
+	"github.com/scopewire/scopewire/internal/fault"
+)
+
+// Entry describes a claim.
+type Entry struct {
+	Prefix      string    `json:"prefix"` // in the canonical spelling
+	Owner       string    `json:"owner"`  // a label that the holder chose
+	Actor       string    `json:"actor"`
+	DelegatedBy string    `json:"delegatedBy,omitempty"` // the owner of the delegating claim
+	Rights      []string  `json:"rights"`
+	ClaimedAt   time.Time `json:"claimedAt"`
+	ExpiresAt   time.Time `json:"expiresAt,omitzero"`
+	Fence       uint64    `json:"fence"`
+	Shared      bool      `json:"shared,omitempty"`
+
+	LogicalMount      string `json:"logicalMount"`      // the prefix, as the name that is served
+	ProviderRuntimeID string `json:"providerRuntimeId"` // the holder's gateway
+	RuntimeWireRoot   string `json:"runtimeWireRoot"`   // the root, which starts its subjects
+}
+
+// Action is a row of the enforcement table, named by the right that an owner
+// needs for it. Requests and publishes to an $inbox need no check.
+type Action claims.Rights
+
+// The actions that a claim governs.
+const (
+	Serve = Action(claims.Invoke) // serve, or subscribe to or be delivered an $inbox
+	Emit  = Action(claims.Emit)   // publish an event
+	Write = Action(claims.Write)  // publish a retained value
+	Read  = Action(claims.Read)   // subscribe to events or read history; open to all but an owner without the right
+)
+
+// Table is the claims of one root.
+type Table struct {
+	bus     *Bus
+	account string
+	writes  chan struct{} // one slot for each write in flight
+	held    sync.Map      // path → the oldest held *record there
+
+	// Under Bus.mu. A path is a prefix spelled as an address.
+	name        address.Root
+	refs        int            // callers of Root, holders and holds
+	at          map[string]set // claims by path
+	under       map[string]set // claims by each path strictly above them; "" has every record
+	offers      map[offer]set  // delegations
+	delegations signal         // offers has changed
+	waits       int
+}
+
+type offer struct{ path, to string }
+
+type set map[*record]struct{}
+
+// record is a bid, a claim or a delegation as the view shows it.
+type record struct {
+	value
+	id, path string
+	order    uint64 // the sequence of its first write
+	table    *Table
+	peer     *peer
+	parent   *record
+
+	// Under Bus.mu.
+	expires  time.Time
+	held     bool // no longer a bid
+	ending   bool // its gateway is about to remove it
+	children set
+	changed  signal // it became held, or was removed
+}
+
+// Close gives back one result of Bus.Root.
+func (t *Table) Close() {
+	t.bus.mu.Lock()
+	defer t.bus.mu.Unlock()
+	t.unrefLocked()
+}
+
+// Check applies the enforcement table to a concrete address, for a connection
+// whose holder is h or nil. It takes no lock, and allocates only to refuse.
+func (t *Table) Check(h *Holder, action Action, addr string) error {
+	var other *record
+	for path := addr; path != ""; path = above(path) {
+		found, ok := t.held.Load(path)
+		if !ok {
+			continue
+		}
+		r := found.(*record)
+		if c := h.owner(t, path); c != nil && (other == nil || c.Shared) {
+			if !c.Rights.Has(claims.Rights(action)) {
+				return fault.New(fault.TopicClaimed, "your claim on %q lacks the right %s", c.Prefix, claims.Rights(action))
+			}
+			return nil
+		}
+		other = cmp.Or(other, r)
+		// The nearest claim decides, but h may share it through a claim further up.
+		if h == nil || !r.Shared || r.Actor != h.actor {
+			break
+		}
+	}
+	if other == nil || action == Read {
+		return nil
+	}
+	return other.refusal(fault.TopicClaimed)
+}
+
+// Lookup returns the nearest claim that covers a concrete address, as this
+// gateway enforces it.
+func (t *Table) Lookup(addr string) (Entry, bool) {
+	r := t.nearest(addr)
+	if r == nil {
+		return Entry{}, false
+	}
+	t.bus.mu.Lock()
+	defer t.bus.mu.Unlock()
+	return r.entryLocked(), true
+}
+
+func (t *Table) nearest(addr string) *record {
+	for path := addr; path != ""; path = above(path) {
+		if r, ok := t.held.Load(path); ok {
+			return r.(*record)
+		}
+	}
+	return nil
+}
+
+// List returns the root's claims, sorted by prefix, and misses no change that
+// was acknowledged before the call. A shared claim appears as its oldest member.
+func (t *Table) List(ctx context.Context) ([]Entry, error) {
+	if err := t.refresh(ctx); err != nil {
+		return nil, err
+	}
+	list := []Entry{}
+	for _, r := range t.held.Range {
+		t.bus.mu.Lock()
+		list = append(list, r.(*record).entryLocked())
+		t.bus.mu.Unlock()
+	}
+	slices.SortFunc(list, func(a, b Entry) int { return cmp.Compare(a.Prefix, b.Prefix) })
+	return list, nil
+}
+
+// ForceRelease ends the claim on exactly that prefix, and its descendants, or
+// fails with fault.NotFound. It returns once the holder has been told or its
+// gateway's lease has lapsed. If ctx ends before that, the release still stands.
+func (t *Table) ForceRelease(ctx context.Context, prefix string) error {
+	p, err := claims.ParsePrefix(prefix)
+	if err != nil {
+		return err
+	}
+	if err := t.refresh(ctx); err != nil {
+		return err
+	}
+	b := t.bus
+	var targets []*record
+	patience := viewTimeout
+	b.mu.Lock()
+	for r := range t.at[p.Address()] {
+		if r.held {
+			targets = append(targets, r)
+			patience = max(patience, viewTimeout+r.peer.length)
+		}
+	}
+	b.mu.Unlock()
+	if len(targets) == 0 {
+		return fault.New(fault.NotFound, "nobody holds a claim on exactly %q", p)
+	}
+	for _, r := range targets {
+		if _, err := b.commit(ctx, t, note(keyRevoke+r.id, value{}, noteTTL)); err != nil {
+			return err
+		}
+	}
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	if b.until(ctx, func() bool {
+		targets = slices.DeleteFunc(targets, func(r *record) bool { return b.records[r.id] != r })
+		return len(targets) == 0
+	}) != nil {
+		return fault.New(fault.BrokerUnavailable, "the release of %q is recorded, but the holder's gateway has not answered; the claim ends with that gateway's lease at the latest", p)
+	}
+	if seq, err := b.commit(ctx, t, b.barrier()); err == nil {
+		b.awaitPeers(ctx, seq)
+	}
+	return nil
+}
+
+// above returns the path without its last segment.
+func above(path string) string { return path[:max(strings.LastIndexByte(path, '/'), 0)] }
+
+func (b *Bus) tableLocked(account string) *Table {
+	if b.tables[account] == nil {
+		b.tables[account] = &Table{
+			bus: b, account: account, writes: make(chan struct{}, maxWritesPerRoot),
+			at: map[string]set{}, under: map[string]set{}, offers: map[offer]set{},
+		}
+	}
+	return b.tables[account]
+}
+
+func (t *Table) unrefLocked() {
+	if t.refs--; t.refs == 0 {
+		delete(t.bus.tables, t.account)
+	}
+}
+
+func (t *Table) indexLocked(r *record) {
+	t.refs++
+	if r.parent != nil {
+		if r.parent.children == nil {
+			r.parent.children = set{}
+		}
+		r.parent.children[r] = struct{}{}
+	}
+	include(t.under, "", r)
+	if r.To != "" {
+		include(t.offers, offer{r.path, r.To}, r)
+		t.delegations.fire()
+		return
+	}
+	include(t.at, r.path, r)
+	for path := above(r.path); path != ""; path = above(path) {
+		include(t.under, path, r)
+	}
+}
+
+func (t *Table) unindexLocked(r *record) {
+	if r.parent != nil {
+		delete(r.parent.children, r)
+	}
+	exclude(t.under, "", r)
+	exclude(t.offers, offer{r.path, r.To}, r)
+	exclude(t.at, r.path, r)
+	for path := above(r.path); path != ""; path = above(path) {
+		exclude(t.under, path, r)
+	}
+	t.electLocked(r.path)
+	t.unrefLocked()
+}
+
+// electLocked publishes, for Check, the claim that stands for a path.
+func (t *Table) electLocked(path string) {
+	var oldest *record
+	for r := range t.at[path] {
+		if r.held && (oldest == nil || r.order < oldest.order) {
+			oldest = r
+		}
+	}
+	if oldest == nil {
+		t.held.Delete(path)
+	} else {
+		t.held.Store(path, oldest)
+	}
+}
+
+func include[K comparable](index map[K]set, key K, r *record) {
+	if index[key] == nil {
+		index[key] = set{}
+	}
+	index[key][r] = struct{}{}
+}
+
+func exclude[K comparable](index map[K]set, key K, r *record) {
+	if delete(index[key], r); len(index[key]) == 0 {
+		delete(index, key)
+	}
+}
+
+// obstacleLocked returns a record, ordered before the given place, that stands
+// in the way of c. It prefers a firm one.
+func (t *Table) obstacleLocked(c *hold, before uint64) *record {
+	groups := []set{t.under[c.path]}
+	for path := c.path; path != ""; path = above(path) {
+		groups = append(groups, t.at[path])
+	}
+	var found *record
+	for _, group := range slices.Backward(groups) {
+		for r := range group {
+			if r.order >= before || c.admits(r) {
+				continue
+			}
+			if r.firmLocked() {
+				return r
+			}
+			found = r
+		}
+	}
+	return found
+}
+
+// firmLocked reports whether r is held and not known to be on its way out.
+// Wall clocks only choose between refusing and waiting, never who holds.
+func (r *record) firmLocked() bool {
+	return r.held && !r.ending && (r.expires.IsZero() || time.Now().Before(r.expires))
+}
+
+// expiryLocked returns the earliest expiry of r, which may be nil, and its ancestors.
+func (r *record) expiryLocked() (at time.Time) {
+	for ; r != nil; r = r.parent {
+		at = earlier(at, r.expires)
+	}
+	return at
+}
+
+// earlier takes the zero time for never.
+func earlier(a, b time.Time) time.Time {
+	if a.IsZero() || !b.IsZero() && b.Before(a) {
+		return b
+	}
+	return a
+}
+
+func (r *record) entryLocked() Entry {
+	return Entry{
+		Prefix: r.Prefix, Owner: r.Owner, Actor: r.Actor, DelegatedBy: r.DelegatedBy, Rights: r.Rights.Names(),
+		ClaimedAt: r.ClaimedAt, ExpiresAt: r.expiryLocked(), Fence: r.order, Shared: r.Shared,
+		LogicalMount: r.Prefix, ProviderRuntimeID: r.Gateway, RuntimeWireRoot: r.Root,
+	}
+}
+
+func (r *record) refusal(code fault.Code) error {
+	if r.Owner == r.Actor {
+		return fault.New(code, "%q is held by a connection of %q", r.Prefix, r.Actor)
+	}
+	return fault.New(code, "%q is held by %q, a connection of %q", r.Prefix, r.Owner, r.Actor)
+}
