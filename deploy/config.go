@@ -45,8 +45,6 @@ http: {{q .}}
 
 # A login carries all of a token's grants in one line.
 max_control_line: 65536
-# Room for the largest message and its headers, and for a large account JWT.
-max_payload: 4194304
 
 operator: {{q .OperatorJWT}}
 system_account: {{q .SystemAccount}}

@@ -37,7 +37,7 @@ func JetStream(t testing.TB, nodes int) *Cluster {
 		routes = append(routes, fmt.Sprintf("%q", "nats://"+address(n.RoutePort)))
 	}
 	for i, n := range c.nodes {
-		text := fmt.Sprintf("server_name: %s\nlisten: %q\nmax_payload: 4MB\njetstream { store_dir: %q }\nwebsocket { listen: %q, no_tls: true }\n",
+		text := fmt.Sprintf("server_name: %s\nlisten: %q\njetstream { store_dir: %q }\nwebsocket { listen: %q, no_tls: true }\n",
 			nodeName(i), address(n.ClientPort), c.storage(i), address(n.WebSocketPort))
 		if nodes > 1 {
 			text += fmt.Sprintf("cluster { name: test, listen: %q, routes: [%s] }\n", address(n.RoutePort), strings.Join(routes, ", "))

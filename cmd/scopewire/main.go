@@ -1,0 +1,105 @@
+// Command scopewire runs and administers a multi-tenant realtime gateway on NATS.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"runtime/debug"
+	"syscall"
+
+	"github.com/alecthomas/kong"
+)
+
+const (
+	exitDone   = 0
+	exitFailed = 1
+	exitUsage  = 2
+)
+
+// version is set by the linker in a release.
+var version string
+
+// cli lists the commands. Each has a file of its own, and a Run method that may
+// take a context.Context, which a signal cancels, and *streams.
+type cli struct {
+	Version kong.VersionFlag `env:"-" help:"Print the version."`
+
+	Init              initCommand   `cmd:"" help:"Write the keys and NATS configuration of a cluster."`
+	RotateOperatorKey rotateCommand `cmd:"" help:"Replace the operator signing key in the files that init wrote."`
+	Health            healthCommand `cmd:"" help:"Exit with 0 if a gateway is ready for clients."`
+}
+
+// streams are a command's standard input and outputs.
+type streams struct {
+	stdin          io.Reader
+	stdout, stderr io.Writer
+}
+
+// usageError marks an error from Run as wrong usage.
+type usageError struct{ error }
+
+func main() {
+	ctx, cancel := context.WithCancel(context.Background())
+	signals := make(chan os.Signal, 2)
+	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
+	go func() {
+		<-signals
+		cancel()
+		<-signals
+		os.Exit(exitFailed)
+	}()
+	os.Exit(run(ctx, os.Args[1:], os.Stdin, os.Stdout, os.Stderr))
+}
+
+// run carries out a command line and returns its exit status.
+func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
+	answered := false // by --help or --version
+	parser := kong.Must(&cli{},
+		kong.Name("scopewire"),
+		kong.Description("A multi-tenant realtime gateway on NATS."),
+		kong.DefaultEnvars("SCOPEWIRE"),
+		kong.Vars{"version": "scopewire " + buildVersion()},
+		kong.ConfigureHelp(kong.HelpOptions{Compact: true, NoExpandSubcommands: true}),
+		kong.Writers(stdout, stderr),
+		kong.Exit(func(int) { answered = true }),
+		kong.BindTo(ctx, (*context.Context)(nil)),
+		kong.Bind(&streams{stdin: stdin, stdout: stdout, stderr: stderr}),
+	)
+	if len(args) == 0 {
+		parser.Stdout = stderr
+		_, _ = parser.Parse([]string{"--help"}) // its error says only that there is no command
+		return exitUsage
+	}
+	command, err := parser.Parse(args)
+	if answered {
+		return exitDone
+	}
+	if err != nil {
+		return report(stderr, usageError{err})
+	}
+	return report(stderr, command.Run())
+}
+
+// report prints a command's error, if any, and returns the exit status for it.
+func report(stderr io.Writer, err error) int {
+	if err == nil {
+		return exitDone
+	}
+	fmt.Fprintf(stderr, "scopewire: %v\n", err)
+	if errors.As(err, &usageError{}) {
+		fmt.Fprintln(stderr, "Add --help to see the usage.")
+		return exitUsage
+	}
+	return exitFailed
+}
+
+func buildVersion() string {
+	if info, ok := debug.ReadBuildInfo(); ok && version == "" {
+		return info.Main.Version
+	}
+	return version
+}
