@@ -152,8 +152,11 @@ func TestEmbeddedListeners(t *testing.T) {
 			connect(t, "", nats.InProcessServer(e), natstest.SystemUser(e.Keys()))
 			for _, url := range strings.Fields(e.ClientURL() + " " + e.WebSocketURL()) {
 				connect(t, url, natstest.SystemUser(e.Keys()), trust)
-				_, err := nats.Connect(url, trust)
-				wantError(t, err, "Authorization Violation")
+				// The server may hang up before the client has read its reason.
+				if conn, err := nats.Connect(url, trust); err == nil {
+					conn.Close()
+					t.Errorf("%s admits a client with no login", url)
+				}
 			}
 		})
 	}
