@@ -73,8 +73,6 @@ func (v *value) allied(other *value) bool {
 func (c *hold) beginLocked() error {
 	h, t, b := c.holder, c.holder.table, c.holder.table.bus
 	switch {
-	case c.id != "":
-		return nil
 	case !b.valid(b.lease):
 		return unavailable()
 	case len(h.holds) >= maxPerHolder:

@@ -137,24 +137,28 @@ func (h *Holder) Delegate(ctx context.Context, prefix, toActor string, rights cl
 	b := h.table.bus
 	b.mu.Lock()
 	c, err := h.draftDelegationLocked(p, toActor, rights)
-	if err == nil {
+	fresh := err == nil && c.id == ""
+	if fresh {
 		err = c.beginLocked()
 	}
 	b.mu.Unlock()
 	if err != nil {
 		return err
 	}
-	seq, err := b.commit(ctx, h.table, put(keyRecord+c.id, c.value))
+	msg := b.barrier() // writing a delegation again would move it behind its children
+	if fresh {
+		msg = put(keyRecord+c.id, c.value)
+	}
+	seq, err := b.commit(ctx, h.table, msg)
 	if err == nil {
 		b.awaitPeers(ctx, seq)
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if err != nil {
+	if err != nil && fresh {
 		c.endLocked("")
-		return err
 	}
-	return c.interruptionLocked()
+	return cmp.Or(err, c.interruptionLocked())
 }
 
 func (h *Holder) draftDelegationLocked(p claims.Prefix, to string, rights claims.Rights) (*hold, error) {
@@ -176,6 +180,7 @@ func (h *Holder) draftDelegationLocked(p claims.Prefix, to string, rights claims
 	if err := c.adoptLocked(h.table.bus.records[own.id]); err != nil {
 		return nil, err
 	}
+	c.ExpiresAt = time.Time{} // it lasts as long as the claim, which may be renewed
 	if old := h.holds[c.key()]; old != nil {
 		if old.Rights == c.Rights && old.Parent == c.Parent {
 			return old, nil
