@@ -11,44 +11,48 @@ import (
 	"github.com/tinylib/msgp/msgp"
 )
 
-// jsonToMsgPack appends the valid JSON value that text starts with.
-func jsonToMsgPack(dst, text []byte) (out, rest []byte) {
+// jsonToMsgPack appends the valid JSON value that text starts with. It
+// counts the bytes left, because returning a slice of text from mutual recursion
+// would make every Field escape to the heap.
+func jsonToMsgPack(dst, text []byte) (out []byte, left int) {
 	text = skipSeparators(text)
 	if len(text) == 0 {
-		return msgp.AppendNil(dst), nil
+		return msgp.AppendNil(dst), 0
 	}
 	if text[0] == '[' || text[0] == '{' {
 		return containerToMsgPack(dst, text)
 	}
 	rest, err := skipJSON(text)
 	if err != nil {
-		return msgp.AppendNil(dst), nil
+		return msgp.AppendNil(dst), 0
 	}
 	scalar := text[:len(text)-len(rest)]
 	switch scalar[0] {
 	case '"':
-		return msgp.AppendStringFromBytes(dst, unquote(scalar)), rest
+		return msgp.AppendStringFromBytes(dst, unquote(scalar)), len(rest)
 	case 't', 'f':
-		return msgp.AppendBool(dst, scalar[0] == 't'), rest
+		return msgp.AppendBool(dst, scalar[0] == 't'), len(rest)
 	case 'n':
-		return msgp.AppendNil(dst), rest
+		return msgp.AppendNil(dst), len(rest)
 	default:
-		return numberToMsgPack(dst, scalar), rest
+		return numberToMsgPack(dst, scalar), len(rest)
 	}
 }
 
 // containerToMsgPack learns the count only at the end, so it leaves one byte
 // for the header and moves the content if that was too little.
-func containerToMsgPack(dst, text []byte) (out, rest []byte) {
+func containerToMsgPack(dst, text []byte) (out []byte, left int) {
 	start := len(dst)
 	dst = append(dst, 0)
 	var count uint32
-	for rest = skipSeparators(text[1:]); len(rest) > 0; rest = skipSeparators(rest) {
+	rest := skipSeparators(text[1:])
+	for ; len(rest) > 0; rest = skipSeparators(rest) {
 		if rest[0] == ']' || rest[0] == '}' {
 			rest = rest[1:]
 			break
 		}
-		dst, rest = jsonToMsgPack(dst, rest)
+		dst, left = jsonToMsgPack(dst, rest)
+		rest = rest[len(rest)-left:]
 		count++
 	}
 	header := make([]byte, 0, 5)
@@ -57,7 +61,7 @@ func containerToMsgPack(dst, text []byte) (out, rest []byte) {
 	} else {
 		header = msgp.AppendArrayHeader(header, count)
 	}
-	return slices.Replace(dst, start, start+1, header...), rest
+	return slices.Replace(dst, start, start+1, header...), len(rest)
 }
 
 func numberToMsgPack(dst, number []byte) []byte {
