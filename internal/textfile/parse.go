@@ -26,6 +26,8 @@ func parse(data []byte) (*Source, *fault.Problem) {
 	switch {
 	case start == len(text):
 		problem = problemAt(text, 0, "the text is empty")
+	case bytes.HasPrefix(text[start:], []byte("```")):
+		problem = problemAt(text, start, "the text is inside a Markdown code fence: remove the ``` lines")
 	case looksLikeJSON(text[start:]):
 		root, problem = parseJSON(text, start)
 	default:
