@@ -128,7 +128,7 @@ func TestRefusedDocuments(t *testing.T) {
 		{"rateLimit: 0", "maxConnections: 0", "out of range"},
 		{"limits: {rateLimit: 0}", "oidc: {issuer: 'http://example.com', audience: a, scopeClaim: s}", "https"},
 		{"scopeSlug: north", "scopeSlug: nort", `did you mean "north"`},
-		{"name: Ann", "nmae: Ann", `did you mean "name"`},
+		{"name: Ann", "Name: Ann", `did you mean "name"`},
 		{"ref: sam", "ref: ann", "already used at actors[0].ref"},
 		{"ref: sam", `ref: "s\tm"`, "tab"},
 		{"ref: sam", "ref: sam, claims: [a..b]", "not a prefix"},

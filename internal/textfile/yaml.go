@@ -265,7 +265,7 @@ func plainScalar(text string) (kind, string) {
 		return kindRefused, "yes, no, on and off are ambiguous in YAML: write true or false, or put the word in quotes"
 	}
 	switch {
-	case text == "" || !strings.Contains("+-.0123456789", text[:1]):
+	case text == "" || !strings.ContainsAny(text[:1], "+-.0123456789"):
 	case jsonNumber.MatchString(text):
 		return kindNumber, text
 	case oddNumber.MatchString(text):
