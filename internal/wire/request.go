@@ -93,11 +93,12 @@ func (d *decoder) decode(format Format, frame []byte) error {
 		return errors.New("the frame is empty")
 	}
 	var err error
-	if kindOf(format, body) == kindMap {
+	switch {
+	case kindOf(format, body) == kindMap:
 		err = d.entries(open(format, body))
-	} else if format == JSON {
+	case format == JSON:
 		err = errors.New("the frame is not a map: send one JSON object")
-	} else {
+	default:
 		err = errors.New("the frame is not a map: send one MessagePack map, or JSON in a text frame")
 	}
 	if format == JSON && !errors.Is(err, errTooDeep) && !validJSON(frame) {

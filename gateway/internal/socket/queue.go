@@ -30,9 +30,9 @@ func (q *queue) push(f Frame) {
 	if len(frames) == cap(frames) && q.head > len(frames)/2 {
 		kept := copy(frames, frames[q.head:])
 		clear(frames[kept:])
-		frames, q.head = frames[:kept], 0
+		*q.frames, q.head = frames[:kept], 0
 	}
-	*q.frames = append(frames, f)
+	*q.frames = append(*q.frames, f)
 	q.cost += len(f) + frameOverhead
 }
 
