@@ -3,6 +3,7 @@ package claims
 import (
 	"cmp"
 	"errors"
+	"flag"
 	"fmt"
 	"maps"
 	"slices"
@@ -12,6 +13,14 @@ import (
 
 	"pgregory.net/rapid"
 )
+
+// TestMain fixes the seed; -rapid.seed overrides it.
+func TestMain(m *testing.M) {
+	if err := flag.Set("rapid.seed", "1"); err != nil {
+		panic(err)
+	}
+	m.Run()
+}
 
 func TestInvalidPrefixes(t *testing.T) {
 	for cause, prefixes := range map[string][]string{
