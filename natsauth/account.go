@@ -118,3 +118,6 @@ func (k *Keys) ControlSecret() Secret { return k.Secret.Derive("account", "contr
 
 // StoreSecret stands for the account that holds history and retained values.
 func (k *Keys) StoreSecret() Secret { return k.Secret.Derive("account", "store") }
+
+// StoreAccount returns the store account's public key.
+func (k *Keys) StoreAccount() string { return k.StoreSecret().Account() }

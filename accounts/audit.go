@@ -1,0 +1,176 @@
+package accounts
+
+import (
+	"context"
+	"encoding/base64"
+	"encoding/json"
+	"fmt"
+	"strconv"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/scopewire/scopewire/address"
+	"github.com/scopewire/scopewire/internal/fault"
+)
+
+const (
+	auditStream = "SCOPEWIRE_AUDIT"
+	auditAll    = "scopewire.audit.all"
+)
+
+func auditStreamConfig(replicas int) jetstream.StreamConfig {
+	return jetstream.StreamConfig{
+		Name: auditStream, Subjects: []string{"scopewire.audit.>"}, Replicas: replicas, Storage: jetstream.FileStorage,
+		MaxAge: 400 * 24 * time.Hour, MaxMsgsPerSubject: 100_000, MaxMsgs: 2_000_000,
+		AllowDirect: true, AllowAtomicPublish: true, DenyDelete: true,
+	}
+}
+
+// Event is one entry of the audit log.
+type Event struct {
+	Time time.Time `json:"time"`
+	// By is "admin", an API key's id, or what [WithCaller] was given.
+	By      string `json:"by"`
+	Action  string `json:"action"` // such as scope.suspend
+	Project string `json:"project,omitzero"`
+	Root    string `json:"root,omitzero"`
+	Target  string `json:"target,omitzero"`
+}
+
+type callerKey struct{}
+
+// WithCaller names who makes the changes that get ctx, for the audit log.
+func WithCaller(ctx context.Context, name string) context.Context {
+	return context.WithValue(ctx, callerKey{}, name)
+}
+
+func projectEvent(action, slug, target string) *Event {
+	return &Event{Action: action, Project: slug, Target: target}
+}
+
+func rootEvent(action string, root address.Root, target string) *Event {
+	return &Event{Action: action, Project: root.Project, Root: root.String(), Target: target}
+}
+
+// verb names a put by what it did.
+func verb(created, wasActive, isActive bool) string {
+	switch {
+	case created:
+		return "create"
+	case wasActive && !isActive:
+		return "suspend"
+	case isActive && !wasActive:
+		return "resume"
+	}
+	return "update"
+}
+
+// auditSubject returns the subject of a root's log, a project's, or with neither
+// the whole log. It goes by ids, so that a later owner of a slug sees nothing.
+func (s *State) auditSubject(slug, root string) string {
+	if r := get[rootRecord](s, kindRoot, root); r != nil {
+		return "scopewire.audit.root." + r.Account
+	}
+	if p := get[projectRecord](s, kindProject, slug); p != nil && root == "" {
+		return "scopewire.audit.project." + p.ID
+	}
+	if slug+root == "" {
+		return auditAll
+	}
+	return ""
+}
+
+// Audit adds an action that changed no control state to the log.
+func (s *Store) Audit(ctx context.Context, action string, root address.Root, target string) {
+	s.record(ctx, s.State(), *rootEvent(action, root, target))
+}
+
+// record stores the event once for each log that shows it. The process log gets
+// it too, so it is not lost when JetStream fails just after the change.
+func (s *Store) record(ctx context.Context, state *State, event Event) {
+	event.Time, event.By = time.Now().UTC(), "gateway"
+	if caller, ok := ctx.Value(callerKey{}).(string); ok {
+		event.By = caller
+	}
+	s.log.Info("audit", "by", event.By, "action", event.Action, "project", event.Project, "root", event.Root, "target", event.Target)
+	data, err := encode(event)
+	subjects := map[string]bool{auditAll: true, state.auditSubject(event.Project, ""): true, state.auditSubject("", event.Root): true}
+	var batch []*nats.Msg
+	for subject := range subjects {
+		if subject != "" {
+			batch = append(batch, &nats.Msg{Subject: subject, Data: data, Header: nats.Header{}})
+		}
+	}
+	if err == nil {
+		_, err = s.journal.publish(ctx, batch)
+	}
+	if err != nil {
+		s.log.Error("could not store an audit entry", "action", event.Action, "error", err)
+	}
+}
+
+// AuditLog reads the log, newest first: a root's if root is given, else a
+// project's if slug is, else all of it.
+func (s *Store) AuditLog(ctx context.Context, slug, root string, page Page) (List[Event], error) {
+	result, subject := List[Event]{Items: []Event{}}, s.State().auditSubject(slug, root)
+	if subject == "" {
+		return result, fault.New(fault.NotFound, "there is no such project or root")
+	}
+	// The cursor is sealed, since sequence numbers tell how busy other tenants are.
+	var upTo uint64
+	if page.After != "" {
+		plain, err := s.openCursor(subject, page.After)
+		if upTo, _ = strconv.ParseUint(plain, 10, 64); err != nil {
+			return result, err
+		}
+	}
+	for {
+		msg, err := s.lastAudit(ctx, subject, upTo)
+		if err != nil || msg == nil {
+			return result, err
+		}
+		if len(result.Items) == page.size() {
+			result.Next = s.sealCursor(subject, strconv.FormatUint(upTo, 10))
+			return result, nil
+		}
+		var entry envelope[Event]
+		if err := json.Unmarshal(msg.Data, &entry); err != nil {
+			return result, fmt.Errorf("read the audit log: %w", err)
+		}
+		result.Items = append(result.Items, entry.Value)
+		seq, _ := strconv.ParseUint(msg.Header.Get(jetstream.SequenceHeader), 10, 64)
+		if upTo = seq - 1; seq <= 1 {
+			return result, nil
+		}
+	}
+}
+
+// lastAudit returns the subject's last message up to a sequence (0 for the end), or nil.
+func (s *Store) lastAudit(ctx context.Context, subject string, upTo uint64) (*nats.Msg, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	query := fmt.Appendf(nil, `{"multi_last":[%q],"up_to_seq":%d}`, subject, upTo)
+	msg, err := s.control.RequestWithContext(ctx, "$JS.API.DIRECT.GET."+auditStream, query)
+	if err != nil {
+		return nil, unavailable(err)
+	}
+	if len(msg.Data) == 0 {
+		return nil, nil //nolint:nilnil // only a status came back
+	}
+	return msg, nil
+}
+
+func (s *Store) sealCursor(subject, plain string) string {
+	return base64.RawURLEncoding.EncodeToString(s.keys.Seal(subject, []byte(plain)))
+}
+
+func (s *Store) openCursor(subject, cursor string) (string, error) {
+	sealed, _ := base64.RawURLEncoding.DecodeString(cursor) // what does not decode does not open
+	plain, err := s.keys.Open(subject, sealed)
+	if err != nil {
+		return "", fault.New(fault.InvalidCursor, "after: pass the next of the previous page of the same list")
+	}
+	return string(plain), nil
+}

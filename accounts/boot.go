@@ -1,0 +1,165 @@
+package accounts
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/nats-io/jwt/v2"
+	"github.com/nats-io/nats.go"
+
+	"github.com/scopewire/scopewire/natsauth"
+)
+
+// Subjects in the store account that every root may import.
+const (
+	// Capture starts the subjects on which publishes to topics with history
+	// arrive: capture.<account>.<address as tokens>. NATS pins the account.
+	Capture = "capture"
+	// nudge carries nothing. See accountOf.
+	nudge = "nudge"
+)
+
+// servicesRevision must grow whenever serviceAccounts changes.
+const servicesRevision = 1
+
+// serviceAccounts returns the JWTs of the control and store accounts. Every
+// gateway signs the same bytes, so that neither account is updated in normal
+// operation: an update would fail JetStream calls in flight.
+func (s *Store) serviceAccounts() ([]*accountRecord, error) {
+	control := natsauth.Account{Name: "scopewire-control", Signers: []string{natsauth.GatewaySigner}, MaxConnections: -1, JetStream: true}
+	store := control
+	store.Name = "scopewire-store"
+	store.Exports = []natsauth.Export{
+		{Subject: Capture + ".*.>", Service: true, Public: true, AccountToken: 2},
+		{Subject: nudge + ".*", Public: true},
+	}
+	issuedAt := int64(s.keys.Generation)*1000 + servicesRevision
+	controlJWT, controlErr := s.keys.SignAccount(s.keys.ControlSecret(), &control, issuedAt)
+	storeJWT, storeErr := s.keys.SignAccount(s.keys.StoreSecret(), &store, issuedAt)
+	return []*accountRecord{
+		{Account: s.keys.ControlSecret().Account(), JWT: controlJWT, IssuedAt: issuedAt},
+		{Account: s.keys.StoreSecret().Account(), JWT: storeJWT, IssuedAt: issuedAt},
+	}, errors.Join(controlErr, storeErr)
+}
+
+// pushServiceAccounts gives each node the newest version that any has, ours included.
+func (s *Store) pushServiceAccounts(ctx context.Context) error {
+	accounts, err := s.serviceAccounts()
+	if err != nil {
+		return err
+	}
+	for _, account := range accounts {
+		held, err := s.cluster.lookup(ctx, account.Account)
+		if err != nil {
+			return err
+		}
+		for _, token := range held {
+			if claims, err := jwt.DecodeAccountClaims(token); err == nil && claims.IssuedAt > account.IssuedAt {
+				account.JWT, account.IssuedAt = token, claims.IssuedAt
+			}
+		}
+		if !s.cluster.agrees(held, account.JWT) {
+			if _, err := s.cluster.push(ctx, account.JWT); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// Lasting returns the options of a connection that a gateway keeps for life. It
+// notices a dead node within seconds, reconnects for ever, and fails a publish
+// while it is down rather than sending it late.
+func Lasting(name, token, seed string) []nats.Option {
+	return []nats.Option{
+		nats.Name(name), nats.UserJWTAndSeed(token, seed), nats.MaxReconnects(-1), nats.IgnoreAuthErrorAbort(),
+		nats.ReconnectWait(200 * time.Millisecond), nats.ReconnectJitter(100*time.Millisecond, 200*time.Millisecond),
+		nats.ReconnectBufSize(-1), nats.PingInterval(2 * time.Second), nats.MaxPingsOutstanding(3),
+		nats.FlusherTimeout(5 * time.Second), nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}),
+	}
+}
+
+func (s *Store) boot(ctx context.Context, dial func(...nats.Option) (*nats.Conn, error)) error {
+	err := s.retry(ctx, "reach NATS", func(context.Context) error {
+		conn, err := dial(append(Lasting(s.name+" system", s.keys.SystemUserJWT, s.keys.SystemUserSeed),
+			nats.CustomInboxPrefix(natsauth.SystemInbox))...)
+		if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted {
+			return fmt.Errorf("%w: name the CA of the NATS nodes with --nats-ca: %w", errHopeless, err)
+		}
+		if errors.Is(err, nats.ErrAuthorization) {
+			return fmt.Errorf("%w: NATS refuses the system user of the key file; it must run in operator mode under the operator that the keys were made for", errHopeless)
+		}
+		if err == nil {
+			s.cluster = newCluster(conn, s.keys.Nodes)
+		}
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	if err := s.retry(ctx, "check what NATS offers", s.cluster.checkOffer); err != nil {
+		return err
+	}
+	refusals := 0
+	err = s.retry(ctx, "open the control account", func(ctx context.Context) (err error) {
+		if err := s.pushServiceAccounts(ctx); err != nil {
+			return s.cluster.explain(err)
+		}
+		token, seed := s.keys.ControlSecret().GatewayUser(0)
+		s.control, err = dial(Lasting(s.name+" control", token, seed)...)
+		if errors.Is(err, nats.ErrAuthorization) {
+			if refusals++; refusals == 5 {
+				return fmt.Errorf("%w: NATS stored the control account but does not trust it; the key file's operator signing key must be listed in the cluster's operator JWT", errHopeless)
+			}
+		}
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	s.journal, s.maxToken = journal{conn: s.control}, s.largestToken(dial)
+	return s.retry(ctx, "open control state in JetStream", func(ctx context.Context) error {
+		// A node that started after the first push needs the accounts to hold a replica.
+		if _, err := s.cluster.survey(ctx); err != nil {
+			return err
+		}
+		if err := s.pushServiceAccounts(ctx); err != nil {
+			return err
+		}
+		if s.replicas = min(s.cluster.jetStreamSize(), 3); s.replicas == 0 {
+			return errors.New("the JetStream cluster has not formed yet")
+		}
+		if err := ensureStream(ctx, s.control, stateStreamConfig(s.replicas)); err != nil {
+			return err
+		}
+		if err := s.Sync(ctx); err != nil {
+			return err
+		}
+		return ensureStream(ctx, s.control, auditStreamConfig(s.replicas))
+	})
+}
+
+// largestToken finds how long a token NATS accepts at login. Its
+// max_control_line decides, which a server does not announce.
+func (s *Store) largestToken(dial func(...nats.Option) (*nats.Conn, error)) int {
+	const restOfLogin = 600 // the other fields of a client's CONNECT line
+	lines := []int{64 << 10, 16 << 10, 4 << 10}
+	fits := slices.IndexFunc(lines[:2], func(line int) bool {
+		conn, err := dial(nats.UserJWTAndSeed(s.keys.ControlSecret().GatewayUser(line-2000)), nats.NoReconnect())
+		if err == nil {
+			conn.Close()
+		}
+		return err == nil
+	})
+	if fits < 0 {
+		fits = 2
+	}
+	if fits > 0 {
+		s.log.Warn("NATS has a max_control_line under 64 KiB, so direct tokens hold fewer grants", "tokenBytes", lines[fits]-restOfLogin)
+	}
+	return lines[fits] - restOfLogin
+}

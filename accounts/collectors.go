@@ -1,0 +1,60 @@
+package accounts
+
+import (
+	"context"
+
+	"github.com/scopewire/scopewire/address"
+)
+
+// Collectors lists a project's collectors.
+func (s *State) Collectors(slug string, page Page) (List[Collector], error) {
+	_, err := s.project(slug)
+	return list(s, page, func(c *collectorRecord) (Collector, bool) { return c.Collector, true }, kindCollector, slug), err
+}
+
+// Collector looks one collector up.
+func (s *State) Collector(slug, name string) (Collector, error) {
+	if c := get[collectorRecord](s, kindCollector, slug, name); c != nil {
+		return c.Collector, nil
+	}
+	return Collector{}, notFound("collector", name, "project "+slug)
+}
+
+// PutCollector makes every scope's traffic on an address also arrive in one
+// root. The caller must speak for both the project and that root.
+func (s *Store) PutCollector(ctx context.Context, slug string, c Collector) (Outcome, error) {
+	if err := c.Check(); err != nil {
+		return Outcome{}, err
+	}
+	created := false
+	outcome, err := s.change(ctx, projectEvent("collector.put", slug, c.Name), func(t *tx) error {
+		if _, err := t.project(slug); err != nil {
+			return err
+		}
+		var owner ownership
+		owner, created = t.ownerOf(kindCollector, slug, c.Name)
+		if err := t.putCollector(slug, c, owner); err != nil {
+			return err
+		}
+		return t.checkLinks()
+	})
+	outcome.Created = created
+	return outcome, err
+}
+
+func (t *tx) putCollector(slug string, c Collector, owner ownership) error {
+	to, err := address.ParseRoot(c.To)
+	if err == nil {
+		_, err = t.Root(to)
+	}
+	if err != nil {
+		return invalid("collector "+c.Name+": to", err)
+	}
+	t.put(collectorRecord{ownership: owner, Project: slug, To: to, Collector: c}, kindCollector, slug, c.Name)
+	return nil
+}
+
+// DeleteCollector ends a collector.
+func (s *Store) DeleteCollector(ctx context.Context, slug, name string) (Outcome, error) {
+	return s.remove(ctx, projectEvent("collector.delete", slug, name), kindCollector, slug, name)
+}

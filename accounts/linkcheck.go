@@ -1,0 +1,132 @@
+package accounts
+
+import (
+	"cmp"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/scopewire/scopewire/address"
+	"github.com/scopewire/scopewire/internal/fault"
+)
+
+// These bounds keep an account JWT well under the size that NATS accepts.
+const (
+	maxExports         = 200 // per root
+	maxOutsideAccounts = 200 // per root, over all its exports
+	maxImports         = 64  // per root, and again per project
+	maxCollectors      = 16  // per project
+)
+
+// checkLinks refuses the links that this transaction put if NATS would accept
+// them and then deliver twice, too much or not at all.
+func (t *tx) checkLinks() error {
+	for _, k := range slices.Concat(t.written(kindExport), t.written(kindImport), t.written(kindProjectImport), t.written(kindCollector)) {
+		var err error
+		switch found, _ := t.tree.Get([]byte(k)); r := found.value.(type) {
+		case *exportRecord:
+			err = t.checkExport(r)
+		case *importRecord:
+			err = t.checkImport(r, siteOf(k, r))
+		case *collectorRecord:
+			err = t.checkCollector(r)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// wildcardReference matches a segment that NATS reads as one when it maps subjects.
+var wildcardReference = regexp.MustCompile(`/\$[0-9]`)
+
+func checkMappable(what, pattern string) error {
+	if wildcardReference.MatchString(pattern) {
+		return fault.New(fault.InvalidRequest, "%s: no segment of its address may start with $ and a digit", what)
+	}
+	return nil
+}
+
+func (s *State) checkExport(e *exportRecord) error {
+	count, outside := 0, 0
+	for _, other := range under[exportRecord](s, kindExport, e.Root.String()) {
+		count, outside = count+1, outside+len(other.Signers)
+		// NATS lets a token for a final * import > instead, if any export holds that.
+		widenable := func(x *exportRecord) bool { return len(x.Signers) > 0 && strings.HasSuffix(x.Export.Address, "+") }
+		if other != e && (widenable(e) || widenable(other)) && other.Export.Kind == e.Export.Kind && address.Overlap(e.Export.Address, other.Export.Address) {
+			return fault.New(fault.Conflict, "exports %s and %s overlap, and one ends in + and goes to an outside account, which could then import more than it is offered",
+				e.Export.Name, other.Export.Name)
+		}
+	}
+	if count > maxExports || outside > maxOutsideAccounts {
+		return fault.New(fault.QuotaExceeded, "a root may have %d exports, with %d outside accounts in all", maxExports, maxOutsideAccounts)
+	}
+	return checkMappable("export "+e.Export.Name, e.Export.Address)
+}
+
+func (t *tx) checkImport(i *importRecord, at importSite) error {
+	// A root's import meets its own and its project's; a project's meets all of them.
+	neighbours := [][]string{{at.kind, at.owner()}}
+	if at.kind == kindProjectImport {
+		neighbours = append(neighbours, []string{kindImport, at.root.Project})
+	} else if at.root.Scope != "" {
+		neighbours = append(neighbours, []string{kindProjectImport, at.root.Project})
+	}
+	l, count := t.resolve(i, at, t.now), 0
+	for _, tokens := range neighbours {
+		for k, other := range under[importRecord](t.State, tokens...) {
+			otherAt := siteOf(k, other)
+			if otherAt.kind == at.kind {
+				count++
+			}
+			switch {
+			case other == i, otherAt.kind == kindImport && at.kind == kindProjectImport && other.Root.Scope == "":
+			case other.Import.Name == i.Import.Name:
+				return fault.New(fault.Conflict, "the name %s is taken by an import of %s: choose another", i.Import.Name, otherAt.owner())
+			case l.doubles(t.resolve(other, otherAt, t.now)):
+				return fault.New(fault.Conflict, "import %s overlaps import %s of %s, so some messages would arrive twice", i.Import.Name, other.Import.Name, otherAt.owner())
+			}
+		}
+	}
+	if count > maxImports {
+		return fault.New(fault.QuotaExceeded, "%s may have %d imports", at.owner(), maxImports)
+	}
+	return t.checkLoops(at.root.Project)
+}
+
+func (t *tx) checkCollector(c *collectorRecord) error {
+	count := 0
+	for _, other := range under[collectorRecord](t.State, kindCollector) {
+		if other.Project == c.Project {
+			count++
+		}
+		switch {
+		case other == c || other.To != c.To:
+		case other.Project != c.Project:
+			return fault.New(fault.Conflict, "%s already collects from another project, whose scopes could have the same slugs: use another root", c.To)
+		case address.Overlap(other.Collector.Address, c.Collector.Address):
+			return fault.New(fault.Conflict, "collector %s overlaps collector %s, so some messages would arrive twice", c.Collector.Name, other.Collector.Name)
+		}
+	}
+	if count > maxCollectors {
+		return fault.New(fault.QuotaExceeded, "a project may have %d collectors", maxCollectors)
+	}
+	return cmp.Or(checkMappable("collector "+c.Collector.Name, c.Collector.Address), t.checkLoops(c.To.Project))
+}
+
+// checkLoops refuses a root of the project that both collects an address and
+// calls it as a scope's service. NATS would drop one of the two without a word.
+func (t *tx) checkLoops(slug string) error {
+	for _, c := range under[collectorRecord](t.State, kindCollector) {
+		if c.To.Project != slug {
+			continue
+		}
+		for _, l := range t.links(c.To, t.now) {
+			if from := l.from(); l.service && from.Project == c.Project && from.Scope != "" && address.Overlap(l.pattern, c.Collector.Address) {
+				return fault.New(fault.Conflict, "calls over import %s of %s would come back through collector %s: keep their addresses apart", l.Import.Name, c.To, c.Collector.Name)
+			}
+		}
+	}
+	return nil
+}

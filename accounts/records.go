@@ -1,0 +1,300 @@
+package accounts
+
+import (
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+	"time"
+
+	lru "github.com/hashicorp/golang-lru/v2"
+
+	"github.com/scopewire/scopewire/address"
+	"github.com/scopewire/scopewire/internal/project"
+	"github.com/scopewire/scopewire/natsauth"
+)
+
+// stateFormat is written into every record. A newer one is refused untouched.
+const stateFormat = 1
+
+// The first token of a record's key says what it holds.
+const (
+	headKey           = "head"
+	kindProject       = "project"       // .<project>
+	kindApplied       = "applied"       // .<project>
+	kindRoom          = "room"          // .<project>.<app>.<room>
+	kindActor         = "actor"         // .<project>.<ref>
+	kindProjectImport = "projectimport" // .<project>.<name>
+	kindCollector     = "collector"     // .<project>.<name>
+	kindRoot          = "root"          // .<root>
+	kindLedger        = "ledger"        // .<root>.<actor>
+	kindExport        = "export"        // .<root>.<name>
+	kindImport        = "import"        // .<root>.<name>
+	kindCredential    = "credential"    // .<key id>
+	kindAPIKey        = "apikey"        // .<key id>
+	kindAccount       = "account"       // .<account key>
+	kindGateway       = "gateway"       // .<gateway id>
+)
+
+// key joins tokens that are already safe in a key; see keyToken.
+func key(tokens ...string) string { return strings.Join(tokens, ".") }
+
+// keyToken spells any text with the characters that a key may hold.
+func keyToken(text string) string { return keyEscapes.Replace(address.Escape(text)) }
+
+var keyEscapes = strings.NewReplacer("%", "=", ":", "=3A", "$", "=24")
+
+// ownership says who may change a record: applying a document touches only
+// what a document made, and never lifts a suspension.
+type ownership struct {
+	FromDocument bool `json:"fromDocument,omitzero"`
+	Suspended    bool `json:"suspended,omitzero"`
+}
+
+type owned interface{ owner() ownership }
+
+func (o ownership) owner() ownership { return o }
+
+type head struct {
+	// Store tells a stream that was made anew from the one a gateway has read.
+	Store string `json:"store"`
+	// Recent holds the last transactions' ids, so that a writer whose answer was
+	// lost can tell whether it committed.
+	Recent []string `json:"recent"`
+	// More marks a part of a transaction too large for one atomic batch.
+	More bool `json:"more,omitzero"`
+}
+
+type projectRecord struct {
+	ID       string           `json:"id"`
+	Slug     string           `json:"slug"`
+	Settings project.Settings `json:"settings"`
+	// Apps is the apps' JSON without their rooms, sealed because their webhooks hold secrets.
+	Apps        []byte             `json:"apps,omitzero"`
+	SigningKeys []signingKeyRecord `json:"signingKeys,omitzero"`
+	// Implicit marks a project that an auth file or backend named, with no document.
+	Implicit  bool `json:"implicit,omitzero"`
+	Suspended bool `json:"suspended,omitzero"`
+	// RuleEpochs grows for an actor type when the rules give that type less.
+	RuleEpochs map[string]int64 `json:"ruleEpochs,omitzero"`
+	// Revision grows when a room or a room grant changes, which renews derived.
+	Revision int64 `json:"revision"`
+
+	apps    []project.App
+	derived *derivedRules
+}
+
+// derivedRules is built from a project's records on first use.
+type derivedRules struct {
+	once   sync.Once
+	rules  *project.Rules
+	linked *lru.Cache[linkedKey, *address.Grants]
+}
+
+type signingKeyRecord struct {
+	project.SigningKey
+	KeyID string `json:"keyId"`
+}
+
+// appliedRecord holds the digests of a project's latest documents. It outlives
+// the project, so that a restart does not bring a deleted project back.
+type appliedRecord struct {
+	Digests []string `json:"digests"`
+}
+
+type roomRecord struct {
+	ownership
+	App  string       `json:"app"`
+	Room project.Room `json:"room"`
+}
+
+type actorRecord struct {
+	ownership
+	Actor project.Actor `json:"actor"`
+	KeyID string        `json:"keyId"`
+}
+
+type rootRecord struct {
+	ownership
+	Name    address.Root  `json:"name"`
+	Scope   project.Scope `json:"scope"`
+	Account string        `json:"account"`
+	Sealed  []byte        `json:"sealed"`
+	// Implicit marks a scope that only an auth file or backend has named.
+	Implicit bool `json:"implicit,omitzero"`
+	// Epoch grows to end every minted token; DirectEpoch, at the direct door only.
+	Epoch       int64 `json:"epoch,omitzero"`
+	DirectEpoch int64 `json:"directEpoch,omitzero"`
+	// RuleEpochs is the project's field of that name, for this root's own imports.
+	RuleEpochs map[string]int64 `json:"ruleEpochs,omitzero"`
+	// Seats lists the gateways whose connection NATS must admit on top of the
+	// root's connection limit.
+	Seats []string `json:"seats,omitzero"`
+
+	secret natsauth.Secret
+}
+
+// credentialRecord is an actor token, hashed, or an HS256 signing key, sealed.
+type credentialRecord struct {
+	Project string `json:"project"`
+	Ref     string `json:"ref"`
+	Hash    []byte `json:"hash,omitzero"`
+	Sealed  []byte `json:"sealed,omitzero"`
+
+	secret []byte
+}
+
+type apiKeyRecord struct {
+	Key  Key    `json:"key"`
+	Hash []byte `json:"hash"`
+}
+
+type exportRecord struct {
+	ownership
+	Root   address.Root   `json:"root"`
+	Export project.Export `json:"export"`
+	// Signers names, for each outside account, the key that signs its activation
+	// tokens. Dropping the key ends them for good.
+	Signers map[string]string `json:"signers,omitzero"`
+}
+
+// importRecord serves a root's imports and, with no scope in Root, a project's.
+type importRecord struct {
+	ownership
+	Root   address.Root   `json:"root"`
+	Import project.Import `json:"import"`
+	// Severed is set when the exporting root is deleted: consent to one tenant
+	// does not pass to the next with that slug.
+	Severed bool           `json:"severed,omitzero"`
+	Outside *outsideExport `json:"outside,omitzero"`
+}
+
+// outsideExport is what an outside account's activation token offers.
+type outsideExport struct {
+	Account   string    `json:"account"`
+	Subject   string    `json:"subject"`
+	Service   bool      `json:"service,omitzero"`
+	ExpiresAt time.Time `json:"expiresAt,omitzero"`
+}
+
+type collectorRecord struct {
+	ownership
+	Project   string            `json:"project"`
+	To        address.Root      `json:"to"`
+	Collector project.Collector `json:"collector"`
+}
+
+// accountRecord holds the exact JWT that every NATS node should have.
+type accountRecord struct {
+	Account    string       `json:"account"`
+	Root       address.Root `json:"root"`
+	JWT        string       `json:"jwt"`
+	IssuedAt   int64        `json:"issuedAt"`
+	Digest     string       `json:"digest"`
+	Generation int          `json:"generation,omitzero"`
+	// Rank orders pushes: exporters before those who import from them.
+	Rank int `json:"rank,omitzero"`
+	// Deleted marks a tombstone, and Erased that its data is gone as well.
+	Deleted bool `json:"deleted,omitzero"`
+	Erased  bool `json:"erased,omitzero"`
+}
+
+type gatewayRecord struct {
+	ID   string `json:"id"`
+	Name string `json:"name"`
+}
+
+// entry is a decoded record. It never changes once it is in a State.
+type entry struct {
+	value any
+	sum   [sha256.Size]byte // of the stored bytes
+}
+
+type envelope[T any] struct {
+	Format int `json:"format"`
+	Value  T   `json:"value"`
+}
+
+func encode(value any) ([]byte, error) {
+	return json.Marshal(envelope[any]{Format: stateFormat, Value: value})
+}
+
+// errUnreadable marks stored state that no retry will open.
+var errUnreadable = errors.New("the stored state is left untouched")
+
+func decode(keys *natsauth.Keys, recordKey string, data []byte) (entry, error) {
+	var outer envelope[json.RawMessage]
+	err := json.Unmarshal(data, &outer)
+	if err == nil && outer.Format != stateFormat {
+		err = fmt.Errorf("it has format %d and this version of Scopewire reads format %d: upgrade Scopewire", outer.Format, stateFormat)
+	}
+	value := newRecord(recordKey)
+	if err == nil && value == nil {
+		err = errors.New("this version of Scopewire does not know its kind: upgrade Scopewire")
+	}
+	if err == nil {
+		err = json.Unmarshal(outer.Value, value)
+	}
+	if err == nil {
+		err = unseal(keys, value)
+	}
+	if err != nil {
+		return entry{}, fmt.Errorf("record %s: %w; %w", recordKey, err, errUnreadable)
+	}
+	return entry{value: value, sum: sha256.Sum256(data)}, nil
+}
+
+func newRecord(recordKey string) any {
+	switch kind, _, _ := strings.Cut(recordKey, "."); kind {
+	case headKey:
+		return &head{}
+	case kindProject:
+		return &projectRecord{derived: &derivedRules{}}
+	case kindApplied:
+		return &appliedRecord{}
+	case kindRoom:
+		return &roomRecord{}
+	case kindActor:
+		return &actorRecord{}
+	case kindRoot:
+		return &rootRecord{}
+	case kindLedger:
+		return &ledgerRecord{}
+	case kindExport:
+		return &exportRecord{}
+	case kindImport, kindProjectImport:
+		return &importRecord{}
+	case kindCollector:
+		return &collectorRecord{}
+	case kindCredential:
+		return &credentialRecord{}
+	case kindAPIKey:
+		return &apiKeyRecord{}
+	case kindAccount:
+		return &accountRecord{}
+	case kindGateway:
+		return &gatewayRecord{}
+	}
+	return nil
+}
+
+func unseal(keys *natsauth.Keys, value any) (err error) {
+	switch r := value.(type) {
+	case *rootRecord:
+		r.secret, err = keys.Open(r.Account, r.Sealed)
+	case *credentialRecord:
+		if r.Sealed != nil {
+			r.secret, err = keys.Open(key(r.Project, r.Ref), r.Sealed)
+		}
+	case *projectRecord:
+		var plain []byte
+		if r.Apps != nil {
+			if plain, err = keys.Open(r.ID, r.Apps); err == nil {
+				err = json.Unmarshal(plain, &r.apps)
+			}
+		}
+	}
+	return err
+}

@@ -1,0 +1,177 @@
+package accounts
+
+import (
+	"iter"
+	"strings"
+
+	iradix "github.com/hashicorp/go-immutable-radix/v2"
+
+	"github.com/scopewire/scopewire/address"
+	"github.com/scopewire/scopewire/internal/fault"
+	"github.com/scopewire/scopewire/internal/project"
+	"github.com/scopewire/scopewire/natsauth"
+)
+
+// State is all control state at one moment. It never changes, so it needs no
+// lock, and neither may anything that its methods return.
+type State struct {
+	tree *iradix.Tree[entry]
+	seq  uint64 // of the head record in the stream
+	head head
+}
+
+func get[T any](s *State, tokens ...string) *T {
+	found, _ := s.tree.Get([]byte(key(tokens...)))
+	record, _ := found.value.(*T)
+	return record
+}
+
+// under yields the records whose keys start with the tokens, in key order.
+func under[T any](s *State, tokens ...string) iter.Seq2[string, *T] {
+	return after[T](s, key(tokens...)+".", "")
+}
+
+// after is under, starting past the key prefix+cursor.
+func after[T any](s *State, prefix, cursor string) iter.Seq2[string, *T] {
+	return func(yield func(string, *T) bool) {
+		it := s.tree.Root().Iterator()
+		if cursor == "" {
+			it.SeekPrefix([]byte(prefix))
+		} else {
+			it.SeekLowerBound([]byte(prefix + cursor + "\x00"))
+		}
+		for k, e, ok := it.Next(); ok && strings.HasPrefix(string(k), prefix); k, e, ok = it.Next() {
+			if record, _ := e.value.(*T); !yield(string(k), record) {
+				return
+			}
+		}
+	}
+}
+
+// Page asks for part of a list: up to Limit items (default 100) past the cursor
+// After, which is the Next of the previous page.
+type Page struct {
+	After string
+	Limit int
+}
+
+func (p Page) size() int {
+	if p.Limit <= 0 {
+		return 100
+	}
+	return min(p.Limit, 1000)
+}
+
+// List is one page of items. Next is empty on the last page.
+type List[T any] struct {
+	Items []T    `json:"items"`
+	Next  string `json:"next,omitzero"`
+}
+
+// list pages through the records under the tokens that view keeps.
+func list[R, T any](s *State, page Page, view func(*R) (T, bool), tokens ...string) List[T] {
+	prefix, result, last := key(tokens...)+".", List[T]{Items: []T{}}, ""
+	for k, record := range after[R](s, prefix, page.After) {
+		item, keep := view(record)
+		if !keep {
+			continue
+		}
+		if len(result.Items) == page.size() {
+			result.Next = last
+			break
+		}
+		result.Items, last = append(result.Items, item), k[len(prefix):]
+	}
+	return result
+}
+
+func (s *State) project(slug string) (*projectRecord, error) {
+	if p := get[projectRecord](s, kindProject, slug); p != nil {
+		return p, nil
+	}
+	return nil, fault.New(fault.NotFound, "there is no project %.120q: import its document first", slug)
+}
+
+// apps returns the project's apps with their rooms.
+func (s *State) apps(p *projectRecord) []project.App {
+	apps := append([]project.App(nil), p.apps...)
+	for i := range apps {
+		for _, r := range under[roomRecord](s, kindRoom, p.Slug, apps[i].Slug) {
+			apps[i].Rooms = append(apps[i].Rooms, r.current())
+		}
+	}
+	return apps
+}
+
+func (s *State) rules(p *projectRecord) *project.Rules {
+	p.derived.once.Do(func() {
+		var actors []project.Actor
+		for _, a := range under[actorRecord](s, kindActor, p.Slug) {
+			if len(a.Actor.RoomAccess) > 0 {
+				actors = append(actors, a.Actor)
+			}
+		}
+		p.derived.rules, p.derived.linked = project.NewRules(s.apps(p), actors), newLinkedCache()
+	})
+	return p.derived.rules
+}
+
+// Root is what a gateway needs to serve one root.
+type Root struct {
+	Name address.Root
+	// Account is the public key of its NATS account. A root that is deleted and
+	// made again has a new one, so data is kept by Account, never by Name.
+	Account   string
+	ScopeName string
+	Active    bool
+	Limits    project.Effective
+	// EnforceClaims is nil when the project leaves that to the gateway.
+	EnforceClaims *bool
+	Rules         *project.Rules
+
+	record  *rootRecord
+	project *projectRecord
+}
+
+// Root looks a root up, active or not.
+func (s *State) Root(name address.Root) (*Root, error) {
+	p, err := s.project(name.Project)
+	if err != nil {
+		return nil, err
+	}
+	r := get[rootRecord](s, kindRoot, name.String())
+	if r == nil {
+		return nil, fault.New(fault.NotFound, "project %s has no scope %.120q: create it first", p.Slug, name.Scope)
+	}
+	return &Root{
+		Name: name, Account: r.Account, ScopeName: r.Scope.Name, Active: r.active() && !p.Suspended,
+		Limits:        r.Scope.Limits.Over(p.Settings.Limits).Effective(),
+		EnforceClaims: p.Settings.EnforceClaims, Rules: s.rules(p), record: r, project: p,
+	}, nil
+}
+
+// ActiveRoot is Root, but refuses a root whose scope or project is inactive.
+func (s *State) ActiveRoot(name address.Root) (*Root, error) {
+	root, err := s.Root(name)
+	if err == nil && !root.Active {
+		return nil, fault.New(fault.Inactive, "the root %s is inactive: set isActive on its scope and project", name)
+	}
+	return root, err
+}
+
+// RootOf returns the name of the root that has the account, if one does.
+func (s *State) RootOf(account string) (address.Root, bool) {
+	if a := get[accountRecord](s, kindAccount, account); a != nil && !a.Deleted {
+		return a.Root, true
+	}
+	return address.Root{}, false
+}
+
+// GatewayUser returns credentials for a gateway's own connection to the root.
+func (r *Root) GatewayUser() (token, seed string) { return r.record.secret.GatewayUser(0) }
+
+// Secret derives a key for one purpose that is the same on every gateway and
+// different in every root.
+func (r *Root) Secret(purpose string) natsauth.Secret { return r.record.secret.Derive("use", purpose) }
+
+func (r *rootRecord) active() bool { return r.Scope.Active() && !r.Suspended }

@@ -1,0 +1,169 @@
+package accounts
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	iradix "github.com/hashicorp/go-immutable-radix/v2"
+
+	"github.com/scopewire/scopewire/address"
+)
+
+// abandonedAfter is how long the rest of a large transaction is waited for
+// before its writer counts as dead and the part that it wrote is taken as is.
+const abandonedAfter = 10 * time.Second
+
+var errUnfinished = errors.New("a large change is still being written")
+
+// Change says which roots may be served differently after a change of state.
+type Change struct {
+	projects map[string]bool
+	roots    map[address.Root]bool
+}
+
+// Touches reports whether the root's rules, limits, links or tokens may have changed.
+func (c Change) Touches(root address.Root) bool { return c.projects[root.Project] || c.roots[root] }
+
+func changeOf(before, now *State, keys []string) Change {
+	change := Change{projects: map[string]bool{}, roots: map[address.Root]bool{}}
+	for _, k := range keys {
+		for _, s := range []*State{before, now} {
+			found, _ := s.tree.Get([]byte(k))
+			switch r := found.value.(type) {
+			case *projectRecord:
+				change.projects[r.Slug] = true
+			case *rootRecord:
+				change.roots[r.Name] = true
+			case *ledgerRecord:
+				change.roots[r.Root] = true
+			case *actorRecord:
+				change.roots[r.root(strings.Split(k, ".")[1])] = true
+			case *importRecord:
+				change.roots[r.Root] = true
+				if strings.HasPrefix(k, kindProjectImport) {
+					change.projects[r.Root.Project] = true
+				}
+			}
+		}
+	}
+	return change
+}
+
+// Sync brings State up to date with every change that has been acknowledged.
+// The store does so by itself once a second, and when another gateway asks.
+func (s *Store) Sync(ctx context.Context) error {
+	if err := s.syncing.Acquire(ctx, 1); err != nil {
+		return unavailable(err)
+	}
+	defer s.syncing.Release(1)
+	began, epoch := time.Now(), s.control.Stats().Reconnects
+	next, changed, err := s.read(ctx, s.State())
+	if err != nil {
+		return unavailable(err)
+	}
+	s.install(next, changed)
+	s.synced.Store(&syncMark{at: began, reconnects: epoch})
+	return nil
+}
+
+// install makes next current. The caller holds s.syncing.
+func (s *Store) install(next *State, changed []string) {
+	before := s.state.Swap(next)
+	if len(changed) == 0 {
+		return
+	}
+	if s.onChange != nil {
+		s.onChange(changeOf(before, next, changed))
+	}
+	s.noteDeadlines(next, changed)
+}
+
+// read returns the state at the journal's head, and the keys that differ from known.
+func (s *Store) read(ctx context.Context, known *State) (*State, []string, error) {
+	tree, seq, store := known.tree.Txn(), known.seq, known.head.Store
+	markersGone := time.Since(s.synced.Load().at) > markerLife/2
+	var changed []string
+	for {
+		top, err := s.journal.head(ctx)
+		if err != nil {
+			return nil, nil, err
+		}
+		if top.seq == 0 && known.seq > 0 {
+			return nil, nil, errors.New("NATS has lost the control state: restore a backup, or restart the gateway to begin anew")
+		}
+		if top.seq == 0 {
+			return known, nil, nil
+		}
+		decoded, err := decode(s.keys, headKey, top.data)
+		if err != nil {
+			return nil, nil, err
+		}
+		latest := decoded.value.(*head)
+		if latest.More && !s.abandoned(top.seq) {
+			return nil, nil, errUnfinished
+		}
+		if latest.Store != store || markersGone {
+			for k := range after[any](known, "", "") {
+				changed = append(changed, k)
+			}
+			tree, seq, store, markersGone = iradix.New[entry]().Txn(), 0, latest.Store, false
+		}
+		if top.seq < seq {
+			return nil, nil, fmt.Errorf("NATS offers state %d, which is older than state %d", top.seq, seq)
+		}
+		records, err := s.journal.between(ctx, seq, top.seq)
+		if err != nil {
+			return nil, nil, err
+		}
+		for _, record := range records {
+			changed = append(changed, record.key)
+			if record.data == nil {
+				tree.Delete([]byte(record.key))
+				continue
+			}
+			decoded, err := decode(s.keys, record.key, record.data)
+			if err != nil {
+				return nil, nil, err
+			}
+			tree.Insert([]byte(record.key), decoded)
+		}
+		// A hole is a record that was overwritten, perhaps by a transaction past
+		// this head. Only a head that holds still proves the picture whole.
+		if top.seq == seq || uint64(len(records)) == top.seq-seq-1 {
+			return &State{tree: tree.Commit(), seq: top.seq, head: *latest}, changed, nil
+		}
+		seq = top.seq
+	}
+}
+
+func (s *Store) abandoned(seq uint64) bool {
+	if s.unfinished.seq != seq {
+		s.unfinished.seq, s.unfinished.since = seq, time.Now()
+	}
+	return time.Since(s.unfinished.since) > abandonedAfter
+}
+
+// syncSoon is Sync that waits out elections and large changes until ctx ends.
+func (s *Store) syncSoon(ctx context.Context) error {
+	for {
+		err := s.Sync(ctx)
+		if err == nil || errors.Is(err, errUnreadable) || !s.control.IsConnected() || !pause(ctx, 50*time.Millisecond) {
+			return err
+		}
+	}
+}
+
+// pause waits for d, and reports false if ctx ended first.
+func pause(ctx context.Context, d time.Duration) bool {
+	timer := time.NewTimer(d)
+	defer timer.Stop()
+	select {
+	case <-timer.C:
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
