@@ -1,0 +1,9 @@
+// Package js holds the JavaScript client, for the gateway to serve.
+package js
+
+import _ "embed" // for Source
+
+// Source is client.js, an ES module. It must not be changed.
+//
+//go:embed client.js
+var Source []byte
