@@ -1,0 +1,89 @@
+package webhook
+
+import (
+	"bytes"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"net"
+	"net/http"
+	"strings"
+	"syscall"
+	"time"
+)
+
+const callTimeout = 30 * time.Second
+
+// request is one HTTP call. All of it may be secret.
+type request struct {
+	URL    string      `json:"url"`
+	Header http.Header `json:"header"`
+	body   []byte
+}
+
+// callError says why a call failed, in words that hold nothing of the request
+// or of the answer. The errors of net/http quote both.
+type callError struct {
+	reason    string
+	status    int
+	retryable bool
+}
+
+// call makes one attempt, and returns up to limit bytes of a 2xx answer.
+func (s *Service) call(ctx context.Context, r *request, limit int64) ([]byte, *callError) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	req, err := http.NewRequestWithContext(ctx, http.MethodPost, r.URL, bytes.NewReader(r.body))
+	if err != nil || req.URL.Hostname() == "" || req.URL.Scheme != "http" && req.URL.Scheme != "https" {
+		return nil, &callError{reason: "the hook's URL is not a valid http or https URL"}
+	}
+	req.Header = r.Header.Clone()
+	resp, err := s.client.Do(req)
+	if err != nil {
+		return nil, describe(err)
+	}
+	defer resp.Body.Close()
+	if resp.StatusCode/100 != 2 {
+		reason := fmt.Sprintf("the endpoint answered %d", resp.StatusCode)
+		if resp.StatusCode/100 == 3 {
+			reason += ", and redirects are not followed"
+		}
+		return nil, &callError{reason, resp.StatusCode, resp.StatusCode >= 500}
+	}
+	answer, err := io.ReadAll(io.LimitReader(resp.Body, limit))
+	if err != nil {
+		return nil, describe(err)
+	}
+	return answer, nil
+}
+
+func describe(err error) *callError {
+	var lookup *net.DNSError
+	var certificate *tls.CertificateVerificationError
+	var network net.Error
+	reason := "the connection failed"
+	switch {
+	case errors.Is(err, errTargetRefused):
+		return &callError{reason: errTargetRefused.Error()}
+	case strings.Contains(err.Error(), "net/http: invalid header"):
+		return &callError{reason: "one of the hook's headers is not valid in HTTP"}
+	case errors.As(err, &lookup):
+		reason = "the host name could not be resolved"
+	case errors.As(err, &certificate):
+		reason = "the endpoint's TLS certificate could not be verified"
+	case errors.Is(err, syscall.ECONNREFUSED):
+		reason = "the connection was refused"
+	case errors.As(err, &network) && network.Timeout():
+		reason = "the endpoint did not answer in time"
+	}
+	return &callError{reason: reason, retryable: true}
+}
+
+// backoff is the wait after a failed attempt, counted from 1: 1 s, 4 s, 16 s and
+// so on, give or take a fifth.
+func backoff(attempt int) time.Duration {
+	return time.Duration(float64(time.Second<<(2*(attempt-1))) * (0.8 + 0.4*rand.Float64()))
+}
