@@ -62,18 +62,19 @@ const (
 
 // Answers of the HTTP API.
 const (
-	InvalidRequest  Code = "invalid_request"
-	InvalidDocument Code = "invalid_document"
-	Unauthorized    Code = "unauthorized"
-	Forbidden       Code = "forbidden"
-	NotFound        Code = "not_found"
-	Conflict        Code = "conflict"
-	Inactive        Code = "inactive"
-	GrantsTooWide   Code = "grants_too_wide"
-	GrantsTooLarge  Code = "grants_too_large"
-	NotOffered      Code = "not_offered"
-	BodyTooLarge    Code = "body_too_large"
-	Internal        Code = "internal_error"
+	InvalidRequest   Code = "invalid_request"
+	InvalidDocument  Code = "invalid_document"
+	Unauthorized     Code = "unauthorized"
+	Forbidden        Code = "forbidden"
+	NotFound         Code = "not_found"
+	Conflict         Code = "conflict"
+	Inactive         Code = "inactive"
+	GrantsTooWide    Code = "grants_too_wide"
+	GrantsTooLarge   Code = "grants_too_large"
+	NotOffered       Code = "not_offered"
+	BodyTooLarge     Code = "body_too_large"
+	MethodNotAllowed Code = "method_not_allowed"
+	Internal         Code = "internal_error"
 )
 
 // Number returns the code's number in NoLag's protocol, or 0 if it has none.
@@ -116,6 +117,8 @@ func (c Code) Status() int {
 		return http.StatusConflict
 	case BodyTooLarge, MessageTooLarge:
 		return http.StatusRequestEntityTooLarge
+	case MethodNotAllowed:
+		return http.StatusMethodNotAllowed
 	case GrantsTooLarge:
 		return http.StatusUnprocessableEntity
 	case RateLimitExceeded, TooManyAttempts, QuotaExceeded:
