@@ -1,0 +1,125 @@
+// Package api serves the gateway's HTTP API. Every route is a row of one table,
+// from which come its authorisation, its handler and its OpenAPI description.
+package api
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"log/slog"
+	"net/http"
+	"net/netip"
+	"slices"
+	"strings"
+	"sync"
+
+	lru "github.com/hashicorp/golang-lru/v2"
+	"golang.org/x/time/rate"
+
+	"github.com/scopewire/scopewire/accounts"
+	"github.com/scopewire/scopewire/gateway/internal/guard"
+	"github.com/scopewire/scopewire/gateway/internal/oidc"
+	"github.com/scopewire/scopewire/internal/fault"
+)
+
+// Config is what New needs. Only Store and Runtime are required.
+type Config struct {
+	Store   *accounts.Store
+	Runtime Runtime
+	// AdminKeys holds the current admin key, and the previous one during a rotation.
+	AdminKeys      []string
+	Origins        guard.Origins
+	TrustedProxies []netip.Prefix
+	Brake          *guard.Brake
+	Metrics        http.Handler
+	// Pprof serves /debug/pprof/ to the admin key.
+	Pprof   bool
+	Version string
+	Log     *slog.Logger
+}
+
+// API is the HTTP API of one gateway.
+type API struct {
+	cfg       Config
+	store     *accounts.Store
+	runtime   Runtime
+	adminKeys []digest
+	routes    []route
+	openAPI   func() ([]byte, error)
+	verifier  *oidc.Verifier
+	rates     *lru.Cache[digest, *rate.Limiter] // of POST /v1/publish, by key
+	parsing   chan struct{}                     // bounds how many documents are parsed at once
+	mounted   map[*http.ServeMux]bool
+	serving   sync.RWMutex // read-locked by every call
+	closed    bool         // under serving
+}
+
+type digest = [sha256.Size]byte
+
+// New returns an API to mount with Public and Admin.
+func New(cfg Config) *API {
+	const ratedKeys, documentsAtOnce = 100_000, 2
+	cfg.Log = cmp.Or(cfg.Log, slog.New(slog.DiscardHandler))
+	cfg.Brake = cmp.Or(cfg.Brake, guard.NewBrake())
+	a := &API{
+		cfg: cfg, store: cfg.Store, runtime: cfg.Runtime, verifier: oidc.New(cfg.Log),
+		parsing: make(chan struct{}, documentsAtOnce), mounted: map[*http.ServeMux]bool{},
+	}
+	a.rates, _ = lru.New[digest, *rate.Limiter](ratedKeys) // fails only for a size below 1
+	for _, key := range cfg.AdminKeys {
+		if key != "" {
+			a.adminKeys = append(a.adminKeys, sha256.Sum256([]byte(key)))
+		}
+	}
+	a.routes = slices.Concat(a.systemRoutes(), projectRoutes(), memberRoutes(), keyRoutes(), tokenRoutes(), publishRoutes(), rootRoutes(), linkRoutes())
+	a.openAPI = sync.OnceValues(a.describe)
+	return a
+}
+
+// Public adds the routes for browsers and publishers, and the probes.
+func (a *API) Public(mux *http.ServeMux) { a.mount(mux, publicListener) }
+
+// Admin adds all other routes, and the probes. It may get the same mux as Public.
+func (a *API) Admin(mux *http.ServeMux) { a.mount(mux, adminListener) }
+
+// Close waits for the calls in progress. Later ones get shutting_down.
+func (a *API) Close() {
+	a.serving.Lock()
+	defer a.serving.Unlock()
+	a.closed = true
+}
+
+func (a *API) mount(mux *http.ServeMux, on listener) {
+	first := !a.mounted[mux]
+	a.mounted[mux] = true
+	for i := range a.routes {
+		if rt := &a.routes[i]; rt.on == on || rt.on == everyListener && first {
+			mux.HandleFunc(rt.pattern, func(w http.ResponseWriter, r *http.Request) { a.serve(rt, w, r) })
+		}
+	}
+	if first {
+		mux.HandleFunc(fallbackPattern, func(w http.ResponseWriter, r *http.Request) { noRoute(mux, w, r) })
+	}
+}
+
+const fallbackPattern = "/v1/"
+
+// noRoute answers what the mux would answer in plain text.
+func noRoute(mux *http.ServeMux, w http.ResponseWriter, r *http.Request) {
+	var allowed []string
+	for _, method := range []string{http.MethodGet, http.MethodPost, http.MethodPut, http.MethodPatch, http.MethodDelete} {
+		if _, pattern := mux.Handler(&http.Request{Method: method, Host: r.Host, URL: r.URL}); strings.HasPrefix(pattern, method+" "+fallbackPattern) {
+			allowed = append(allowed, method)
+		}
+	}
+	if len(allowed) == 0 {
+		writeProblem(w, fault.New(fault.NotFound, "there is no such route at this address: GET /openapi.json lists the routes, and --admin-listen moves most of them"))
+		return
+	}
+	w.Header().Set("Allow", strings.Join(allowed, ", "))
+	err := fault.New(fault.MethodNotAllowed, "this route takes %s", strings.Join(allowed, ", "))
+	if r.URL.Path == batchPath {
+		writeBatchError(w, err, nil)
+		return
+	}
+	writeProblem(w, err)
+}

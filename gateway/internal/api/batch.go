@@ -1,0 +1,261 @@
+package api
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"net/http"
+	"strings"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/scopewire/scopewire/accounts"
+	"github.com/scopewire/scopewire/address"
+	"github.com/scopewire/scopewire/internal/fault"
+	"github.com/scopewire/scopewire/internal/project"
+	"github.com/scopewire/scopewire/internal/wire"
+)
+
+// NoLag's batch publish, with its limits.
+const (
+	batchPath       = "/v1/publish"
+	maxBatch        = 100
+	batchRate       = 200 // messages a second per key
+	maxBatchMessage = 921_600
+)
+
+// Refusals that only this route has.
+const (
+	missingKey  fault.Code = "missing_api_key"
+	invalidJSON fault.Code = "invalid_json"
+)
+
+type batchRequest struct {
+	Messages []batchMessage `json:"messages" minItems:"1" maxItems:"100"`
+}
+
+type batchMessage struct {
+	ProjectID string          `json:"projectId,omitzero" doc:"Needed with the admin key only."`
+	AppID     string          `json:"appId"`
+	RoomID    string          `json:"roomId"`
+	ScopeID   string          `json:"scopeId,omitzero"`
+	Topic     string          `json:"topic"`
+	Data      json.RawMessage `json:"data"`
+	Filter    string          `json:"filter,omitzero"`
+	Filters   []string        `json:"filters,omitzero"`
+	QoS       json.RawMessage `json:"qos,omitzero" doc:"Ignored."`
+	Retain    bool            `json:"retain,omitzero"`
+}
+
+type batchAnswer struct {
+	Messages []published `json:"messages"`
+}
+
+type batchFailure struct {
+	Error batchError `json:"error"`
+}
+
+type batchError struct {
+	Code    int    `json:"code"`
+	Message string `json:"message"`
+	Index   *int   `json:"index,omitzero"`
+	Hint    string `json:"hint,omitzero"`
+}
+
+// batch is one call of the route. Its key is Scopewire's own if the call has a
+// caller, else the auth file's if fileKey is set, else perhaps the backend's.
+type batch struct {
+	*call
+	own     bool
+	fileKey *project.PublishKey
+	index   *int // of the message at hand
+}
+
+func (c *call) serveBatch() error {
+	b := &batch{call: c}
+	answer, err := b.run()
+	if err != nil {
+		writeBatchError(c.w, c.public(err), b.index)
+		return nil
+	}
+	return writeAnswer(c.w, answer)
+}
+
+func (b *batch) run() (answer batchAnswer, err error) {
+	if err := b.login(); err != nil {
+		return answer, err
+	}
+	messages, err := b.read()
+	if err != nil {
+		return answer, err
+	}
+	roots, checked := make([]*accounts.Root, len(messages)), make([]*Publication, len(messages))
+	for i := range messages {
+		b.index = &i
+		if roots[i], checked[i], err = b.check(&messages[i]); err != nil {
+			return answer, err
+		}
+	}
+	if b.index = nil; !b.limiter().AllowN(time.Now(), len(messages)) {
+		return answer, fault.New(fault.RateLimitExceeded, "a key may publish %d messages a second here", batchRate)
+	}
+	for i, p := range checked {
+		b.index = &i
+		id, err := b.runtime.Publish(b.ctx, roots[i], p)
+		if err != nil {
+			return answer, err
+		}
+		answer.Messages = append(answer.Messages, published{id})
+	}
+	return answer, nil
+}
+
+func (b *batch) login() error {
+	if b.secret() == "" {
+		return fault.New(missingKey, "send an API key in the header Authorization: Bearer <key>")
+	}
+	if err := b.store.Ready(); err != nil {
+		return err
+	}
+	if b.own = b.identify(); b.own {
+		return b.need(accounts.CanPublish)
+	}
+	b.fileKey = b.runtime.PublishKey(b.secret())
+	return nil
+}
+
+// read is as lenient as NoLag, whose callers may send fields unknown here.
+func (b *batch) read() ([]batchMessage, error) {
+	data, err := b.readBody(maxBody)
+	if err != nil {
+		return nil, err
+	}
+	var request struct {
+		Messages []json.RawMessage `json:"messages"`
+	}
+	if !json.Valid(data) {
+		return nil, fault.New(invalidJSON, "the body is not JSON")
+	}
+	if json.Unmarshal(data, &request) != nil || len(request.Messages) == 0 || len(request.Messages) > maxBatch {
+		return nil, fault.New(fault.InvalidRequest, "messages must be an array of 1 to %d items", maxBatch)
+	}
+	messages := make([]batchMessage, len(request.Messages))
+	for i, raw := range request.Messages {
+		b.index = &i
+		m := &messages[i]
+		if wrong, ok := errors.AsType[*json.UnmarshalTypeError](json.Unmarshal(raw, m)); ok {
+			return nil, fault.New(fault.InvalidRequest, "%s cannot be a JSON %s", cmp.Or(wrong.Field, "a message"), wrong.Value)
+		}
+		if m.AppID == "" || m.RoomID == "" || m.Topic == "" || m.Data == nil {
+			return nil, fault.New(fault.InvalidRequest, "appId, roomId, topic and data are required")
+		}
+	}
+	return messages, nil
+}
+
+func (b *batch) limiter() *rate.Limiter {
+	key := sha256.Sum256([]byte(b.secret()))
+	limiter, ok := b.rates.Get(key)
+	if !ok {
+		limiter = rate.NewLimiter(batchRate, batchRate)
+		if earlier, raced, _ := b.rates.PeekOrAdd(key, limiter); raced {
+			return earlier
+		}
+	}
+	return limiter
+}
+
+func (b *batch) check(m *batchMessage) (root *accounts.Root, p *Publication, err error) {
+	target, err := b.target(m)
+	if err != nil {
+		return nil, nil, err
+	}
+	if err := address.Check(target.Topic); err != nil {
+		return nil, nil, invalid("topic", err)
+	}
+	if b.own {
+		root, err = b.state.Root(target.Root)
+	} else {
+		root, err = b.runtime.EnsureRoot(b.ctx, target.Root)
+	}
+	switch {
+	case err != nil:
+		return nil, nil, err
+	case !root.Active:
+		return nil, nil, fault.New(fault.Inactive, "the root %s is inactive", root.Name)
+	case b.own && !root.Rules.HasApp(m.AppID):
+		return nil, nil, fault.New(fault.NotFound, "the project has no app %.120q: with this key, appId, roomId and scopeId are slugs", m.AppID)
+	}
+	p = &Publication{Topic: target.Topic, From: target.KeyID, FromType: fromServer, Retain: m.Retain, Filter: m.Filter, Filters: m.Filters}
+	if p.Data, err = wire.ParseJSON(m.Data, ""); err != nil {
+		return nil, nil, err
+	}
+	if limit := min(cmp.Or(target.MaxMessageSize, maxBatchMessage), maxBatchMessage); int64(len(p.Data.Bytes)) > limit {
+		return nil, nil, fault.New(fault.MessageTooLarge, "data takes %d bytes and the most is %d", len(p.Data.Bytes), limit)
+	}
+	return root, p, b.runtime.CheckPublish(root, p)
+}
+
+func (b *batch) target(m *batchMessage) (*Target, error) {
+	if b.own {
+		return b.ownTarget(m)
+	}
+	if key := b.fileKey; key != nil {
+		root, topic, ok := key.Target(m.AppID, m.RoomID, m.ScopeID, m.Topic)
+		if !ok {
+			return nil, fault.New(fault.Forbidden, "none of the key's grants names this app, room, scope and topic")
+		}
+		return &Target{Root: root, Topic: topic, KeyID: key.ID, MaxMessageSize: *cmp.Or(key.MaxMessageSizeBytes, new(int64))}, nil
+	}
+	target, err := b.runtime.AuthorizePublish(b.ctx, b.secret(), m.AppID, m.RoomID, m.ScopeID, m.Topic)
+	if errors.Is(err, fault.Unauthorized) {
+		b.index = nil
+		return nil, b.refuseKey()
+	}
+	return target, err
+}
+
+// ownTarget reads the ids as slugs. What the key is bound to may be left out.
+func (b *batch) ownTarget(m *batchMessage) (*Target, error) {
+	own, _ := b.caller.ownRoot()
+	name := address.Root{Project: cmp.Or(m.ProjectID, b.caller.Project, own.Project), Scope: cmp.Or(m.ScopeID, own.Scope)}
+	if name.Project == "" {
+		return nil, fault.New(fault.InvalidRequest, "the admin key belongs to no project: add projectId to each message, or use a project's key")
+	}
+	name, err := b.reachRoot("projectId and scopeId", name.String())
+	if err != nil {
+		return nil, err
+	}
+	if strings.Contains(m.AppID+m.RoomID, "/") {
+		return nil, fault.New(fault.InvalidRequest, "appId and roomId are slugs, and cannot hold a slash")
+	}
+	return &Target{Root: name, Topic: m.AppID + "/" + m.RoomID + "/" + m.Topic, KeyID: b.caller.ID}, nil
+}
+
+// writeBatchError spells an error as NoLag does, and adds our hint.
+func writeBatchError(w http.ResponseWriter, err *fault.Error, index *int) {
+	status, failure := err.Code.Status(), batchError{Code: err.Code.Number(), Message: string(err.Code), Index: index, Hint: err.Hint}
+	switch err.Code {
+	case missingKey:
+		status = http.StatusUnauthorized
+	case fault.Unauthorized:
+		failure.Message = "invalid_api_key"
+	case fault.NotFound, fault.UnknownTopic:
+		status, failure.Code, failure.Message = http.StatusNotFound, fault.UnknownTopic.Number(), string(fault.UnknownTopic)
+	case fault.Inactive, fault.NotAuthorized:
+		failure.Message = string(fault.Forbidden)
+	case fault.TooManyFilters, fault.InvalidFilterChars:
+		failure.Code, failure.Message = fault.InvalidFilter.Number(), string(fault.InvalidFilter)
+	case fault.AuthenticationFailed, fault.ConnectionFailed:
+		failure.Message = "control_plane_unavailable"
+	case fault.Timeout, fault.ShuttingDown:
+		failure.Message = string(fault.BrokerUnavailable)
+	case fault.InvalidRequest, fault.InvalidTopic:
+		failure.Message, failure.Hint = err.Hint, ""
+	}
+	failure.Code = cmp.Or(failure.Code, status*100)
+	body, _ := marshal(batchFailure{failure}) // strings and numbers always marshal
+	writeBody(w, status, jsonType, body)
+}

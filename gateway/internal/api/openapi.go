@@ -1,0 +1,121 @@
+package api
+
+import (
+	"cmp"
+	"encoding/json"
+	"maps"
+	"net/http"
+	"reflect"
+	"strconv"
+	"strings"
+
+	"github.com/danielgtaylor/huma/v2"
+)
+
+const bearerScheme = "apiKey"
+
+func (c *call) serveOpenAPI() error {
+	document, err := c.openAPI()
+	if err == nil {
+		writeBody(c.w, http.StatusOK, jsonType, document)
+	}
+	return err
+}
+
+// describe returns the OpenAPI document of the route table.
+func (a *API) describe() ([]byte, error) {
+	schemas := huma.NewMapRegistry("#/components/schemas/", huma.DefaultSchemaNamer)
+	doc := &huma.OpenAPI{
+		OpenAPI: "3.1.0",
+		Info:    &huma.Info{Title: "Scopewire", Version: cmp.Or(a.cfg.Version, "devel"), Description: "The HTTP API of a multi-tenant realtime gateway on NATS."},
+		Components: &huma.Components{Schemas: schemas, SecuritySchemes: map[string]*huma.SecurityScheme{
+			bearerScheme: {Type: "http", Scheme: "bearer", Description: "The admin key, or a key that is bound to one project or one root."},
+		}},
+	}
+	for i := range a.routes {
+		doc.AddOperation(a.routes[i].operation(schemas))
+	}
+	return json.Marshal(doc)
+}
+
+func (rt *route) operation(schemas huma.Registry) *huma.Operation {
+	method, path, _ := strings.Cut(strings.ReplaceAll(rt.pattern, "...", ""), " ")
+	op := &huma.Operation{Method: method, Path: path, OperationID: rt.id, Summary: rt.summary, Responses: rt.responses(schemas)}
+	if rt.open != anyone || path == batchPath {
+		op.Security = []map[string][]string{{bearerScheme: {}}}
+	}
+	switch {
+	case rt.open == anyone, rt.right == anyRight:
+	case rt.right == "":
+		op.Description = "Needs the admin key."
+	default:
+		op.Description = "Needs a key that can `" + rt.right + "`."
+	}
+	for segment := range strings.SplitSeq(path, "/") {
+		if name := strings.Trim(segment, "{}"); name != segment {
+			op.Parameters = append(op.Parameters, &huma.Param{Name: name, In: "path", Required: true, Schema: &huma.Schema{Type: huma.TypeString}})
+		}
+	}
+	for _, name := range rt.query {
+		op.Parameters = append(op.Parameters, queryParameter(name))
+	}
+	if rt.body != nil {
+		schema := schemas.Schema(rt.body, method != http.MethodPatch, "")
+		if method == http.MethodPatch && rt.body != reflect.TypeFor[projectPatch]() {
+			schema = &huma.Schema{Type: huma.TypeObject, Properties: schema.Properties, Description: "A JSON merge patch: null removes a field."}
+		}
+		op.RequestBody = &huma.RequestBody{Required: true, Content: content(jsonType, schema)}
+	}
+	return op
+}
+
+func queryParameter(name string) *huma.Param {
+	p := &huma.Param{Name: name, In: "query", Required: name == "room" || name == "topic", Schema: &huma.Schema{Type: huma.TypeString}}
+	switch name {
+	case "after", "before":
+		p.Description = "The `next` of the previous page."
+	case "limit":
+		p.Description, p.Schema.Type = "Default 100, at most 1000.", huma.TypeInteger
+	case "seconds", "debug":
+		p.Schema.Type = huma.TypeInteger
+	case "q":
+		p.Description = "Text that the root's name must contain."
+	}
+	return p
+}
+
+func (rt *route) responses(schemas huma.Registry) map[string]*huma.Response {
+	failure := content(problemType, schemas.Schema(reflect.TypeFor[problemDocument](), true, ""))
+	if strings.HasSuffix(rt.pattern, " "+batchPath) {
+		failure = content(jsonType, schemas.Schema(reflect.TypeFor[batchFailure](), true, ""))
+	}
+	responses := map[string]*huma.Response{"default": {Description: "A failure", Content: failure}}
+	statuses, answer := rt.statuses, rt.handler.answer
+	if statuses == nil {
+		if statuses = []int{http.StatusOK}; answer == nil && rt.handler.changes {
+			statuses = []int{http.StatusNoContent}
+		}
+	}
+	for _, status := range statuses {
+		response := &huma.Response{Description: http.StatusText(status)}
+		if answer != nil {
+			response.Content = content(jsonType, schemas.Schema(answer, true, ""))
+		}
+		responses[strconv.Itoa(status)] = response
+	}
+	if rt.handler.changes {
+		fields := map[string]*huma.Schema{"pending": schemas.Schema(reflect.TypeFor[[]string](), false, "")}
+		if answer != nil {
+			maps.Copy(fields, schemas.Schema(answer, false, "").Properties)
+		}
+		responses[strconv.Itoa(http.StatusAccepted)] = &huma.Response{
+			Description: "Stored, but the gateways and NATS nodes in `pending` have not acknowledged it yet",
+			Content:     content(jsonType, &huma.Schema{Type: huma.TypeObject, Properties: fields, Required: []string{"pending"}}),
+		}
+	}
+	return responses
+}
+
+func content(mediaType string, schema *huma.Schema) map[string]*huma.MediaType {
+	return map[string]*huma.MediaType{mediaType: {Schema: schema}}
+}

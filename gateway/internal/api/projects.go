@@ -1,0 +1,155 @@
+package api
+
+import (
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"reflect"
+
+	"github.com/scopewire/scopewire/accounts"
+	"github.com/scopewire/scopewire/internal/fault"
+	"github.com/scopewire/scopewire/internal/project"
+)
+
+type projectPatch struct {
+	IsActive bool `json:"isActive"`
+}
+
+type webhookFailures struct {
+	Items json.RawMessage `json:"items" doc:"An array."`
+	Next  string          `json:"next,omitzero"`
+}
+
+func created() []int { return []int{http.StatusCreated} }
+
+func putStatuses() []int { return []int{http.StatusOK, http.StatusCreated} }
+
+func projectRoutes() []route {
+	const one = " /v1/projects/{project}"
+	document := reflect.TypeFor[project.Document]()
+	return []route{
+		{
+			pattern: "GET /v1/projects", id: "listProjects", summary: "List the projects that the key reaches",
+			open: projectKeys, right: accounts.CanRead, query: paged(), handler: lists((*call).listProjects),
+		},
+		{
+			pattern: "POST /v1/projects/import", id: "importProject", summary: "Create a project from a document",
+			body: document, statuses: created(),
+			handler: changes(func(c *call) (*accounts.Applied, accounts.Outcome, error) { return c.apply(accounts.Create) }),
+		},
+		{
+			pattern: "PUT" + one, id: "applyProject", summary: "Make a project match a document",
+			right: accounts.CanManage, body: document, statuses: putStatuses(),
+			handler: changes(func(c *call) (*accounts.Applied, accounts.Outcome, error) { return c.apply(accounts.Update) }),
+		},
+		{
+			pattern: "GET" + one, id: "getProject", summary: "Get a project's summary", right: accounts.CanRead,
+			handler: reads(func(c *call) (accounts.ProjectInfo, error) { return c.state.Project(c.project) }),
+		},
+		{
+			pattern: "PATCH" + one, id: "patchProject", summary: "Suspend or resume a project",
+			right: accounts.CanManage, body: reflect.TypeFor[projectPatch](), handler: changes((*call).patchProject),
+		},
+		{
+			pattern: "DELETE" + one, id: "deleteProject", summary: "Delete a project with all its data", right: accounts.CanManage,
+			handler: removes(func(c *call) (accounts.Outcome, error) { return c.store.DeleteProject(c.ctx, c.project) }),
+		},
+		{
+			pattern: "GET" + one + "/export", id: "exportProject", summary: "Get a project's document, with its webhook secrets", right: accounts.CanManage,
+			handler: reads(func(c *call) (*project.Document, error) { return c.state.Document(c.project) }),
+		},
+		{
+			pattern: "POST" + one + "/signing-keys/{ref}/rotate", id: "rotateSigningKey", summary: "Replace a signing key's secret", right: accounts.CanManage,
+			handler: changes(func(c *call) (accounts.SigningKey, accounts.Outcome, error) {
+				return c.store.RotateSigningKey(c.ctx, c.project, c.param("ref"))
+			}),
+		},
+		{
+			pattern: "GET" + one + "/audit", id: "listProjectAudit", summary: "Read a project's audit log, newest first", right: accounts.CanRead, query: paged(),
+			handler: lists(func(c *call, page accounts.Page) (accounts.List[accounts.Event], error) {
+				return c.store.AuditLog(c.ctx, c.project, "", page)
+			}),
+		},
+		{
+			pattern: "GET" + one + "/webhook-failures", id: "listWebhookFailures", summary: "List the webhook calls that were given up",
+			right: accounts.CanRead, query: paged(), handler: reads((*call).webhookFailures),
+		},
+	}
+}
+
+func (c *call) listProjects(page accounts.Page) (accounts.List[accounts.ProjectInfo], error) {
+	if c.caller.admin {
+		return c.state.Projects(page), nil
+	}
+	own, err := c.state.Project(c.caller.Project)
+	return pageOf([]accounts.ProjectInfo{own}, page, func(p accounts.ProjectInfo) string { return p.Slug }), err
+}
+
+func (c *call) apply(mode accounts.ApplyMode) (*accounts.Applied, accounts.Outcome, error) {
+	doc, err := c.readDocument()
+	if err != nil {
+		return nil, accounts.Outcome{}, err
+	}
+	applied, err := c.store.Apply(c.ctx, doc, mode)
+	if err != nil {
+		return nil, accounts.Outcome{}, err
+	}
+	return applied, applied.Outcome, nil
+}
+
+// readDocument refuses a document that would act beyond the path or the caller's reach.
+func (c *call) readDocument() (*project.Document, error) {
+	data, err := c.readBody(maxDocument)
+	if err != nil {
+		return nil, err
+	}
+	select {
+	case c.parsing <- struct{}{}:
+		defer func() { <-c.parsing }()
+	case <-c.ctx.Done():
+		return nil, c.ctx.Err()
+	}
+	doc, err := project.Parse(data)
+	switch {
+	case err != nil:
+		return nil, err
+	case !c.caller.reachesProject(doc.Slug()):
+		return nil, fault.New(fault.Forbidden, "the document is for the project %s, and %s", doc.Slug(), fault.From(c.caller.outOfReach()).Hint)
+	case c.project != "" && doc.Slug() != c.project:
+		return nil, fault.New(fault.InvalidRequest, "the document is for the project %s and the path names %s: set project.slug, or change the path", doc.Slug(), c.project)
+	}
+	for i, collector := range doc.Collectors {
+		if err := c.mayCollect(fmt.Sprintf("collectors[%d].to", i), doc.Slug(), collector); err != nil {
+			return nil, err
+		}
+	}
+	return doc, nil
+}
+
+func (c *call) patchProject() (info accounts.ProjectInfo, outcome accounts.Outcome, err error) {
+	var body projectPatch
+	if err := c.decode(&body); err != nil {
+		return info, outcome, err
+	}
+	if info, err = c.state.Project(c.project); err != nil {
+		return info, outcome, err
+	}
+	info.IsActive = body.IsActive
+	outcome, err = c.store.SetProjectActive(c.ctx, c.project, body.IsActive)
+	return info, outcome, err
+}
+
+func (c *call) webhookFailures() (failures webhookFailures, err error) {
+	page, err := c.page()
+	if err != nil {
+		return failures, err
+	}
+	if _, err := c.state.Project(c.project); err != nil {
+		return failures, err
+	}
+	failures.Items, failures.Next, err = c.runtime.WebhookFailures(c.ctx, c.project, page.After, page.Limit)
+	if len(failures.Items) == 0 || isNull(failures.Items) {
+		failures.Items = json.RawMessage("[]")
+	}
+	return failures, err
+}

@@ -1,0 +1,85 @@
+package api
+
+import (
+	"encoding/json"
+	"reflect"
+
+	"github.com/scopewire/scopewire/accounts"
+	"github.com/scopewire/scopewire/address"
+	"github.com/scopewire/scopewire/internal/fault"
+	"github.com/scopewire/scopewire/internal/project"
+	"github.com/scopewire/scopewire/internal/wire"
+)
+
+const (
+	fromActor  = "actor"
+	fromServer = "server"
+)
+
+type publishRequest struct {
+	Topic          string          `json:"topic"`
+	Data           json.RawMessage `json:"data"`
+	Encoding       string          `json:"encoding,omitzero" enum:"base64" doc:"Marks data as bytes."`
+	Actor          string          `json:"actor,omitzero" doc:"The sender that subscribers see. Default: the key's id."`
+	Retain         bool            `json:"retain,omitzero"`
+	Filter         string          `json:"filter,omitzero"`
+	Filters        []string        `json:"filters,omitzero"`
+	IdempotencyKey string          `json:"idempotencyKey,omitzero"`
+}
+
+type published struct {
+	ID string `json:"id"`
+}
+
+func publishRoutes() []route {
+	return []route{
+		{
+			pattern: "POST /v1/roots/{root}/publish", id: "publish", summary: "Publish one message",
+			right: accounts.CanPublish, body: reflect.TypeFor[publishRequest](), handler: reads((*call).publish),
+		},
+		{
+			pattern: "POST " + batchPath, id: "publishBatch", summary: "Publish up to 100 messages, in NoLag's shapes",
+			on: publicListener, open: anyone, body: reflect.TypeFor[batchRequest](), handler: writes(reflect.TypeFor[batchAnswer](), (*call).serveBatch),
+		},
+	}
+}
+
+func (c *call) publish() (answer published, err error) {
+	var body publishRequest
+	if err := c.decode(&body); err != nil {
+		return answer, err
+	}
+	root, err := c.store.State().ActiveRoot(c.root)
+	if err != nil {
+		return answer, err
+	}
+	p := &Publication{
+		From: c.caller.ID, FromType: fromServer,
+		Retain: body.Retain, Filter: body.Filter, Filters: body.Filters, IdempotencyKey: body.IdempotencyKey,
+	}
+	if p.Topic, err = c.address(body.Topic); err != nil {
+		return answer, err
+	}
+	if p.Data, err = wire.ParseJSON(body.Data, body.Encoding); err != nil {
+		return answer, err
+	}
+	if body.Actor != "" {
+		if err := project.CheckActorName(body.Actor); err != nil {
+			return answer, invalid("actor", err)
+		}
+		p.From, p.FromType = body.Actor, fromActor
+	}
+	if err := c.runtime.CheckPublish(root, p); err != nil {
+		return answer, err
+	}
+	answer.ID, err = c.runtime.Publish(c.ctx, root, p)
+	return answer, err
+}
+
+// address checks a topic, and makes the scope rewrite for the path's root.
+func (c *call) address(topic string) (string, error) {
+	if err := address.Check(topic); err != nil {
+		return "", fault.New(fault.InvalidTopic, "%s", fault.From(invalid("topic", err)).Hint)
+	}
+	return address.Rewrite(topic, c.root.Scope), nil
+}

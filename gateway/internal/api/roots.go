@@ -1,0 +1,211 @@
+package api
+
+import (
+	"reflect"
+	"slices"
+	"strings"
+
+	"github.com/scopewire/scopewire/accounts"
+	"github.com/scopewire/scopewire/address"
+	"github.com/scopewire/scopewire/gateway/internal/claimbus"
+	"github.com/scopewire/scopewire/internal/fault"
+	"github.com/scopewire/scopewire/internal/project"
+)
+
+type rootInfo struct {
+	Root     string         `json:"root"`
+	Project  string         `json:"project"`
+	Scope    string         `json:"scope,omitzero"`
+	Name     string         `json:"name,omitzero"`
+	Account  string         `json:"account"`
+	IsActive bool           `json:"isActive"`
+	Limits   project.Limits `json:"limits" doc:"As they are in force. A rate or connection limit of 0 means none."`
+	Usage    *Usage         `json:"usage,omitzero" doc:"Left out if the gateways could not be asked."`
+}
+
+func rootRoutes() []route {
+	const one = " /v1/roots/{root}"
+	return []route{
+		{
+			pattern: "GET /v1/roots", id: "listRoots", summary: "List the roots that the key reaches",
+			open: allKeys, right: accounts.CanRead, query: paged("project", "q"), handler: lists((*call).listRoots),
+		},
+		{
+			pattern: "GET" + one, id: "getRoot", summary: "Get a root's account, limits and usage", right: accounts.CanRead,
+			handler: reads(inRoot(func(c *call, root *accounts.Root) (rootInfo, error) {
+				return c.describeRoots([]*accounts.Root{root})[0], nil
+			})),
+		},
+		{
+			pattern: "POST" + one + "/explain", id: "explain", summary: "Say whether an actor or token may act on an address, and why",
+			right: accounts.CanRead, body: reflect.TypeFor[Question](), handler: reads(inRoot((*call).explain)),
+		},
+		{
+			pattern: "GET" + one + "/presence", id: "listPresence", summary: "List who is present in a room",
+			right: accounts.CanRead, query: paged("room"), handler: lists((*call).presence),
+		},
+		{
+			pattern: "GET" + one + "/history", id: "listHistory", summary: "Read a topic's stored messages",
+			right: accounts.CanRead, query: []string{"topic", "before", "limit"}, handler: reads(inRoot((*call).history)),
+		},
+		{
+			pattern: "GET" + one + "/claims", id: "listClaims", summary: "List a root's claims",
+			right: accounts.CanRead, query: paged(), handler: lists((*call).claims),
+		},
+		{
+			pattern: "DELETE" + one + "/claims/{prefix...}", id: "releaseClaim", summary: "Take a claim from its holder",
+			right: accounts.CanManage, handler: removes(inRoot((*call).releaseClaim)),
+		},
+		{
+			pattern: "GET" + one + "/audit", id: "listRootAudit", summary: "Read a root's audit log, newest first", right: accounts.CanRead, query: paged(),
+			handler: lists(func(c *call, page accounts.Page) (accounts.List[accounts.Event], error) {
+				return c.store.AuditLog(c.ctx, "", c.root.String(), page)
+			}),
+		},
+	}
+}
+
+// inRoot looks the path's root up for a handler.
+func inRoot[T any](run func(*call, *accounts.Root) (T, error)) func(*call) (T, error) {
+	return func(c *call) (answer T, err error) {
+		root, err := c.state.Root(c.root)
+		if err != nil {
+			return answer, err
+		}
+		return run(c, root)
+	}
+}
+
+func (c *call) listRoots(page accounts.Page) (list accounts.List[rootInfo], err error) {
+	own, _ := c.caller.ownRoot()
+	slug, wanted := c.caller.Project+own.Project, c.query("project")
+	if wanted != "" {
+		if err := address.CheckSlug(wanted); err != nil {
+			return list, invalid("project", err)
+		}
+		if !c.caller.admin && wanted != slug {
+			return list, c.caller.outOfReach()
+		}
+		slug = wanted
+	}
+	search := strings.ToLower(c.query("q"))
+	names := c.state.RootNames(slug, page, func(name address.Root) bool {
+		return c.caller.reachesRoot(name) && strings.Contains(name.String(), search)
+	})
+	roots := make([]*accounts.Root, len(names.Items))
+	for i, name := range names.Items {
+		if roots[i], err = c.state.Root(name); err != nil {
+			return list, err
+		}
+	}
+	return accounts.List[rootInfo]{Items: c.describeRoots(roots), Next: names.Next}, nil
+}
+
+func (c *call) describeRoots(roots []*accounts.Root) []rootInfo {
+	usage, err := c.runtime.Usage(c.ctx, roots)
+	if err != nil && c.ctx.Err() == nil {
+		c.cfg.Log.Warn("cannot read the usage of roots", "error", err)
+	}
+	infos := make([]rootInfo, len(roots))
+	for i, root := range roots {
+		l := root.Limits
+		infos[i] = rootInfo{
+			Root: root.Name.String(), Project: root.Name.Project, Scope: root.Name.Scope, Name: root.ScopeName, Account: root.Account, IsActive: root.Active,
+			Limits: project.Limits{
+				MaxConnections: &l.MaxConnections, MaxMessageSizeBytes: &l.MaxMessageSize, SessionExpirySeconds: &l.SessionExpirySeconds,
+				RateLimit: &l.RateLimit, RootRateLimit: &l.RootRateLimit, MaxSubscriptions: &l.MaxSubscriptions, MaxHistoryBytes: &l.MaxHistoryBytes,
+			},
+		}
+		if err == nil {
+			infos[i].Usage = &usage[i]
+		}
+	}
+	return infos
+}
+
+func (c *call) explain(root *accounts.Root) (Answer, error) {
+	var q Question
+	if err := c.decode(&q); err != nil {
+		return Answer{}, err
+	}
+	switch {
+	case (q.Actor == "") == (q.Token == ""):
+		return Answer{}, fault.New(fault.InvalidRequest, "give exactly one of actor and token")
+	case q.Action != address.Publish && q.Action != address.Subscribe:
+		return Answer{}, fault.New(fault.InvalidRequest, `action: give "publish" or "subscribe"`)
+	}
+	if err := project.CheckActorName(q.Actor); err != nil && q.Actor != "" {
+		return Answer{}, invalid("actor", err)
+	}
+	if err := project.CheckActorType(q.ActorType); err != nil && q.ActorType != "" {
+		return Answer{}, invalid("actorType", err)
+	}
+	return c.runtime.Explain(c.ctx, root, q)
+}
+
+func (c *call) presence(page accounts.Page) (list accounts.List[Member], err error) {
+	root, err := c.state.Root(c.root)
+	if err != nil {
+		return list, err
+	}
+	room := c.query("room")
+	if err := address.Check(room); err != nil {
+		return list, invalid("room, such as chat/general", err)
+	}
+	members, err := c.runtime.Presence(c.ctx, root, room)
+	return pageOf(members, page, func(m Member) string { return m.Actor }), err
+}
+
+func (c *call) history(root *accounts.Root) (HistoryPage, error) {
+	page, err := c.page()
+	if err != nil {
+		return HistoryPage{}, err
+	}
+	if page.After != "" {
+		return HistoryPage{}, fault.New(fault.InvalidRequest, "after: history is read backwards, so pass next as before")
+	}
+	topic, err := c.address(c.query("topic"))
+	if err != nil {
+		return HistoryPage{}, err
+	}
+	history, err := c.runtime.History(c.ctx, root, topic, c.query("before"), page.Limit)
+	if history.Items == nil {
+		history.Items = []Message{}
+	}
+	return history, err
+}
+
+func (c *call) claims(page accounts.Page) (list accounts.List[claimbus.Entry], err error) {
+	root, err := c.state.Root(c.root)
+	if err != nil {
+		return list, err
+	}
+	entries, err := c.runtime.Claims(c.ctx, root)
+	return pageOf(entries, page, func(e claimbus.Entry) string { return e.Prefix }), err
+}
+
+func (c *call) releaseClaim(root *accounts.Root) (accounts.Outcome, error) {
+	err := c.runtime.ReleaseClaim(c.ctx, root, c.param("prefix"))
+	if err == nil {
+		c.store.Audit(c.ctx, "claim.release", c.root, c.param("prefix"))
+	}
+	return accounts.Outcome{}, err
+}
+
+// pageOf pages through items in the order of their keys. Items with the same key
+// stay on one page, since a cursor could not tell them apart.
+func pageOf[T any](items []T, page accounts.Page, key func(T) string) accounts.List[T] {
+	list := accounts.List[T]{Items: []T{}}
+	last := ""
+	for _, item := range slices.SortedStableFunc(slices.Values(items), func(a, b T) int { return strings.Compare(key(a), key(b)) }) {
+		if key(item) <= page.After {
+			continue
+		}
+		if len(list.Items) >= page.Limit && key(item) != last {
+			list.Next = last
+			break
+		}
+		list.Items, last = append(list.Items, item), key(item)
+	}
+	return list
+}

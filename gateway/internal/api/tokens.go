@@ -1,0 +1,156 @@
+package api
+
+import (
+	"errors"
+	"net/http"
+	"reflect"
+	"time"
+
+	"github.com/scopewire/scopewire/accounts"
+	"github.com/scopewire/scopewire/address"
+	"github.com/scopewire/scopewire/internal/fault"
+)
+
+// exchangedTTL is the longest life of a token that was traded for an id token.
+const exchangedTTL = 15 * time.Minute
+
+type exchangeRequest struct {
+	Project string `json:"project"`
+	IDToken string `json:"idToken"`
+}
+
+type revokeRequest struct {
+	Actor *string `json:"actor,omitzero" doc:"Left out: every actor of the root."`
+}
+
+func tokenRoutes() []route {
+	return []route{
+		{
+			pattern: "POST /v1/tokens", id: "mintToken", summary: "Mint a token for both doors",
+			open: allKeys, right: accounts.CanMint, body: reflect.TypeFor[accounts.TokenRequest](), handler: reads((*call).mint),
+		},
+		{
+			pattern: "POST /v1/tokens/exchange", id: "exchangeToken", summary: "Trade an identity provider's id token for a token",
+			on: publicListener, open: anyone, body: reflect.TypeFor[exchangeRequest](), handler: reads((*call).exchange),
+		},
+		{
+			pattern: "OPTIONS /v1/tokens/exchange", id: "preflightExchange", summary: "Answer a browser's CORS preflight",
+			on: publicListener, open: anyone, stateless: true, statuses: []int{http.StatusNoContent}, handler: writes(nil, (*call).preflight),
+		},
+		{
+			pattern: "POST /v1/roots/{root}/revoke", id: "revoke", summary: "End an actor's minted tokens, or all of the root's",
+			right: accounts.CanManage, body: reflect.TypeFor[revokeRequest](), handler: changes((*call).revoke),
+		},
+	}
+}
+
+func (c *call) mint() (*accounts.Token, error) {
+	var request accounts.TokenRequest
+	if err := c.decode(&request); err != nil {
+		return nil, err
+	}
+	if _, err := c.reachRoot("root", request.Root); err != nil {
+		return nil, err
+	}
+	return c.store.Mint(c.ctx, request)
+}
+
+func (c *call) revoke() (_ done, outcome accounts.Outcome, err error) {
+	var body revokeRequest
+	if err := c.decode(&body); err != nil {
+		return done{}, outcome, err
+	}
+	actor := ""
+	if body.Actor != nil {
+		// An unset variable in a script must not log a whole tenant out.
+		if actor = *body.Actor; actor == "" {
+			return done{}, outcome, fault.New(fault.InvalidRequest, "actor: it is empty; leave the field out to revoke every token of the root")
+		}
+	}
+	outcome, err = c.store.Revoke(c.ctx, c.root, actor)
+	return done{}, outcome, err
+}
+
+// allowOrigin lets a listed page read the answer, and refuses any other.
+func (c *call) allowOrigin() error {
+	header := c.w.Header()
+	header.Add("Vary", "Origin")
+	if !c.cfg.Origins.Allows(c.r) {
+		return fault.New(fault.Forbidden, "this page's origin is not among the gateway's allowed origins")
+	}
+	if origin := c.r.Header.Get("Origin"); origin != "" {
+		header.Set("Access-Control-Allow-Origin", origin)
+		header.Set("Access-Control-Expose-Headers", "Retry-After")
+	}
+	return nil
+}
+
+func (c *call) preflight() error {
+	if err := c.allowOrigin(); err != nil {
+		return err
+	}
+	header := c.w.Header()
+	header.Set("Access-Control-Allow-Methods", http.MethodPost)
+	header.Set("Access-Control-Allow-Headers", "Content-Type")
+	header.Set("Access-Control-Max-Age", "600")
+	c.w.WriteHeader(http.StatusNoContent)
+	return nil
+}
+
+func (c *call) exchange() (*accounts.Token, error) {
+	if err := c.allowOrigin(); err != nil {
+		return nil, err
+	}
+	if err := c.store.Ready(); err != nil {
+		return nil, err
+	}
+	ip := c.clientIP()
+	if err := c.cfg.Brake.Check(ip); err != nil {
+		return nil, err
+	}
+	var body exchangeRequest
+	if err := c.decodeUpTo(maxExchangeBody, &body); err != nil {
+		return nil, err
+	}
+	if err := address.CheckSlug(body.Project); err != nil {
+		return nil, invalid("project", err)
+	}
+	token, err := c.trade(body)
+	if err != nil && !fault.From(err).Code.Retryable() {
+		c.cfg.Brake.Failed(ip)
+		c.cfg.Log.Info("refused an id token", "project", body.Project, "client", ip, "reason", err)
+	}
+	return token, err
+}
+
+func (c *call) trade(body exchangeRequest) (*accounts.Token, error) {
+	provider := c.state.OIDC(body.Project)
+	if provider == nil {
+		return nil, fault.New(fault.AccessDenied, "no project of that name exchanges id tokens: set project.oidc in its document")
+	}
+	id, err := c.verifier.Verify(c.ctx, provider, body.IDToken)
+	if err != nil {
+		return nil, err
+	}
+	state, root := c.store.State(), address.Root{Project: body.Project, Scope: id.Scope} // verifying may have taken seconds
+	if _, err := state.ActiveRoot(root); err != nil {
+		return nil, fault.New(fault.AccessDenied, "the id token's claim %q names no active scope of the project", provider.ScopeClaim)
+	}
+	declared := func() bool {
+		_, err := c.store.State().Actor(body.Project, id.Actor)
+		return err == nil || c.runtime.IsDeclared(body.Project, id.Actor)
+	}
+	ttl := max(time.Second, min(exchangedTTL, time.Until(id.ExpiresAt).Truncate(time.Second)))
+	request := accounts.TokenRequest{Root: root.String(), Actor: id.Actor, TTL: ttl.String()}
+	wasDeclared := declared()
+	token, err := c.store.Mint(c.ctx, request)
+	if errors.Is(err, fault.GrantsTooLarge) {
+		request.Direct = new(false)
+		token, err = c.store.Mint(c.ctx, request)
+	}
+	// Asked on both sides of Mint, which would give a declared actor's own rights.
+	if wasDeclared || declared() {
+		return nil, fault.New(fault.AccessDenied, "the name %q belongs to a declared actor, which an id token cannot stand for", id.Actor)
+	}
+	return token, err
+}

@@ -1,0 +1,154 @@
+// Package oidc verifies the id tokens of a project's identity provider.
+package oidc
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"net/http"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/golang-jwt/jwt/v5"
+	"github.com/hashicorp/golang-lru/v2/simplelru"
+
+	"github.com/scopewire/scopewire/address"
+	"github.com/scopewire/scopewire/internal/fault"
+	"github.com/scopewire/scopewire/internal/project"
+)
+
+const (
+	clockSkew    = time.Minute
+	maxProviders = 1000
+)
+
+// Identity is who an id token says its holder is.
+type Identity struct {
+	// Scope is a valid slug and Actor a valid name. Neither has been looked up.
+	Scope, Actor string
+	ExpiresAt    time.Time
+}
+
+// Verifier checks id tokens and remembers their issuers' keys. It starts no
+// goroutine, and its methods may be called concurrently.
+type Verifier struct {
+	client *http.Client
+	log    *slog.Logger
+
+	mu        sync.Mutex
+	providers *simplelru.LRU[source, *provider]
+}
+
+// New returns a Verifier that logs why an issuer could not be read.
+func New(log *slog.Logger) *Verifier {
+	providers, _ := simplelru.NewLRU[source, *provider](maxProviders, nil) // fails only for a size below 1
+	return &Verifier{client: newClient(), log: log, providers: providers}
+}
+
+// Verify checks an id token against a project's settings. Its error is a
+// *fault.Error, which is retryable if the issuer's keys could not be read.
+func (v *Verifier) Verify(ctx context.Context, cfg *project.OIDC, idToken string) (Identity, error) {
+	parser := jwt.NewParser(
+		jwt.WithValidMethods([]string{"RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512", "EdDSA"}),
+		jwt.WithIssuer(cfg.Issuer), jwt.WithAudience(cfg.Audience),
+		jwt.WithExpirationRequired(), jwt.WithIssuedAt(), jwt.WithLeeway(clockSkew),
+	)
+	claims, p, began := jwt.MapClaims{}, v.provider(cfg), time.Now()
+	parse := func(notBefore time.Time) error {
+		_, err := parser.ParseWithClaims(idToken, claims, func(token *jwt.Token) (any, error) {
+			keys, err := p.keysSince(ctx, notBefore)
+			if err != nil {
+				return nil, err
+			}
+			return keys.KeyfuncCtx(ctx)(token)
+		})
+		return err
+	}
+	err := parse(time.Time{})
+	// A new key shows as an unknown id or, with an issuer that reuses ids or has
+	// none, as a wrong signature.
+	if errors.Is(err, jwt.ErrTokenUnverifiable) || errors.Is(err, jwt.ErrTokenSignatureInvalid) {
+		if !errors.Is(err, fault.ConnectionFailed) {
+			err = parse(began)
+		}
+	}
+	if err != nil {
+		return Identity{}, refusal(err)
+	}
+	return identify(cfg, claims)
+}
+
+func (v *Verifier) provider(cfg *project.OIDC) *provider {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	from := source{issuer: cfg.Issuer, jwksURL: cfg.JWKSURL}
+	p, ok := v.providers.Get(from)
+	if !ok {
+		p = &provider{source: from, client: v.client, log: v.log, turn: make(chan struct{}, 1)}
+		v.providers.Add(from, p)
+	}
+	return p
+}
+
+func refusal(err error) error {
+	var hint string
+	switch {
+	case errors.Is(err, fault.ConnectionFailed):
+		return fault.From(err)
+	case errors.Is(err, jwt.ErrTokenMalformed):
+		hint = "is not a JWT"
+	case errors.Is(err, jwt.ErrTokenInvalidIssuer):
+		hint = "is from another issuer than the project's oidc.issuer"
+	case errors.Is(err, jwt.ErrTokenInvalidAudience):
+		hint = "is for another audience than the project's oidc.audience"
+	case errors.Is(err, jwt.ErrTokenRequiredClaimMissing):
+		hint = "lacks one of the claims iss, aud and exp"
+	case errors.Is(err, jwt.ErrTokenExpired):
+		return errExpired()
+	case errors.Is(err, jwt.ErrTokenNotValidYet), errors.Is(err, jwt.ErrTokenUsedBeforeIssued):
+		hint = "starts more than a minute from now: compare the clocks of the issuer and the gateway"
+	case errors.Is(err, jwt.ErrTokenInvalidClaims):
+		hint = "has a standard claim of the wrong type"
+	default:
+		hint = "is not signed by one of the issuer's keys with RSA, ECDSA or EdDSA"
+	}
+	return fault.New(fault.AccessDenied, "the id token %s", hint)
+}
+
+func errExpired() error {
+	return fault.New(fault.TokenExpired, "the id token has expired: get a new one, and if that fails too, compare the clocks of the issuer and the gateway")
+}
+
+func identify(cfg *project.OIDC, claims jwt.MapClaims) (Identity, error) {
+	expires, err := claims.GetExpirationTime()
+	// No leeway here, since what is traded for the token may not outlast it.
+	if err != nil || time.Until(expires.Time) < time.Second {
+		return Identity{}, errExpired()
+	}
+	actorClaim := cmp.Or(cfg.ActorClaim, "sub")
+	id := Identity{Scope: stringClaim(claims, cfg.ScopeClaim), Actor: stringClaim(claims, actorClaim), ExpiresAt: expires.Time}
+	if address.CheckSlug(id.Scope) != nil {
+		return Identity{}, fault.New(fault.AccessDenied, "the id token's claim %q must be a string that holds a scope's slug", cfg.ScopeClaim)
+	}
+	if err := project.CheckActorName(id.Actor); err != nil {
+		return Identity{}, fault.New(fault.AccessDenied, "the id token's claim %q must be a string that can name an actor: %s", actorClaim, strings.TrimPrefix(err.Error(), string(fault.InvalidRequest)+": "))
+	}
+	return id, nil
+}
+
+// stringClaim returns the claim of that name or, if there is none, the one at
+// that dotted path. It returns "" for anything but a string.
+func stringClaim(claims map[string]any, name string) string {
+	value, ok := claims[name]
+	if !ok {
+		value = claims
+		for step := range strings.SplitSeq(name, ".") {
+			object, _ := value.(map[string]any)
+			value = object[step]
+		}
+	}
+	text, _ := value.(string)
+	return text
+}

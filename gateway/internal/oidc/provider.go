@@ -1,0 +1,169 @@
+package oidc
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"net/http"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/MicahParks/jwkset"
+	"github.com/MicahParks/keyfunc/v3"
+
+	"github.com/scopewire/scopewire/internal/fault"
+)
+
+const (
+	fetchTimeout = 5 * time.Second
+	maxFetch     = 1 << 20
+	// fetchGap is the least time between two fetches from one provider.
+	fetchGap = time.Second
+	// Keys are fetched again after keysFresh. If that fails, they serve until keysUsable.
+	keysFresh  = 5 * time.Minute
+	keysUsable = time.Hour
+)
+
+type source struct{ issuer, jwksURL string }
+
+// provider holds one issuer's keys. It fetches them on its callers' goroutines.
+type provider struct {
+	source
+	client *http.Client
+	log    *slog.Logger
+	turn   chan struct{} // held by whoever fetches
+	latest atomic.Pointer[attempt]
+}
+
+// attempt is the outcome of one fetch, with the keys of the last that worked.
+type attempt struct {
+	began, ended time.Time
+	failed       bool
+	keys         keyfunc.Keyfunc
+	keysAt       time.Time
+}
+
+// keysSince returns keys that were fetched after the instant, or with the zero
+// instant any that are recent enough.
+func (p *provider) keysSince(ctx context.Context, instant time.Time) (keyfunc.Keyfunc, error) {
+	anyRecent := instant.IsZero()
+	last := p.latest.Load()
+	if anyRecent && last != nil && time.Since(last.keysAt) < keysUsable && time.Since(last.ended) < keysFresh {
+		return last.keys, nil
+	}
+	if anyRecent {
+		instant = time.Now()
+	}
+	last = p.fetchSince(ctx, instant)
+	if last != nil && (!last.failed || anyRecent && time.Since(last.keysAt) < keysUsable) {
+		return last.keys, nil
+	}
+	return nil, fault.New(fault.ConnectionFailed, "the identity provider's keys could not be read: try again shortly; the gateway's log has the cause")
+}
+
+// fetchSince returns an attempt that began after the instant or failed after it,
+// or nil if ctx ends first. Callers that come too soon wait and share one fetch,
+// so that forged key ids can neither flood the issuer nor hold a new key back.
+func (p *provider) fetchSince(ctx context.Context, instant time.Time) *attempt {
+	select {
+	case p.turn <- struct{}{}:
+		defer func() { <-p.turn }()
+	case <-ctx.Done():
+		return nil
+	}
+	var next attempt
+	if last := p.latest.Load(); last != nil {
+		if !last.began.Before(instant) || last.failed && !last.ended.Before(instant) {
+			return last
+		}
+		select {
+		case <-time.After(time.Until(last.began.Add(fetchGap))):
+		case <-ctx.Done():
+			return nil
+		}
+		next = *last
+	}
+	// Others wait for this fetch, so its caller's leaving must not spoil it.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), fetchTimeout)
+	defer cancel()
+	next.began = time.Now()
+	keys, err := p.fetch(ctx)
+	if next.ended, next.failed = time.Now(), err != nil; next.failed {
+		p.log.Warn("cannot read an identity provider's keys", "issuer", p.issuer, "error", err)
+	} else {
+		next.keys, next.keysAt = keys, next.ended
+	}
+	p.latest.Store(&next)
+	return &next
+}
+
+func (p *provider) fetch(ctx context.Context) (keyfunc.Keyfunc, error) {
+	jwksURL := p.jwksURL
+	if jwksURL == "" {
+		var found struct {
+			Issuer  string `json:"issuer"`
+			JWKSURI string `json:"jwks_uri"`
+		}
+		if err := p.get(ctx, strings.TrimSuffix(p.issuer, "/")+"/.well-known/openid-configuration", &found); err != nil {
+			return nil, fmt.Errorf("discovery: %w", err)
+		}
+		if found.Issuer != p.issuer {
+			return nil, fmt.Errorf("discovery names the issuer %.200q: oidc.issuer must be exactly that", found.Issuer)
+		}
+		if jwksURL = found.JWKSURI; strings.HasPrefix(p.issuer, "https:") && !strings.HasPrefix(jwksURL, "https:") {
+			return nil, errors.New("discovery gives no https jwks_uri")
+		}
+	}
+	var set struct {
+		Keys []json.RawMessage `json:"keys"`
+	}
+	if err := p.get(ctx, jwksURL, &set); err != nil {
+		return nil, fmt.Errorf("key set: %w", err)
+	}
+	storage, usable := jwkset.NewMemoryStorage(), false
+	for _, raw := range set.Keys {
+		// A set may also hold keys for encryption, or of kinds unknown here.
+		key, err := jwkset.NewJWKFromRawJSON(raw, jwkset.JWKMarshalOptions{}, jwkset.JWKValidateOptions{SkipAll: true})
+		if err == nil && key.Marshal().USE != jwkset.UseEnc && storage.KeyWrite(ctx, key) == nil {
+			usable = true
+		}
+	}
+	if !usable {
+		return nil, errors.New("the key set holds no public signing key")
+	}
+	return keyfunc.New(keyfunc.Options{Storage: storage})
+}
+
+func (p *provider) get(ctx context.Context, url string, into any) error {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
+	if err != nil {
+		return err
+	}
+	request.Header.Set("Accept", "application/json")
+	response, err := p.client.Do(request)
+	if err != nil {
+		return err
+	}
+	defer response.Body.Close()
+	if response.StatusCode != http.StatusOK {
+		return fmt.Errorf("status %d", response.StatusCode)
+	}
+	return json.NewDecoder(io.LimitReader(response.Body, maxFetch)).Decode(into)
+}
+
+// newClient keeps no connection, since fetches are minutes apart.
+func newClient() *http.Client {
+	return &http.Client{
+		Transport: &http.Transport{Proxy: http.ProxyFromEnvironment, DisableKeepAlives: true, MaxResponseHeaderBytes: 64 << 10},
+		CheckRedirect: func(next *http.Request, via []*http.Request) error {
+			if len(via) > 3 || via[0].URL.Scheme == "https" && next.URL.Scheme != "https" {
+				return errors.New("redirected too often, or away from https")
+			}
+			return nil
+		},
+	}
+}
