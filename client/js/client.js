@@ -108,6 +108,8 @@
  * @property {(error: unknown) => void} error A failure that no call can report, or what a handler threw.
  */
 
+/** @import {Call, Done, Frame, Interest, Listener} from './internal.js' */
+
 const MAX_FRAME_BYTES = 1 << 20;
 const MAX_QUEUED_BYTES = 16 << 20;
 const MAX_CALLS = 4096;
@@ -176,9 +178,9 @@ export class Client {
   #renewAt = Infinity;
   /** @type {Promise<unknown>} Renewals run one at a time. */
   #renewals = Promise.resolve();
-  /** @type {Set<Call>} Unsettled, in the order they were made. */
+  /** @type {Set<Call<Link>>} Unsettled, in the order they were made. */
   #calls = new Set();
-  /** @type {Map<string, Interest>} */
+  /** @type {Map<string, Interest<Link>>} */
   #interests = new Map();
   /** @type {Map<string, {claim: Claim, ended: AbortController}>} */
   #claims = new Map();
@@ -493,7 +495,7 @@ export class Client {
       await link.during(link.opened);
       // Only now, so that an outage costs one token however long it lasts.
       const token = await link.during(this.#tokens.current());
-      const answer = await link.request({ type: 'auth', token, protocolVersion: 2 });
+      const answer = await link.during(link.request({ type: 'auth', token, protocolVersion: 2 }));
       if (link.error) throw link.error;
       this.#accept(token, answer);
     } finally {
@@ -605,7 +607,7 @@ export class Client {
         throw link.error ? unanswered(link.error) : error;
       });
       const answer = await link.request({ type: 'reauth', token });
-      if (!link.error) this.#accept(token, { root: this.#identity?.root, account: this.#identity?.account, actorTokenId: this.#identity?.actor, ...answer });
+      if (!link.error) this.#accept(token, answer);
     });
     this.#renewals = renewal.catch(() => {});
     return renewal;
@@ -631,7 +633,7 @@ export class Client {
         signal?.removeEventListener('abort', abort);
         return this.#calls.delete(call);
       };
-      /** @type {Call} */
+      /** @type {Call<Link>} */
       const call = {
         fail: (error) => {
           if (!finish()) return;
@@ -679,7 +681,7 @@ export class Client {
   /**
    * Opens something that a client can have only once, and returns the function that closes it.
    * @param {string} key
-   * @param {Interest} interest
+   * @param {Interest<Link>} interest
    * @param {CallOptions} options
    */
   async #keep(key, interest, options) {
@@ -698,7 +700,7 @@ export class Client {
 
   /**
    * @param {string} key
-   * @param {Interest} interest
+   * @param {Interest<Link>} interest
    */
   #forget(key, interest) {
     if (this.#interests.get(key) !== interest) return;
@@ -709,7 +711,7 @@ export class Client {
   /**
    * @param {Link} link
    * @param {string} key
-   * @param {Interest} interest
+   * @param {Interest<Link>} interest
    * @param {number} failures
    */
   #restore(link, key, interest, failures) {
@@ -1027,7 +1029,7 @@ class Link {
     } catch {
       return this.close(disconnected('the server sent a frame that is not JSON: check the URL'));
     }
-    if (frame.type === 'disconnect') return this.close(new ScopewireError(frame.reason, frame.hint ?? '', { retryable: true }));
+    if (frame.type === 'disconnect') return this.close(toError({ ...frame, error: frame.reason }));
     const done = this.#pending.get(frame.msgRef);
     if (!done) return frame.msgRef ? undefined : this.#events.frame(frame);
     this.#pending.delete(frame.msgRef);
@@ -1321,28 +1323,6 @@ class LobbyRoster extends Roster {
     this.apply(frame.event, { room: frame.roomId, actor: frame.actorId, data: frame.data });
   }
 }
-
-/**
- * @typedef {Record<string, any>} Frame
- * @internal
- */
-/**
- * @typedef {(error?: ScopewireError, result?: any) => void} Done
- * @internal
- */
-/**
- * @typedef {{start: (link: Link) => void, fail: (error: unknown) => void}} Call
- * @internal
- */
-/**
- * Something that the gateway keeps for a socket, and that each new socket must ask for again.
- * @typedef {{open: (link: Link, done: Done) => void, receive: (frame: Frame, link: Link) => void, farewell: () => Frame, end: OnEnd}} Interest
- * @internal
- */
-/**
- * @typedef {{keys?: Map<string, string | string[]>, active: boolean, lastId?: string, message: (message: Message) => void, gap: () => void, end: OnEnd}} Listener
- * @internal
- */
 
 /** @param {string | URL} address */
 function socketURL(address) {

@@ -1,0 +1,120 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/scopewire/scopewire/internal/fault"
+)
+
+// interest is something that the gateway keeps for a socket, and that each new
+// socket must ask for again.
+type interest interface {
+	openLocked(l *link, done func(error))
+	receiveLocked(l *link, in *incoming)
+	// farewell returns the frame that gives it up.
+	farewell() outgoing
+	endLocked(err error)
+}
+
+type interestKind string
+
+const (
+	kindTopic   interestKind = "subscription"
+	kindService interestKind = "service"
+	kindRoom    interestKind = "room"
+	kindLobby   interestKind = "lobby"
+)
+
+type interestKey struct {
+	kind interestKind
+	name string
+}
+
+func (k interestKey) String() string { return fmt.Sprintf("%s %q", k.kind, k.name) }
+
+// keep opens an interest that a client can have only once.
+func (c *Client) keep(ctx context.Context, key interestKey, i interest) error {
+	return c.insist(ctx, func(l *link, done func(error)) {
+		if c.interests[key] != nil {
+			done(fault.New(ErrConflict, "this client already has the %s: close that first", key))
+			return
+		}
+		c.interests[key] = i
+		i.openLocked(l, done)
+	}, func() { c.forgetLocked(key, i) })
+}
+
+func (c *Client) forgetLocked(key interestKey, i interest) {
+	if c.interests[key] != i {
+		return
+	}
+	delete(c.interests, key)
+	if c.link != nil {
+		c.link.tellLocked(i.farewell())
+	}
+}
+
+// drop ends an interest at its user's wish.
+func (c *Client) drop(key interestKey, i interest) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.forgetLocked(key, i)
+	i.endLocked(fault.New(ErrClosed, "the %s was closed", key))
+}
+
+func (c *Client) restoreLocked(l *link, key interestKey, i interest, failures int) {
+	wanted := func() bool { return c.link == l && c.interests[key] == i }
+	if !wanted() {
+		return
+	}
+	i.openLocked(l, func(err error) {
+		switch {
+		case err == nil || !wanted():
+		// The claim in the way may be that of this client's last socket, which the gateway has yet to miss.
+		case isRetryable(err) || errors.Is(err, ErrTopicClaimed):
+			c.report(fmt.Errorf("restore the %s: %w", key, err))
+			l.workers.Go(func() {
+				if pause(l.ctx, backoff(failures)) {
+					c.mu.Lock()
+					defer c.mu.Unlock()
+					c.restoreLocked(l, key, i, failures+1)
+				}
+			})
+		default:
+			c.forgetLocked(key, i)
+			i.endLocked(err)
+		}
+	})
+}
+
+// dispatchLocked handles a frame that answers no call.
+func (c *Client) dispatchLocked(l *link, in *incoming) {
+	var key interestKey
+	switch in.Type {
+	case "message", "gap", "unsubscribed":
+		key = interestKey{kindTopic, in.Topic}
+		if in.Serving {
+			key.kind = kindService
+		}
+	case "request":
+		key = interestKey{kindService, in.Topic}
+	case "presence":
+		key = interestKey{kindRoom, in.RoomID}
+	case "lobbyPresence", "lobbyUnsubscribed":
+		key = interestKey{kindLobby, in.LobbyID}
+	case "claimLost":
+		c.endClaimLocked(claimPath(in.Prefix), &Error{Code: ErrClaimLost, Hint: in.Reason})
+	case "error":
+		c.report(in.failure())
+	}
+	switch i := c.interests[key]; {
+	case i == nil:
+	case in.Reason != "":
+		c.forgetLocked(key, i)
+		i.endLocked(in.failure())
+	default:
+		i.receiveLocked(l, in)
+	}
+}

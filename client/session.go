@@ -1,0 +1,278 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"net/http"
+	"time"
+
+	"github.com/coder/websocket"
+
+	"github.com/scopewire/scopewire/internal/fault"
+)
+
+const (
+	loginTimeout = 30 * time.Second
+	// stableAfter is how long a link must last for the backoff to start again.
+	stableAfter = 5 * time.Second
+	maxBackoff  = 10 * time.Second
+	minRenewal  = 250 * time.Millisecond
+)
+
+// run keeps the client connected until it is closed or finally refused.
+func (c *Client) run() {
+	defer c.finish()
+	refused := false // since the last login
+	for failures := 0; ; failures++ {
+		l, fresh, err := c.login()
+		switch {
+		case err == nil:
+			began := time.Now()
+			err, refused = l.wait(), false
+			if time.Since(began) > stableAfter {
+				failures = 0
+			}
+			if errors.Is(err, ErrTokenExpired) || errors.Is(err, ErrTokenRevoked) {
+				c.discardToken()
+			}
+		case isRetryable(err):
+		case c.options.TokenFunc == nil || refused && fresh || errors.Is(err, ErrInvalidRequest):
+			c.cancel(err)
+		default:
+			refused = true
+			c.discardToken()
+		}
+		if c.ctx.Err() != nil {
+			return
+		}
+		c.mu.Lock()
+		c.failure = err
+		c.mu.Unlock()
+		c.report(err)
+		if !pause(c.ctx, backoff(failures)) {
+			return
+		}
+	}
+}
+
+func (c *Client) finish() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for key, i := range c.interests {
+		delete(c.interests, key)
+		i.endLocked(c.Err())
+	}
+	close(c.notices)
+}
+
+func isRetryable(err error) bool {
+	code, _ := errors.AsType[Code](err)
+	return errors.As(err, &retryable{}) || code.Retryable() || code == ErrDisconnected || code == ErrQueueFull
+}
+
+func backoff(failures int) time.Duration {
+	limit := min(500*time.Millisecond<<min(failures, 10), maxBackoff)
+	return limit/5 + rand.N(limit*4/5)
+}
+
+// login makes one attempt, and reports whether it fetched a token of its own.
+func (c *Client) login() (l *link, fresh bool, err error) {
+	ctx, cancel := context.WithTimeout(c.ctx, loginTimeout)
+	defer cancel()
+	if l, err = c.dial(ctx); err != nil {
+		return nil, false, err
+	}
+	// The token comes second, so that an outage costs one however long it lasts.
+	token, fresh, err := c.currentToken(ctx)
+	if err == nil {
+		err = l.present(ctx, outgoing{Type: "auth", Token: token, ProtocolVersion: protocolVersion}, func() { c.upLocked(l) })
+	}
+	if err != nil {
+		l.cancel(err)
+		if cause := l.wait(); errors.Is(err, ErrDisconnected) && !errors.As(err, &retryable{}) {
+			err = cause // the gateway may have said why it closed
+		}
+		return nil, fresh, err
+	}
+	return l, fresh, nil
+}
+
+func (c *Client) dial(ctx context.Context) (*link, error) {
+	socket, response, err := websocket.Dial(ctx, c.url, &websocket.DialOptions{HTTPClient: c.options.HTTPClient}) //nolint:bodyclose // Dial owns the body
+	if err == nil {
+		return newLink(c, socket), nil
+	}
+	// Once the address is known to be right, any status may be a proxy's passing trouble.
+	if response != nil && c.Identity().Root == "" && response.StatusCode < http.StatusInternalServerError &&
+		response.StatusCode != http.StatusTooManyRequests && response.StatusCode != http.StatusRequestTimeout {
+		return nil, fault.New(ErrInvalidRequest, "the server answered the WebSocket handshake with status %d: check its address", response.StatusCode)
+	}
+	return nil, fmt.Errorf("%w: %w", &Error{Code: ErrDisconnected}, err)
+}
+
+// present sends a token, and calls accepted with Client.mu held if the gateway takes it.
+func (l *link) present(ctx context.Context, frame outgoing, accepted func()) error {
+	c := l.client
+	outcome := make(chan error, 1)
+	c.mu.Lock()
+	l.askLocked(frame, func(in *incoming, err error) {
+		if err == nil {
+			err = c.acceptLocked(frame.Token, in)
+		}
+		if err == nil {
+			accepted()
+		}
+		outcome <- err
+	})
+	c.mu.Unlock()
+	select {
+	case err := <-outcome:
+		return err
+	case <-ctx.Done():
+		return fmt.Errorf("%w: %w", fault.New(ErrTimeout, "the gateway did not answer the login"), ctx.Err())
+	}
+}
+
+func (c *Client) acceptLocked(token string, in *incoming) error {
+	if known := c.identity.Root; known != "" && known != in.Root {
+		// What was queued or subscribed for one tenant must not reach another.
+		err := fault.New(ErrActorMismatch, "the new token is for %s, not %s: make a new client for it", in.Root, known)
+		c.cancel(err)
+		return err
+	}
+	c.identity = Identity{Root: in.Root, Account: in.Account, Actor: in.ActorTokenID}
+	c.token, c.expiry = token, time.Time{}
+	if in.ExpiresInMs != nil {
+		const century = 100 * 365 * 24 * time.Hour
+		c.expiry = time.Now().Add(time.Duration(min(*in.ExpiresInMs, century.Milliseconds())) * time.Millisecond)
+	}
+	return nil
+}
+
+func (c *Client) upLocked(l *link) {
+	c.link, c.failure = l, nil
+	for key, i := range c.interests {
+		c.restoreLocked(l, key, i, 0)
+	}
+	close(c.up)
+	c.up = make(chan struct{})
+	if c.options.TokenFunc != nil {
+		l.workers.Go(l.keepToken)
+	}
+	if identity := c.identity; c.options.OnConnect != nil {
+		c.notify(func() { c.options.OnConnect(identity) })
+	}
+}
+
+func (c *Client) downLocked(l *link, cause error) {
+	if c.link != l {
+		return
+	}
+	c.link, c.failure = nil, cause
+	var lost error = fault.New(ErrClaimLost, "disconnected")
+	if errors.Is(c.Err(), ErrClosed) {
+		lost = c.Err()
+	}
+	for path := range c.claims {
+		c.endClaimLocked(path, lost)
+	}
+}
+
+func (c *Client) currentToken(ctx context.Context) (token string, fresh bool, err error) {
+	c.mu.Lock()
+	token, expiry := c.token, c.expiry
+	c.mu.Unlock()
+	if token != "" && (expiry.IsZero() || time.Until(expiry) > 0) {
+		return token, false, nil
+	}
+	if token, err = c.fetchToken(ctx); err != nil {
+		return "", false, err
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.token, c.expiry = token, time.Time{}
+	return token, true, nil
+}
+
+func (c *Client) discardToken() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.token = ""
+}
+
+func (c *Client) fetchToken(ctx context.Context) (string, error) {
+	if c.options.TokenFunc == nil {
+		return c.options.Token, nil
+	}
+	token, err := c.options.TokenFunc(ctx)
+	if err == nil && token == "" {
+		err = errors.New("it is empty")
+	}
+	if err != nil {
+		return "", retryable{fmt.Errorf("fetch a token: %w", err)}
+	}
+	return token, nil
+}
+
+// keepToken renews the token after half to two thirds of its remaining life.
+func (l *link) keepToken() {
+	c := l.client
+	for failed := false; ; {
+		c.mu.Lock()
+		expiry := c.expiry
+		c.mu.Unlock()
+		var due <-chan time.Time
+		if !expiry.IsZero() {
+			left := max(time.Until(expiry), minRenewal)
+			delay := left/2 + rand.N(left/6)
+			if failed {
+				delay = min(left/3, backoff(10))
+			}
+			due = time.After(max(delay, minRenewal))
+		}
+		select {
+		case <-l.ctx.Done():
+			return
+		case <-l.renewed:
+			failed = false
+		case <-due:
+			err := l.renew(l.ctx)
+			if failed = err != nil; failed && l.ctx.Err() == nil {
+				c.report(fmt.Errorf("renew the token: %w", err))
+			}
+		}
+	}
+}
+
+// renew takes turns, so that an older token never replaces a newer one.
+func (l *link) renew(ctx context.Context) error {
+	select {
+	case l.renewal <- struct{}{}:
+		defer func() { <-l.renewal }()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	ctx, cancel := context.WithTimeout(ctx, loginTimeout)
+	defer cancel()
+	token, err := l.client.fetchToken(ctx)
+	if err != nil {
+		return err
+	}
+	return l.present(ctx, outgoing{Type: "reauth", Token: token}, func() { nudge(l.renewed) })
+}
+
+// Refresh fetches a new token and logs in with it on the same socket. Call it
+// when the actor's rights have grown. After an error the old token still holds.
+func (c *Client) Refresh(ctx context.Context) error {
+	for {
+		var l *link
+		if err := c.do(ctx, func(current *link, done func(error)) { l = current; done(nil) }); err != nil {
+			return err
+		}
+		if err := l.renew(ctx); !errors.Is(err, ErrDisconnected) || l.ctx.Err() == nil {
+			return err
+		}
+	}
+}
