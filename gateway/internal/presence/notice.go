@@ -3,6 +3,8 @@ package presence
 import (
 	"context"
 	"encoding/json"
+	"maps"
+	"slices"
 	"time"
 )
 
@@ -37,6 +39,8 @@ type notice struct {
 	// The notices from Begin to End are a snapshot: all of the sender's seats.
 	Begin bool `json:"begin,omitzero"`
 	End   bool `json:"end,omitzero"`
+	// Knows lists the gateways whose members the sender holds.
+	Knows []string `json:"knows,omitzero"`
 	// Ask requests everyone's snapshot.
 	Ask bool `json:"ask,omitzero"`
 	Bye bool `json:"bye,omitzero"`
@@ -143,7 +147,8 @@ func (r *Rooms) takeOwed() []notice {
 		parts[0].Begin, parts[len(parts)-1].End = true, true
 		notices = append(notices, parts...)
 	}
-	notices[len(notices)-1].Ask = o.ask
+	last := &notices[len(notices)-1]
+	last.Ask, last.Knows = o.ask, slices.Collect(maps.Keys(r.peers))
 	return notices
 }
 

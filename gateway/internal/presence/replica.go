@@ -21,15 +21,23 @@ type peer struct {
 	seq      uint64
 	inStep   bool // nothing was missed since its last snapshot
 	heardAt  int
+	knows    map[string]bool // the gateways whose members it has held
 	seats    map[seatKey]struct{}
 	stale    map[seatKey]struct{} // during a snapshot, the seats that it has not named yet
+}
+
+// grave remembers a gateway that was taken for dead.
+type grave struct {
+	at int
+	// led says that this gateway reported the leaves, and so must take them back.
+	led bool
 }
 
 // replica is what a Rooms knows of its peers and owes them, under its lock.
 type replica struct {
 	beats  int
 	peers  map[string]*peer
-	buried map[string]int // the beat at which a gateway's members were removed
+	buried map[string]grave
 	owed   owed
 	echoed bool // this Rooms' first request has been through NATS
 }
@@ -55,11 +63,18 @@ func (r *Rooms) receive(_ string, data []byte) {
 func (r *Rooms) receiveLocked(n *notice) {
 	p := r.peers[n.Gateway]
 	if p == nil {
-		p = &peer{instance: n.Instance, inStep: true, seats: map[seatKey]struct{}{}}
+		p = &peer{instance: n.Instance, inStep: true, seats: map[seatKey]struct{}{}, knows: map[string]bool{}}
+		r.owed.audit = true // says that this gateway knows it
 		r.peers[n.Gateway] = p
 	}
 	if n.Instance < p.instance {
 		return
+	}
+	if n.Instance > p.instance {
+		clear(p.knows)
+	}
+	for _, gateway := range n.Knows {
+		p.knows[gateway] = true
 	}
 	missed := n.Instance != p.instance || n.Seq != p.seq+1
 	p.instance, p.seq, p.heardAt = n.Instance, n.Seq, r.beats
@@ -86,6 +101,7 @@ func (r *Rooms) receiveLocked(n *notice) {
 	}
 	if n.Bye {
 		r.dropLocked(n.Gateway, p)
+		r.forgetLocked(n.Gateway)
 	}
 	r.owed.snapshot = r.owed.snapshot || n.Ask
 	wake(r.wakeSender)
@@ -107,24 +123,25 @@ func (r *Rooms) changeLocked(gateway string, p *peer, c change) {
 	rm := r.roomLocked(c.Room)
 	m := rm.member(c.Actor)
 	crossed := r.applyLocked(rm, m, gateway, c)
-	_, revived := r.buried[gateway]
 	switch {
-	case crossed && !c.Reported && (c.Gone || revived):
-		// The last two left at once, or a gateway died, or it had only seemed to.
-		if r.leadsLocked(gateway, c.Gone) {
-			r.reportLocked(!c.Gone, m.shown)
-		}
+	case crossed && !c.Reported && c.Gone && r.leadsLocked(gateway):
+		// The last two left at once, or their gateway died.
+		r.reportLocked(false, m.shown)
+	case crossed && !c.Reported && !c.Gone && r.buried[gateway].led:
+		// Their gateway had only seemed dead.
+		r.reportLocked(true, m.shown)
 	case c.Gone && c.Reported && p.stale == nil && m.shownBy == r.self && !crossed:
 		// The actor was reported gone from there just as it came here.
 		r.reportLocked(true, m.shown)
 	}
 }
 
-// leadsLocked says whether this gateway is the one to report a change from
-// origin that nobody has. It is if no sound peer has a lower name.
-func (r *Rooms) leadsLocked(origin string, originMayLead bool) bool {
-	for gateway := range r.peers {
-		if gateway < r.self && (originMayLead || gateway != origin) && r.service.silentFor(gateway) < suspectBeats {
+// leadsLocked says whether this gateway is the one to report leaves from origin
+// that nobody has. It is unless a sound peer with a lower name sees them too,
+// which one that started after origin died does not.
+func (r *Rooms) leadsLocked(origin string) bool {
+	for gateway, p := range r.peers {
+		if gateway < r.self && (gateway == origin || p.knows[origin]) && r.service.silentFor(gateway) < suspectBeats {
 			return false
 		}
 	}
@@ -135,6 +152,12 @@ func (r *Rooms) dropLocked(gateway string, p *peer) {
 	delete(r.peers, gateway)
 	for key := range p.seats {
 		r.changeLocked(gateway, p, change{seat: seat{Room: key.room, Actor: key.actor}, Gone: true})
+	}
+}
+
+func (r *Rooms) forgetLocked(gateway string) {
+	for _, p := range r.peers {
+		delete(p.knows, gateway)
 	}
 }
 
@@ -150,16 +173,17 @@ func (r *Rooms) tick() {
 		// A gateway's first notice can overtake its first heartbeat.
 		quiet := r.beats - p.heardAt
 		if quiet >= forgottenBeats || quiet >= suspectBeats && r.service.silentFor(gateway) >= deadBeats {
-			r.buried[gateway] = r.beats
 			r.dropLocked(gateway, p)
+			r.buried[gateway] = grave{r.beats, r.leadsLocked(gateway)}
 			wake(r.wakeSender) // loading may have been waiting for it
 		} else if !p.inStep {
 			r.owed.ask = true
 		}
 	}
-	for gateway, at := range r.buried {
-		if r.beats-at > buriedBeats {
+	for gateway, g := range r.buried {
+		if r.beats-g.at > buriedBeats {
 			delete(r.buried, gateway)
+			r.forgetLocked(gateway)
 		}
 	}
 	// The early audit introduces two Rooms that opened at the same moment.

@@ -77,7 +77,7 @@ func (s *Service) Root(bus Bus, onMember func(joined bool, room, actor, actorTyp
 		loaded: make(chan struct{}), done: make(chan struct{}),
 		wakeSender: make(chan struct{}, 1), wakeWriter: make(chan struct{}, 1),
 		rooms: map[string]*room{}, batch: new(socket.Batch),
-		replica: replica{peers: map[string]*peer{}, buried: map[string]int{}},
+		replica: replica{peers: map[string]*peer{}, buried: map[string]grave{}},
 	}
 	r.unsubscribe = bus.Subscribe(busSubject, r.receive)
 	r.Resync()
