@@ -1,0 +1,275 @@
+package history
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/scopewire/scopewire/address"
+	"github.com/scopewire/scopewire/gateway/internal/message"
+	"github.com/scopewire/scopewire/gateway/internal/streams"
+)
+
+// capturePrefix starts the subjects on which every root's account delivers
+// publishes to topics with history: capture.<account>.<address>.
+const capturePrefix = "capture."
+
+// The reasons given to Config.OnDrop.
+const (
+	dropInvalid     = "capture_invalid"
+	dropTooLarge    = "capture_too_large"
+	dropOverflow    = "capture_overflow"
+	dropUnavailable = "capture_unavailable"
+)
+
+const (
+	// What may wait to be stored. Past half of the total, a root gets only a
+	// small queue, so that floods leave room for everyone else.
+	maxQueuedBytes     = 256 << 20
+	maxRootQueuedBytes = 16 << 20
+	minRootQueuedBytes = 1 << 20
+	// maxHoles bounds a root's addresses that are owed a gap.
+	maxHoles = 1024
+	// A topic's note that direct clients publish on it is renewed this often.
+	noteInterval = time.Hour
+)
+
+// intake stores direct clients' publishes, each root's in order of arrival.
+type intake struct {
+	store *Store
+	// broken is set while a break in capture has yet to be recorded.
+	broken atomic.Bool
+
+	mu      sync.Mutex
+	queues  map[string]*queue // of the roots that have a writer
+	bytes   int64
+	arrived uint64
+	noted   map[string]time.Time
+}
+
+type queue struct {
+	waiting []captured
+	bytes   int64
+	holes   map[string]bool
+}
+
+type captured struct {
+	topic Topic
+	msg   *nats.Msg
+}
+
+func (in *intake) receive(msg *nats.Msg) {
+	s := in.store
+	account, tokens, _ := strings.Cut(strings.TrimPrefix(msg.Subject, capturePrefix), ".")
+	anyRoot := address.Root{Project: "any"}
+	addr, err := anyRoot.Address(anyRoot.String() + "." + tokens)
+	if err != nil || checkAddress(addr) != nil {
+		s.config.OnDrop(dropInvalid)
+		return
+	}
+	if msg.Reply != "" && msg.Header.Get("Scopewire-Stamp") != "" {
+		return // a gateway's request
+	}
+	m, mark := s.config.Stamper.Read(msg, addr, message.Origin{Account: account, Address: addr}, time.Now())
+	if mark != (message.Mark{}) {
+		return
+	}
+	t, ok := s.config.Lookup(account, addr)
+	if !ok {
+		return
+	}
+	t.Account, t.Address = account, addr
+	stored, _, err := s.prepare(t, m, "")
+	if err != nil {
+		s.config.OnDrop(dropTooLarge)
+	} else if !in.enqueue(captured{t, stored}) {
+		s.config.OnDrop(dropOverflow)
+	}
+}
+
+func (in *intake) enqueue(c captured) bool {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	in.arrived++
+	account := c.topic.Account
+	q := in.queues[account]
+	if q == nil {
+		q = &queue{holes: map[string]bool{}}
+		if !in.store.spawn(func() { in.drain(in.store.ctx, account, q) }) {
+			return false
+		}
+		in.queues[account] = q
+	}
+	// Once a root overflows it drops until the gap is stored, so the gap is in its true place.
+	if len(q.holes) > 0 || q.bytes > maxRootQueuedBytes || in.bytes > maxQueuedBytes || in.bytes > maxQueuedBytes/2 && q.bytes > minRootQueuedBytes {
+		in.oweGapLocked(q, c.topic.Address)
+		return false
+	}
+	q.waiting, q.bytes, in.bytes = append(q.waiting, c), q.bytes+c.size(), in.bytes+c.size()
+	return true
+}
+
+// size is about what the message takes in memory.
+func (c captured) size() int64 { return int64(len(c.msg.Data)) + 768 }
+
+func (in *intake) oweGapLocked(q *queue, addr string) {
+	if len(q.holes) < maxHoles {
+		q.holes[addr] = true
+	} else if !q.holes[addr] {
+		in.broken.Store(true)
+	}
+}
+
+// progress returns how many messages have ever arrived, and whether all are dealt with.
+func (in *intake) progress() (arrived uint64, idle bool) {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	return in.arrived, len(in.queues) == 0
+}
+
+// drain is a root's writer. It ends when there is nothing to write.
+func (in *intake) drain(ctx context.Context, account string, q *queue) {
+	r := in.store.holdRoot(account)
+	defer in.store.releaseRoot(r)
+	for {
+		batch, holes := in.take(ctx, account, q)
+		if len(batch) == 0 && len(holes) == 0 {
+			return
+		}
+		for addr := range holes {
+			if in.writeHole(ctx, account, addr) != nil {
+				in.broken.Store(true)
+			}
+		}
+		if len(batch) == 0 || in.write(ctx, r, batch) == nil {
+			continue
+		}
+		in.mu.Lock()
+		for _, c := range batch {
+			in.oweGapLocked(q, c.topic.Address)
+		}
+		in.mu.Unlock()
+		for range batch {
+			in.store.config.OnDrop(dropUnavailable)
+		}
+	}
+}
+
+// take returns the next messages to write, or if there are none, the holes.
+func (in *intake) take(ctx context.Context, account string, q *queue) (batch []captured, holes map[string]bool) {
+	// A batch holds up its stream, so it is kept short. Below minBatch, single writes are quicker.
+	const minBatch, maxBatch, maxBatchBytes = 8, 256, 1 << 20
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	if ctx.Err() != nil || len(q.waiting)+len(q.holes) == 0 {
+		in.bytes -= q.bytes
+		delete(in.queues, account)
+		return nil, nil
+	}
+	if len(q.waiting) == 0 {
+		holes, q.holes = q.holes, map[string]bool{}
+		return nil, holes
+	}
+	limit := maxBatch
+	if len(q.waiting) < minBatch {
+		limit = 1
+	}
+	size := int64(0)
+	for len(q.waiting) > 0 && len(batch) < limit && size < min(maxBatchBytes, q.waiting[0].topic.quota()/4+1) {
+		batch, size = append(batch, q.waiting[0]), size+q.waiting[0].size()
+		q.waiting[0], q.waiting = captured{}, q.waiting[1:]
+	}
+	q.bytes, in.bytes = q.bytes-size, in.bytes-size
+	return batch, nil
+}
+
+func (in *intake) write(ctx context.Context, r *root, batch []captured) error {
+	sh := in.store.shardOf(r.account)
+	if err := r.waitForSweep(ctx, batch[0].topic); err != nil {
+		return err
+	}
+	msgs := make([]*nats.Msg, len(batch))
+	for i, c := range batch {
+		if err := in.note(ctx, r.account, c.topic.Address); err != nil {
+			return err
+		}
+		msgs[i] = c.msg
+	}
+	// The ids make a repeat harmless, and a batch is stored whole or not at all.
+	if err := streams.Retry(ctx, func() error {
+		if err := sh.stream.WriteAll(ctx, msgs); !streams.IsDuplicate(err) {
+			return err
+		}
+		return nil
+	}); err != nil {
+		return err
+	}
+	for _, c := range batch {
+		in.store.wrote(r, c.topic, c.msg)
+	}
+	return nil
+}
+
+// note records that direct clients publish at addr, so that breaks in capture
+// are held against this topic, and not against those that only gateways write.
+func (in *intake) note(ctx context.Context, account, addr string) error {
+	const maxRemembered = 65_536
+	sh := in.store.shardOf(account)
+	subject := sh.subject(kindDirect, account, address.Tokens(addr))
+	in.mu.Lock()
+	fresh := time.Since(in.noted[subject]) < noteInterval
+	in.mu.Unlock()
+	if fresh {
+		return nil
+	}
+	if err := streams.Retry(ctx, func() error {
+		_, err := sh.stream.Write(ctx, only(&nats.Msg{Subject: subject, Data: streams.NewRecord()}))
+		return err
+	}); err != nil {
+		return err
+	}
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	if len(in.noted) >= maxRemembered {
+		clear(in.noted)
+	}
+	in.noted[subject] = time.Now()
+	return nil
+}
+
+// writeHole tells live subscribers of a gap, in order, and later ones by the floor.
+func (in *intake) writeHole(ctx context.Context, account, addr string) error {
+	sh, tokens := in.store.shardOf(account), address.Tokens(addr)
+	return streams.Retry(ctx, func() error {
+		ack, err := sh.stream.Write(ctx, &nats.Msg{Subject: sh.subject(kindMessage, account, tokens), Data: holeRecord()})
+		if err != nil {
+			return err
+		}
+		return sh.raise(ctx, sh.subject(kindFloor, account, tokens), ack.Sequence)
+	})
+}
+
+// recordBreak stores the fact that direct publishes may have been lost, if they may.
+func (in *intake) recordBreak(ctx context.Context) error {
+	if !in.broken.Swap(false) {
+		return nil
+	}
+	var errs [shardCount]error
+	var group sync.WaitGroup
+	for i, sh := range in.store.shards {
+		group.Go(func() {
+			_, errs[i] = sh.stream.Write(ctx, only(&nats.Msg{Subject: sh.outageSubject(), Data: streams.NewRecord()}))
+		})
+	}
+	group.Wait()
+	err := errors.Join(errs[:]...)
+	if err != nil {
+		in.broken.Store(true)
+	}
+	return err
+}

@@ -1,0 +1,315 @@
+package history
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/scopewire/scopewire/address"
+	"github.com/scopewire/scopewire/gateway/internal/socket"
+	"github.com/scopewire/scopewire/gateway/internal/streams"
+)
+
+const (
+	// A feed that falls further behind than this drops messages, then reads them from the stream.
+	maxPendingMessages = 16_384
+	maxPendingBytes    = 8 << 20
+	// The tail that a feed keeps while subscribers catch up, so that they can
+	// finish without a round trip during which more would arrive.
+	maxRecent      = 1024
+	maxRecentBytes = 1 << 20
+	// maxSeen bounds the addresses that a feed tracks between checks.
+	maxSeen = 4096
+)
+
+type feedKey struct{ account, pattern string }
+
+// feed is the one NATS subscription behind all subscribers of a pattern in a root.
+type feed struct {
+	feedKey
+	shard    *shard
+	tokens   string
+	wildcard bool
+	live     *nats.Subscription
+	ready    chan struct{} // closed once verified is set, or the feed has ended
+	begin    sync.Once
+	users    int // under the shard's lock
+
+	// verified is a position up to which every message was delivered or reported lost.
+	verified  atomic.Pointer[position]
+	doubted   atomic.Bool
+	checkedAt time.Time // the shard's watcher alone uses it
+
+	delivering sync.Mutex        // held while sinks are called, and guards the next three
+	seen       map[string]uint64 // each address's last delivery past verified
+	batch      socket.Batch
+	unflushed  int
+
+	mu          sync.Mutex // never held while a sink or NATS is called
+	joined      map[*Subscription]struct{}
+	list        []*Subscription // joined, or nil if that has changed
+	catchingUp  map[*Subscription]struct{}
+	newest      uint64 // the highest sequence delivered
+	recent      []streams.Entry
+	recentBytes int
+	recentAfter uint64 // recent holds every delivery past this
+}
+
+func (sh *shard) holdFeed(key feedKey) (*feed, error) {
+	sh.mu.Lock()
+	defer sh.mu.Unlock()
+	f := sh.feeds[key]
+	if f == nil {
+		f = &feed{
+			feedKey: key, shard: sh, tokens: tokensOf(key.pattern), wildcard: address.HasWildcard(key.pattern), ready: make(chan struct{}),
+			seen: map[string]uint64{}, joined: map[*Subscription]struct{}{}, catchingUp: map[*Subscription]struct{}{},
+		}
+		var err error
+		if f.live, err = sh.store.config.Conn.Subscribe(livePrefix+key.account+"."+f.tokens, f.receive); err != nil {
+			return nil, err
+		}
+		if err := f.live.SetPendingLimits(maxPendingMessages, maxPendingBytes); err != nil {
+			return nil, err
+		}
+		sh.feeds[key] = f
+	}
+	f.users++
+	return f, nil
+}
+
+func (sh *shard) releaseFeed(f *feed) {
+	sh.mu.Lock()
+	f.users--
+	last := f.users == 0
+	if last {
+		delete(sh.feeds, f.feedKey)
+	}
+	sh.mu.Unlock()
+	if last {
+		f.begin.Do(func() { close(f.ready) })
+		// Unsubscribing can wait for a stalled connection.
+		if unsubscribe := func() { streams.Unsubscribe(f.live) }; !sh.store.spawn(unsubscribe) {
+			unsubscribe()
+		}
+	}
+}
+
+// startAt sets where a new feed begins.
+func (f *feed) startAt(p position) {
+	f.begin.Do(func() {
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		f.newest, f.recentAfter = p.seq, p.seq
+		f.verified.Store(&p)
+		close(f.ready)
+	})
+}
+
+func (f *feed) receive(msg *nats.Msg) {
+	ctx := f.shard.store.ctx
+	select {
+	case <-f.ready:
+	case <-ctx.Done():
+	}
+	if f.verified.Load() == nil || ctx.Err() != nil {
+		return
+	}
+	f.delivering.Lock()
+	defer f.delivering.Unlock()
+	entry := streams.Entry{Subject: msg.Header.Get(jetstream.SubjectHeader), Seq: streams.Number(msg, jetstream.SequenceHeader), Data: msg.Data}
+	previous := streams.Number(msg, jetstream.LastSequenceHeader)
+	_, addr := split(entry.Subject)
+	switch known := max(f.verified.Load().seq, f.seen[addr]); {
+	case previous == 0 && !f.wildcard, previous > known, f.doubted.Load(), len(f.seen) > maxSeen:
+		// A message without a predecessor may follow lost ones that have expired,
+		// or open a new stream. If healing fails, the watcher tries again.
+		_ = f.heal(ctx)
+	case entry.Seq > known:
+		f.deliver(entry, addr)
+	}
+	const maxUnflushed = 64
+	if waiting, _, err := msg.Sub.Pending(); err != nil || waiting <= 1 || f.unflushed >= maxUnflushed {
+		f.flush()
+	}
+}
+
+func (f *feed) flush() {
+	f.batch.Flush()
+	f.unflushed = 0
+}
+
+func (f *feed) joinedLocked() []*Subscription {
+	if f.list == nil {
+		f.list = slices.Collect(maps.Keys(f.joined))
+	}
+	return f.list
+}
+
+func (f *feed) deliver(entry streams.Entry, addr string) {
+	m, at := f.shard.store.open(f.account, entry, *f.verified.Load())
+	if f.wildcard {
+		f.seen[addr] = entry.Seq
+	} else {
+		f.verified.Store(&at)
+	}
+	f.mu.Lock()
+	// Under a wildcard, one address can be healed after another has moved on.
+	late := entry.Seq < f.newest
+	if late {
+		for sub := range f.catchingUp {
+			sub.owedGap = sub.owedGap || entry.Seq > sub.began
+		}
+	} else {
+		f.rememberLocked(entry)
+	}
+	subs := f.joinedLocked()
+	f.mu.Unlock()
+	for _, sub := range subs {
+		switch {
+		case sub.closed.Load():
+		case entry.Seq <= sub.joinedAt:
+			if late && entry.Seq > sub.began {
+				f.flush()
+				sub.sink.Gap()
+			}
+		case m == nil:
+			f.flush()
+			sub.sink.Gap()
+			sub.at.Store(&at)
+		default:
+			sub.sink.Live(m, &f.batch)
+			sub.at.Store(&at)
+		}
+	}
+	f.unflushed++
+}
+
+func (f *feed) rememberLocked(entry streams.Entry) {
+	f.newest = entry.Seq
+	if len(f.catchingUp) == 0 {
+		f.recent, f.recentBytes, f.recentAfter = nil, 0, entry.Seq
+		return
+	}
+	f.recent, f.recentBytes = append(f.recent, entry), f.recentBytes+len(entry.Data)
+	for len(f.recent) > maxRecent || f.recentBytes > maxRecentBytes {
+		f.recentAfter, f.recentBytes = f.recent[0].Seq, f.recentBytes-len(f.recent[0].Data)
+		f.recent = f.recent[1:]
+	}
+}
+
+// gap tells the subscribers for which affected holds, at once or when they have caught up.
+func (f *feed) gap(affected func(*Subscription) bool) {
+	f.mu.Lock()
+	for sub := range f.catchingUp {
+		sub.owedGap = sub.owedGap || affected(sub)
+	}
+	subs := slices.DeleteFunc(slices.Clone(f.joinedLocked()), func(sub *Subscription) bool { return !affected(sub) })
+	f.mu.Unlock()
+	f.flush()
+	for _, sub := range subs {
+		if !sub.closed.Load() {
+			sub.sink.Gap()
+		}
+	}
+}
+
+func (f *feed) check(ctx context.Context) error {
+	f.delivering.Lock()
+	defer f.delivering.Unlock()
+	return f.heal(ctx)
+}
+
+// heal delivers from the stream whatever has not arrived live.
+func (f *feed) heal(ctx context.Context) (err error) {
+	f.flush()
+	f.doubted.Store(false)
+	defer func() {
+		if f.flush(); err != nil {
+			f.doubted.Store(true)
+		}
+	}()
+	sh := f.shard
+	h, err := sh.currentHead(ctx)
+	if err != nil {
+		return err
+	}
+	if err := f.noteBreaks(ctx, h); err != nil {
+		return err
+	}
+	filter := sh.subject(kindMessage, f.account, f.tokens)
+	last, err := sh.stream.Last(ctx, filter)
+	if err != nil {
+		return err
+	}
+	for more, told := true, false; more; {
+		after := f.verified.Load().seq
+		var page streams.Page
+		if last.Seq > after {
+			if page, err = sh.stream.Page(ctx, filter, after, last.Seq, streams.PageSize); err != nil {
+				return err
+			}
+		}
+		lost, err := sh.lost(ctx, f.account, f.tokens, after, f.seen)
+		if err != nil {
+			return err
+		}
+		if lost && !told {
+			told = true
+			f.gap(func(*Subscription) bool { return true })
+		}
+		for _, entry := range page.Entries {
+			if _, addr := split(entry.Subject); entry.Seq > f.seen[addr] {
+				f.deliver(entry, addr)
+			}
+			after = entry.Seq
+		}
+		f.flush()
+		at := *f.verified.Load()
+		if more = len(page.Entries) > 0 && after < last.Seq; !more {
+			after = max(after, h.seq)
+		}
+		at.seq = after
+		f.verified.Store(&at)
+	}
+	reached := f.verified.Load().seq
+	maps.DeleteFunc(f.seen, func(_ string, seq uint64) bool { return seq <= reached })
+	return nil
+}
+
+// noteBreaks reports a new stream, or a break in capture that touches the feed.
+func (f *feed) noteBreaks(ctx context.Context, h head) error {
+	at := *f.verified.Load()
+	switch {
+	case at.created != h.created:
+		f.gap(func(sub *Subscription) bool { return sub.at.Load().created != h.created })
+		at = position{created: h.created, outage: h.outage, at: h.at}
+		clear(f.seen)
+		f.mu.Lock()
+		f.newest, f.recent, f.recentBytes, f.recentAfter = 0, nil, 0, 0
+		f.verified.Store(&at)
+		for sub := range f.joined {
+			if sub.at.Load().created != h.created {
+				sub.began, sub.joinedAt = 0, 0
+				sub.at.Store(&at)
+			}
+		}
+		f.mu.Unlock()
+	case at.outage < h.outage:
+		direct, err := f.shard.hasDirect(ctx, f.account, f.tokens)
+		if err != nil {
+			return err
+		}
+		if direct {
+			f.gap(func(sub *Subscription) bool { return sub.at.Load().outage < h.outage })
+		}
+		at.outage = h.outage
+		f.verified.Store(&at)
+	}
+	return nil
+}

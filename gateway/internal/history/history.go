@@ -1,0 +1,186 @@
+// Package history stores the messages of topics that ask for it, delivers them
+// in stored order, and lets a subscriber resume where it left off.
+//
+// A root lives in one of a few streams. NATS removes nothing that matters by
+// itself: gateways do, and first record how far in a floor. That is what makes
+// it possible to say exactly whether anything after a cursor is lost.
+package history
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/scopewire/scopewire/gateway/internal/message"
+	"github.com/scopewire/scopewire/gateway/internal/streams"
+	"github.com/scopewire/scopewire/internal/project"
+	"github.com/scopewire/scopewire/natsauth"
+)
+
+// What a policy's zero fields mean, and the most that it can ask for.
+const (
+	defaultAge       = 24 * time.Hour
+	maxAge           = 365 * 24 * time.Hour
+	defaultMessages  = 10_000
+	maxMessages      = 1_000_000
+	defaultRootBytes = 64 << 20
+)
+
+const (
+	// maxReads bounds the pages that subscribers and readers fetch at once, and
+	// maxRootReads one root's share of them.
+	maxReads     = 32
+	maxRootReads = 8
+	what         = "the history store"
+)
+
+// Topic is one address of three segments in one root, with its settings.
+type Topic struct {
+	Account, Address              string
+	Policy                        project.History
+	MaxRootBytes, MaxMessageBytes int64
+}
+
+func (t Topic) age() time.Duration {
+	return min(cmp.Or(time.Duration(t.Policy.MaxAge), defaultAge), maxAge)
+}
+func (t Topic) count() uint64 {
+	return uint64(min(cmp.Or(t.Policy.MaxMessages, defaultMessages), maxMessages))
+}
+func (t Topic) quota() int64 { return cmp.Or(t.MaxRootBytes, defaultRootBytes) }
+
+// Config is what Open needs.
+type Config struct {
+	// Conn is a connection to the store account.
+	Conn     *nats.Conn
+	Replicas int
+	Log      *slog.Logger
+	// Gateway names this gateway in logs.
+	Gateway string
+	// Secret seals cursors. Every gateway must have the same.
+	Secret  natsauth.Secret
+	Stamper *message.Stamper
+	// Lookup returns a topic's current settings, or false if its root is gone or
+	// it has no history. It must be quick, and may be called before Open returns.
+	Lookup func(account, addr string) (Topic, bool)
+	// OnDrop, if set, is told of each direct client's message that is not stored.
+	OnDrop func(reason string)
+}
+
+// Store is safe for concurrent use.
+type Store struct {
+	config   Config
+	log      *slog.Logger
+	cursors  sealer
+	shards   [shardCount]*shard
+	reads    chan struct{}
+	capturer *capturer
+
+	ctx   context.Context // ends at Close
+	stop  context.CancelFunc
+	tasks sync.WaitGroup
+
+	mu     sync.Mutex
+	roots  map[string]*root
+	closed bool
+	// sweeps bounds the roots that are swept at once.
+	sweeps chan struct{}
+}
+
+// Open creates the streams that are missing. The Store must be closed.
+func Open(ctx context.Context, config Config) (*Store, error) {
+	if config.OnDrop == nil {
+		config.OnDrop = func(string) {}
+	}
+	s := &Store{
+		config: config, log: cmp.Or(config.Log, slog.Default()), roots: map[string]*root{},
+		reads: make(chan struct{}, maxReads), sweeps: make(chan struct{}, 4),
+	}
+	var err error
+	if s.cursors, err = newSealer(config.Secret); err != nil {
+		return nil, err
+	}
+	for i := range s.shards {
+		if s.shards[i], err = openShard(ctx, s, i); err != nil {
+			return nil, err
+		}
+	}
+	s.ctx, s.stop = context.WithCancel(context.WithoutCancel(ctx))
+	if s.capturer, err = startCapturer(ctx, s); err != nil {
+		s.stop()
+		return nil, streams.Fault(err, what)
+	}
+	for _, sh := range s.shards {
+		s.tasks.Go(func() { sh.watch(s.ctx) })
+	}
+	s.tasks.Go(func() { s.patrol(s.ctx) })
+	return s, nil
+}
+
+// Close hands the capture of direct publishes to another gateway, ends all
+// deliveries and waits for background work.
+func (s *Store) Close() {
+	s.capturer.close()
+	s.mu.Lock()
+	s.closed = true
+	s.mu.Unlock()
+	s.stop()
+	for _, sh := range s.shards {
+		for _, f := range sh.allFeeds() {
+			streams.Unsubscribe(f.live)
+		}
+	}
+	s.tasks.Wait()
+}
+
+// spawn runs task as background work, unless the Store is closed.
+func (s *Store) spawn(task func()) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !s.closed {
+		s.tasks.Go(task)
+	}
+	return !s.closed
+}
+
+// Resync checks every subscription against the store, soon. It never blocks.
+func (s *Store) Resync() {
+	for _, sh := range s.shards {
+		sh.doubt()
+	}
+}
+
+// Erase removes a root's history. No earlier cursor of the root recovers afterwards.
+func (s *Store) Erase(ctx context.Context, account string) error {
+	sh := s.shardOf(account)
+	everything := sh.subject("*", account, ">")
+	return streams.Fault(streams.Retry(ctx, func() error {
+		last, err := sh.stream.Last(ctx, everything)
+		if err != nil || last.Seq == 0 {
+			return err
+		}
+		if err := sh.raise(ctx, sh.cutSubject(account), last.Seq); err != nil {
+			return err
+		}
+		return sh.stream.Erase(ctx, everything)
+	}), what)
+}
+
+// reading runs a read with retries, within the bounds on concurrent reads.
+func (s *Store) reading(ctx context.Context, account string, read func() error) error {
+	r := s.holdRoot(account)
+	defer s.releaseRoot(r)
+	for _, slots := range []chan struct{}{r.reads, s.reads} {
+		select {
+		case slots <- struct{}{}:
+			defer func() { <-slots }()
+		case <-ctx.Done():
+			return streams.Fault(ctx.Err(), what)
+		}
+	}
+	return streams.Fault(streams.Retry(ctx, read), what)
+}

@@ -1,0 +1,174 @@
+package history
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/scopewire/scopewire/address"
+	"github.com/scopewire/scopewire/gateway/internal/message"
+	"github.com/scopewire/scopewire/gateway/internal/streams"
+	"github.com/scopewire/scopewire/internal/fault"
+)
+
+// maxExamined bounds the messages that one Read looks at for those it may keep.
+const maxExamined = 4096
+
+// Read returns the newest messages before the cursor, or of all if it is empty,
+// oldest first: up to limit of those that keep accepts, and up to maxBytes of
+// payload, but at least one. A nil keep accepts all, and a maxBytes of 0 means
+// 8 MiB. The next page is before next, which is empty at the beginning. A page
+// can be short, even empty, while next is not.
+func (s *Store) Read(ctx context.Context, t Topic, before string, limit int, keep func(*message.Message) bool, maxBytes int) (messages []*message.Message, next string, err error) {
+	if err := checkAddress(t.Address); err != nil {
+		return nil, "", err
+	}
+	if maxBytes <= 0 {
+		maxBytes = 8 << 20
+	}
+	sh := s.shardOf(t.Account)
+	err = s.reading(ctx, t.Account, func() error {
+		h, err := sh.currentHead(ctx)
+		if err != nil {
+			return err
+		}
+		r := reader{
+			shard: sh, topic: t, filter: sh.subject(kindMessage, t.Account, address.Tokens(t.Address)), head: h.position,
+			keep: keep, room: min(max(limit, 1), maxExamined), byteRoom: maxBytes, through: h.seq,
+		}
+		if before != "" {
+			at, ok := s.cursors.open(t.Account, t.Address, h.created, before)
+			if !ok {
+				return fault.New(fault.InvalidCursor, "before is not a cursor of this topic's current history; leave it out to read the newest page")
+			}
+			r.through = min(at.before(), h.seq)
+		}
+		more, err := r.read(ctx)
+		if messages, next = r.page, ""; more {
+			h.seq, h.outage = r.through, 0
+			next = s.cursors.seal(t.Account, t.Address, h.position)
+		}
+		return err
+	})
+	if err != nil {
+		return nil, "", err
+	}
+	return messages, next, nil
+}
+
+// reader walks a topic backwards. NATS reads only forwards, so it finds the
+// start of each stretch by searching on the count of later messages.
+type reader struct {
+	shard          *shard
+	topic          Topic
+	filter         string
+	head           position
+	keep           func(*message.Message) bool
+	last           uint64 // the topic's newest message
+	through        uint64 // everything after it has been examined
+	room, byteRoom int
+	page           []*message.Message
+}
+
+// read fills the page, and reports whether there are older messages.
+func (r *reader) read(ctx context.Context) (more bool, err error) {
+	last, err := r.shard.stream.Last(ctx, r.filter)
+	if err != nil || last.Seq == 0 {
+		return false, err
+	}
+	r.last = last.Seq
+	// One more than fits shows whether there is a next page.
+	for examined, want := uint64(0), uint64(r.room)+1; examined < maxExamined; examined, want = examined+want, min(4*want, maxExamined) {
+		newer, err := r.countAfter(ctx, r.through)
+		if err != nil || newer >= r.topic.count() {
+			return false, err
+		}
+		after, err := r.seek(ctx, newer, want)
+		if err != nil {
+			return false, err
+		}
+		full, ended, err := r.take(ctx, after, r.topic.count()-newer)
+		if err != nil || full || ended || after == 0 {
+			return full, err
+		}
+	}
+	return true, nil
+}
+
+func (r *reader) countAfter(ctx context.Context, seq uint64) (uint64, error) {
+	if seq >= r.last {
+		return 0, nil
+	}
+	page, err := r.shard.stream.Page(ctx, r.filter, seq, r.last, 1)
+	return uint64(len(page.Entries)) + page.Pending, err
+}
+
+// seek returns a sequence with between want and twice as many messages from
+// there up to through, or 0 if there are no more than that in all.
+func (r *reader) seek(ctx context.Context, newer, want uint64) (uint64, error) {
+	low, high := uint64(0), r.through
+	for probe := low; ; probe = low + (high-low)/2 {
+		count, err := r.countAfter(ctx, probe)
+		switch {
+		case err != nil:
+			return 0, err
+		case count > newer+2*want:
+			low = probe
+		case count >= newer+want || probe == 0:
+			return probe, nil
+		default:
+			high = probe
+		}
+		if high-low <= 1 {
+			return low, nil
+		}
+	}
+}
+
+// take adds to the page from the stretch that starts after a sequence, of which
+// only the newest allowed messages are within the topic's count. It reports
+// whether a message did not fit, and whether the topic's limits end it here.
+func (r *reader) take(ctx context.Context, after, allowed uint64) (full, ended bool, err error) {
+	type candidate struct {
+		*message.Message
+		seq, index uint64
+	}
+	var kept []candidate
+	var total uint64
+	var unfit *candidate
+	size, start := 0, after
+	for more := true; more && after < min(r.through, r.last); {
+		page, err := r.shard.stream.Page(ctx, r.filter, after, r.last, min(2*r.room+2, streams.PageSize))
+		if err != nil {
+			return false, false, err
+		}
+		more = len(page.Entries) > 0
+		for _, entry := range page.Entries {
+			if after = entry.Seq; after > r.through {
+				break
+			}
+			total++
+			m, _ := r.shard.store.open(r.topic.Account, entry, r.head)
+			if m != nil && time.Since(m.Time) > r.topic.age() {
+				ended = true
+			} else if m != nil && (r.keep == nil || r.keep(m)) {
+				kept, size = append(kept, candidate{m, entry.Seq, total}), size+len(m.Payload.Bytes)
+			}
+			for len(kept) > r.room || size > r.byteRoom && len(kept) > 0 && len(kept)+len(r.page) > 1 {
+				dropped := kept[0]
+				unfit, size = &dropped, size-len(dropped.Payload.Bytes)
+				kept[0], kept = candidate{}, kept[1:]
+			}
+		}
+	}
+	for _, c := range slices.Backward(kept) {
+		if total-c.index < allowed {
+			r.page = slices.Insert(r.page, 0, c.Message)
+		}
+	}
+	r.room, r.byteRoom, r.through = r.room-len(kept), r.byteRoom-size, start
+	if full = unfit != nil && total-unfit.index < allowed; full {
+		r.through = unfit.seq
+	}
+	return full, ended || total >= allowed, nil
+}

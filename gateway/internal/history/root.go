@@ -1,0 +1,147 @@
+package history
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/scopewire/scopewire/gateway/internal/streams"
+)
+
+// maxRootWrites bounds one root's writes in flight, and so how many of them
+// another root's write can find ahead of it in a shared stream.
+const maxRootWrites = 32
+
+// root is what this gateway tracks of one account.
+type root struct {
+	account       string
+	reads, writes chan struct{}
+	users         int // under the Store's lock
+	usedAt        time.Time
+
+	mu       sync.Mutex
+	measured bool              // the quota was checked since this gateway began to track the root
+	bytes    int64             // written here since that check began
+	counts   map[string]uint64 // messages written here since each address was trimmed
+	toTrim   map[string]Topic
+	quota    int64         // set while a check of the quota is wanted
+	sweeping chan struct{} // closed when the sweep in progress has made a pass
+}
+
+// charge is about what a message takes on disk.
+func charge(subject string, data []byte) int64 {
+	const overhead = 80
+	return int64(len(subject) + len(data) + overhead)
+}
+
+func (s *Store) holdRoot(account string) *root {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	r := s.roots[account]
+	if r == nil {
+		r = &root{
+			account: account, reads: make(chan struct{}, maxRootReads), writes: make(chan struct{}, maxRootWrites),
+			counts: map[string]uint64{}, toTrim: map[string]Topic{},
+		}
+		s.roots[account] = r
+	}
+	r.users++
+	return r
+}
+
+func (s *Store) releaseRoot(r *root) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	r.users--
+	r.usedAt = time.Now()
+}
+
+func (s *Store) dropIdleRoots() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for account, r := range s.roots {
+		if r.users == 0 && time.Since(r.usedAt) > time.Hour {
+			delete(s.roots, account)
+		}
+	}
+}
+
+// wrote starts a sweep once enough has been written. Checking the quota reads
+// the whole root, so it is done for each eighth of the quota.
+func (s *Store) wrote(r *root, t Topic, msg *nats.Msg) {
+	const minTrim, maxTracked = 64, 1024
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.bytes += charge(msg.Subject, msg.Data); !r.measured || r.bytes >= t.quota()/8 {
+		r.measured, r.quota = true, t.quota()
+	}
+	if len(r.counts) >= maxTracked {
+		clear(r.counts) // the patrol trims those
+	}
+	if r.counts[t.Address]++; r.counts[t.Address] >= max(minTrim, t.count()/4) {
+		delete(r.counts, t.Address)
+		r.toTrim[t.Address] = t
+	}
+	if r.sweeping == nil && (r.quota > 0 || len(r.toTrim) > 0) {
+		s.holdRoot(r.account)
+		if s.spawn(func() { s.sweep(s.ctx, r) }) {
+			r.sweeping = make(chan struct{})
+		}
+	}
+}
+
+// waitForSweep holds back a root that writes faster than its quota is enforced.
+func (r *root) waitForSweep(ctx context.Context, t Topic) error {
+	for {
+		r.mu.Lock()
+		pass, ahead := r.sweeping, r.bytes >= t.quota()/4
+		r.mu.Unlock()
+		if pass == nil || !ahead {
+			return nil
+		}
+		select {
+		case <-pass:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+// sweep does the work that wrote asks for, until there is none.
+func (s *Store) sweep(ctx context.Context, r *root) {
+	defer s.releaseRoot(r)
+	sh := s.shardOf(r.account)
+	for more := true; more; {
+		s.sweeps <- struct{}{}
+		r.mu.Lock()
+		quota, topics := r.quota, r.toTrim
+		if r.quota, r.toTrim = 0, map[string]Topic{}; quota > 0 {
+			r.bytes = 0
+		}
+		r.mu.Unlock()
+		err := streams.Retry(ctx, func() error {
+			for _, t := range topics {
+				if err := sh.trim(ctx, t, true); err != nil {
+					return err
+				}
+			}
+			if quota > 0 {
+				return sh.enforceQuota(ctx, r.account, quota)
+			}
+			return nil
+		})
+		<-s.sweeps
+		if err != nil && ctx.Err() == nil {
+			s.log.Warn("old history was not removed", "account", r.account, "error", err)
+		}
+		r.mu.Lock()
+		close(r.sweeping)
+		r.measured = r.measured && err == nil
+		if r.sweeping, more = nil, ctx.Err() == nil && (r.quota > 0 || len(r.toTrim) > 0); more {
+			r.sweeping = make(chan struct{})
+		}
+		r.mu.Unlock()
+	}
+}

@@ -1,0 +1,292 @@
+package history
+
+import (
+	"context"
+	"hash/crc32"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/scopewire/scopewire/address"
+	"github.com/scopewire/scopewire/gateway/internal/message"
+	"github.com/scopewire/scopewire/gateway/internal/streams"
+)
+
+// shardCount is part of the stored format.
+const shardCount = 4
+
+// dedupeWindow is how long an idempotency key is remembered.
+const dedupeWindow = 5 * time.Minute
+
+// A shard's subjects are history.<shard>.<kind>.<account>.<address>, but for
+// history.<shard>.cut.<account>, a floor under a whole root, and
+// history.<shard>.outage, the last break in the capture of direct publishes.
+const (
+	kindMessage = "message"
+	kindFloor   = "floor"  // the sequence of the newest message that the topic has lost
+	kindDirect  = "direct" // direct clients publish on the topic
+)
+
+// livePrefix starts the subjects on which NATS repeats each stored message.
+const livePrefix = "history-live."
+
+type shard struct {
+	store  *Store
+	stream *streams.Stream
+	prefix string
+	wake   chan struct{}
+
+	asking  sync.Mutex // held while the leader is asked for the head
+	head    head
+	headErr error
+	askedAt time.Time
+
+	mu    sync.Mutex
+	feeds map[feedKey]*feed
+}
+
+// head is the end of a shard.
+type head struct {
+	position
+	leader string
+}
+
+func openShard(ctx context.Context, s *Store, i int) (sh *shard, err error) {
+	n := strconv.Itoa(i)
+	sh = &shard{store: s, prefix: "history." + n + ".", wake: make(chan struct{}, 1), feeds: map[feedKey]*feed{}}
+	sh.stream, err = streams.Open(ctx, s.config.Conn, jetstream.StreamConfig{
+		Name: "HISTORY_" + n, Subjects: []string{sh.prefix + ">"}, Replicas: s.config.Replicas,
+		// Floors outlive every cursor that could need them.
+		MaxAge: maxAge + 24*time.Hour, Duplicates: dedupeWindow, AllowRollup: true,
+		RePublish: &jetstream.RePublish{Source: sh.prefix + kindMessage + ".>", Destination: livePrefix + ">"},
+	}, s.log)
+	return sh, err
+}
+
+func (s *Store) shardOf(account string) *shard {
+	return s.shards[crc32.ChecksumIEEE([]byte(account))%shardCount]
+}
+
+func (sh *shard) subject(kind, account, tokens string) string {
+	return sh.prefix + kind + "." + account + "." + tokens
+}
+
+func (sh *shard) cutSubject(account string) string { return sh.prefix + "cut." + account }
+func (sh *shard) outageSubject() string            { return sh.prefix + "outage" }
+
+// split returns the account and address in a subject of one of the three kinds.
+func split(subject string) (account, addr string) {
+	parts := strings.SplitN(subject, ".", 5)
+	addr, _ = url.PathUnescape(strings.ReplaceAll(parts[4], ".", "/")) // address.Tokens spelled it
+	return parts[3], addr
+}
+
+// tokensOf spells a pattern as one NATS filter. That is enough for a final #,
+// because every stored address has three segments.
+func tokensOf(pattern string) string {
+	if stem, ok := strings.CutSuffix(pattern, "/#"); ok && strings.Count(stem, "/") >= 2 {
+		pattern = stem
+	}
+	return address.Tokens(pattern)
+}
+
+// currentHead returns a head that was asked for after the call began, so NATS
+// has also seen whatever the caller sent before. Concurrent callers share one.
+func (sh *shard) currentHead(ctx context.Context) (head, error) {
+	began := time.Now()
+	sh.asking.Lock()
+	defer sh.asking.Unlock()
+	if ctx.Err() != nil {
+		return head{}, ctx.Err()
+	}
+	if sh.askedAt.After(began) {
+		return sh.head, sh.headErr
+	}
+	sh.askedAt = time.Now()
+	var state streams.State
+	var outage streams.Entry
+	if state, sh.headErr = sh.stream.State(ctx); sh.headErr == nil {
+		outage, sh.headErr = sh.stream.Last(ctx, sh.outageSubject())
+	}
+	sh.head = head{position{created: state.Created, seq: state.Last, outage: outage.Seq, at: sh.askedAt.Unix()}, state.Leader}
+	return sh.head, sh.headErr
+}
+
+// only returns a message that replaces all others on its subject.
+func only(msg *nats.Msg) *nats.Msg {
+	if msg.Header == nil {
+		msg.Header = nats.Header{}
+	}
+	msg.Header.Set(jetstream.MsgRollup, jetstream.MsgRollupSubject)
+	return msg
+}
+
+func floorIn(entry streams.Entry) (uint64, error) {
+	if entry.Seq == 0 {
+		return 0, nil
+	}
+	r := streams.ReadRecord(entry.Data)
+	floor := r.Number()
+	return floor, r.Err
+}
+
+// raise moves the floor on subject up to seq, never down.
+func (sh *shard) raise(ctx context.Context, subject string, seq uint64) error {
+	return streams.Retry(ctx, func() error {
+		old, err := sh.stream.Last(ctx, subject)
+		if err != nil {
+			return err
+		}
+		if floor, err := floorIn(old); err != nil || floor >= seq {
+			return err
+		}
+		_, err = sh.stream.Write(ctx, only(streams.Replacing(subject, old.Seq, streams.NewRecord(seq))))
+		return err
+	})
+}
+
+// lost reports whether a topic that matches tokens has lost a message after seq,
+// other than those up to its entry in seen. Ask after reading: a floor is raised
+// before the messages go.
+func (sh *shard) lost(ctx context.Context, account, tokens string, seq uint64, seen map[string]uint64) (bool, error) {
+	lost := false
+	if err := sh.stream.Each(ctx, sh.subject(kindFloor, account, tokens), seq, func(entry streams.Entry) error {
+		_, addr := split(entry.Subject)
+		floor, err := floorIn(entry)
+		lost = lost || floor > max(seq, seen[addr])
+		return err
+	}); err != nil || lost {
+		return lost, err
+	}
+	entry, err := sh.stream.Last(ctx, sh.cutSubject(account))
+	if err != nil {
+		return false, err
+	}
+	cut, err := floorIn(entry)
+	return cut > seq, err
+}
+
+// hasDirect reports whether direct clients publish on a topic that matches tokens.
+func (sh *shard) hasDirect(ctx context.Context, account, tokens string) (bool, error) {
+	entry, err := sh.stream.Last(ctx, sh.subject(kindDirect, account, tokens))
+	return entry.Seq != 0, err
+}
+
+// record is a stored message, or a hole where direct publishes were dropped.
+type record struct {
+	*message.Message // nil for a hole, and for a record of a newer release
+	// age is the limit under which it was written, for when its topic has none.
+	age time.Duration
+}
+
+func encodeRecord(m *message.Message, age time.Duration) []byte {
+	return streams.AppendMessage(streams.NewRecord(uint64(age)), m)
+}
+
+// holeRecord has no age, which no message lacks.
+func holeRecord() []byte { return streams.NewRecord(0) }
+
+func decodeRecord(entry streams.Entry) record {
+	_, addr := split(entry.Subject)
+	r := streams.ReadRecord(entry.Data)
+	if age := time.Duration(r.Number()); age != 0 {
+		if m := r.Message(addr); r.Err == nil {
+			return record{m, age}
+		}
+	}
+	return record{}
+}
+
+// open decodes an entry and gives it its cursor, for a reader that stood at from.
+// The message is nil if the reader must be told of a gap instead.
+func (s *Store) open(account string, entry streams.Entry, from position) (*message.Message, position) {
+	from.seq, from.onMessage = entry.Seq, true
+	m := decodeRecord(entry).Message
+	if m != nil {
+		from.at = m.Time.Unix()
+		m.Cursor = s.cursors.seal(account, m.Address, from)
+	}
+	return m, from
+}
+
+func (sh *shard) allFeeds() []*feed {
+	sh.mu.Lock()
+	defer sh.mu.Unlock()
+	feeds := make([]*feed, 0, len(sh.feeds))
+	for _, f := range sh.feeds {
+		feeds = append(feeds, f)
+	}
+	return feeds
+}
+
+// doubt has every feed checked against the stream at once.
+func (sh *shard) doubt() {
+	for _, f := range sh.allFeeds() {
+		f.doubted.Store(true)
+	}
+	select {
+	case sh.wake <- struct{}{}:
+	default:
+	}
+}
+
+// watch finds what no later message would reveal: a lost last message, a break
+// in capture, a new stream.
+func (sh *shard) watch(ctx context.Context) {
+	tick := time.NewTicker(time.Second)
+	defer tick.Stop()
+	conn := sh.store.config.Conn
+	leader, reconnects := "", conn.Stats().Reconnects
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-tick.C:
+		case <-sh.wake:
+		}
+		h, err := sh.currentHead(ctx)
+		if err != nil {
+			continue
+		}
+		if now := conn.Stats().Reconnects; now != reconnects || leader != "" && h.leader != leader {
+			reconnects = now
+			sh.doubt()
+		}
+		leader = h.leader
+		sh.check(ctx, h)
+	}
+}
+
+// check heals the feeds that are in doubt, and a few others in turn.
+func (sh *shard) check(ctx context.Context, h head) {
+	const routineChecks, workers = 64, 4
+	var due, routine []*feed
+	for _, f := range sh.allFeeds() {
+		switch at := f.verified.Load(); {
+		case at == nil:
+		case f.doubted.Load() || at.created != h.created || at.outage < h.outage:
+			due = append(due, f)
+		case at.seq < h.seq:
+			routine = append(routine, f)
+		}
+	}
+	slices.SortFunc(routine, func(a, b *feed) int { return a.checkedAt.Compare(b.checkedAt) })
+	due = append(due, routine[:min(len(routine), routineChecks)]...)
+	var group sync.WaitGroup
+	for worker := range min(workers, len(due)) {
+		group.Go(func() {
+			for i := worker; i < len(due); i += workers {
+				if due[i].checkedAt = time.Now(); due[i].check(ctx) != nil {
+					return
+				}
+			}
+		})
+	}
+	group.Wait()
+}

@@ -1,0 +1,238 @@
+package history
+
+import (
+	"cmp"
+	"context"
+	"net"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/scopewire/scopewire/address"
+	"github.com/scopewire/scopewire/gateway/internal/message"
+	"github.com/scopewire/scopewire/gateway/internal/socket"
+	"github.com/scopewire/scopewire/gateway/internal/streams"
+	"github.com/scopewire/scopewire/internal/fault"
+)
+
+// Sink receives a subscription's messages. Its methods are called one at a
+// time, and may call Cursor and Close. One call may still begin as Close returns.
+type Sink interface {
+	// Live must not block. All sinks share m, and the caller flushes the batch.
+	Live(m *message.Message, batch *socket.Batch)
+	// Replay blocks until the reader has room.
+	Replay(ctx context.Context, m *message.Message) error
+	// Gap says that messages may have been missed. It must not block.
+	Gap()
+}
+
+// Subscription is one subscriber of an address or pattern.
+type Subscription struct {
+	feed      *feed
+	sink      Sink
+	recovered bool
+	missed    int
+	at        atomic.Pointer[position]
+	closed    atomic.Bool
+
+	// These change under the feed's lock, and after joining only while it delivers.
+	began    uint64 // nothing up to here is owed
+	joinedAt uint64 // nothing up to here is delivered live
+	owedGap  bool
+}
+
+// Subscribe returns once NATS has the live subscription. Nothing is delivered
+// until Start. Unless since can be recovered, the subscription begins now.
+func (s *Store) Subscribe(ctx context.Context, account, pattern, since string, sink Sink) (*Subscription, error) {
+	if err := address.CheckPattern(pattern); err != nil {
+		return nil, fault.New(fault.InvalidTopic, "%v", err)
+	}
+	sh := s.shardOf(account)
+	f, err := sh.holdFeed(feedKey{account, pattern})
+	if err != nil {
+		return nil, streams.Fault(err, what)
+	}
+	sub := &Subscription{feed: f, sink: sink}
+	var h head
+	if err := streams.Retry(ctx, func() (err error) {
+		h, err = sh.currentHead(ctx)
+		return err
+	}); err != nil {
+		sub.Close()
+		return nil, streams.Fault(err, what)
+	}
+	sub.at.Store(&h.position)
+	f.mu.Lock()
+	sub.began, f.catchingUp[sub] = h.seq, struct{}{}
+	f.mu.Unlock()
+	f.startAt(h.position)
+	if from, ok := s.cursors.open(account, pattern, h.created, since); ok && from.seq <= h.seq && !from.stale(time.Now()) {
+		if err := s.reading(ctx, account, func() error { return sub.recover(ctx, from, h) }); err != nil {
+			sub.Close()
+			return nil, err
+		}
+	}
+	return sub, nil
+}
+
+// recover moves the subscription back to from, if nothing after that is lost.
+func (sub *Subscription) recover(ctx context.Context, from position, h head) error {
+	f, sh := sub.feed, sub.feed.shard
+	filter := sh.subject(kindMessage, f.account, f.tokens)
+	last, err := sh.stream.Last(ctx, filter)
+	if err != nil {
+		return err
+	}
+	var first streams.Page
+	if last.Seq > from.seq {
+		if first, err = sh.stream.Page(ctx, filter, from.seq, last.Seq, 1); err != nil {
+			return err
+		}
+	}
+	if lost, err := sh.lost(ctx, f.account, f.tokens, from.seq, nil); err != nil || lost {
+		return err
+	}
+	if h.outage > min(from.outage, from.seq) {
+		if direct, err := sh.hasDirect(ctx, f.account, f.tokens); err != nil || direct {
+			return err
+		}
+	}
+	if len(first.Entries) == 0 {
+		sub.recovered = true
+		return nil
+	}
+	// Messages stay a little past their limits, but are not shown.
+	t, _ := sh.store.config.Lookup(f.account, f.pattern)
+	oldest := decodeRecord(first.Entries[0])
+	if oldest.Message == nil || time.Since(oldest.Time) > t.age() || first.Pending >= t.count() {
+		return nil
+	}
+	from.outage = h.outage
+	sub.recovered, sub.missed = true, int(first.Pending)+1
+	sub.at.Store(&from)
+	return nil
+}
+
+// Recovered reports whether since was a cursor of this root and address after
+// which nothing is lost. It is false for a pattern with wildcards.
+func (sub *Subscription) Recovered() bool { return sub.recovered }
+
+// Missed returns about how many messages Start will replay.
+func (sub *Subscription) Missed() int { return sub.missed }
+
+// Cursor returns the position after the last message handed to the sink, or
+// where the subscription began. It is empty for a pattern with wildcards.
+func (sub *Subscription) Cursor() string {
+	f := sub.feed
+	if f.wildcard {
+		return ""
+	}
+	return f.shard.store.cursors.seal(f.account, f.pattern, *sub.at.Load())
+}
+
+// Start replays what was missed, and what has arrived since Subscribe, and
+// returns when deliveries are live. Call it once. An error is the sink's, that
+// of NATS, or net.ErrClosed after Close; the subscription must still be closed.
+func (sub *Subscription) Start(ctx context.Context) (replayed int, err error) {
+	f := sub.feed
+	for !sub.closed.Load() {
+		entries, through, gap, joined := sub.next()
+		if joined {
+			return replayed, nil
+		}
+		at := *sub.at.Load()
+		if through > 0 {
+			if entries, gap, err = sub.fetch(ctx, at, through); err != nil {
+				return replayed, err
+			}
+		}
+		if gap {
+			sub.sink.Gap()
+		}
+		for _, entry := range entries {
+			if sub.closed.Load() {
+				break
+			}
+			m, after := f.shard.store.open(f.account, entry, at)
+			if m == nil {
+				sub.sink.Gap()
+			} else if err := sub.sink.Replay(ctx, m); err != nil {
+				return replayed, err
+			} else {
+				replayed++
+			}
+			sub.at.Store(&after)
+		}
+		if through > 0 && len(entries) == 0 {
+			at.seq, at.onMessage = through, false
+			sub.at.Store(&at)
+		}
+	}
+	return replayed, net.ErrClosed
+}
+
+// next returns one step of catching up: a gap to report, entries that the feed
+// still has, or a sequence through which to read the stream. With no step left,
+// it joins the feed.
+func (sub *Subscription) next() (entries []streams.Entry, through uint64, gap, joined bool) {
+	f := sub.feed
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	at := sub.at.Load()
+	if current := f.verified.Load(); at.created < current.created {
+		sub.began, sub.owedGap = 0, true
+		sub.at.Store(&position{created: current.created, outage: current.outage, at: current.at})
+	} else if at.created > current.created {
+		// The feed has yet to notice the new stream, and will start over when it does.
+		f.doubted.Store(true)
+	}
+	switch {
+	case sub.owedGap:
+		sub.owedGap = false
+		return nil, 0, true, false
+	case at.seq < max(f.recentAfter, sub.began) && at.created == f.verified.Load().created:
+		return nil, max(f.newest, sub.began), false, false
+	case at.seq < f.newest && at.created == f.verified.Load().created:
+		from, _ := slices.BinarySearchFunc(f.recent, at.seq+1, func(e streams.Entry, seq uint64) int { return cmp.Compare(e.Seq, seq) })
+		return slices.Clone(f.recent[from:]), 0, false, false
+	}
+	if _, open := f.catchingUp[sub]; open {
+		delete(f.catchingUp, sub)
+		sub.joinedAt, f.joined[sub], f.list = at.seq, struct{}{}, nil
+	}
+	return nil, 0, false, true
+}
+
+// fetch reads the next page after at. It is empty if nothing is left up to through.
+func (sub *Subscription) fetch(ctx context.Context, at position, through uint64) (entries []streams.Entry, lost bool, err error) {
+	// Each slow reader holds a page.
+	const pageSize = 128
+	f, sh := sub.feed, sub.feed.shard
+	filter := sh.subject(kindMessage, f.account, f.tokens)
+	err = sh.store.reading(ctx, f.account, func() error {
+		last, err := sh.stream.Last(ctx, filter)
+		var page streams.Page
+		if err == nil && last.Seq > at.seq {
+			page, err = sh.stream.Page(ctx, filter, at.seq, min(last.Seq, through), pageSize)
+		}
+		if entries = page.Entries; err == nil {
+			lost, err = sh.lost(ctx, f.account, f.tokens, at.seq, nil)
+		}
+		return err
+	})
+	return entries, lost, err
+}
+
+// Close ends deliveries. It never waits for NATS, and may be called again.
+func (sub *Subscription) Close() {
+	if sub.closed.Swap(true) {
+		return
+	}
+	f := sub.feed
+	f.mu.Lock()
+	delete(f.catchingUp, sub)
+	delete(f.joined, sub)
+	f.list = nil
+	f.mu.Unlock()
+	f.shard.releaseFeed(f)
+}

@@ -1,0 +1,192 @@
+package history
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/scopewire/scopewire/address"
+	"github.com/scopewire/scopewire/gateway/internal/streams"
+)
+
+const (
+	patrolInterval = 5 * time.Minute
+	// maxNotes bounds a root's floors, and its notes of direct publishers.
+	maxNotes = 50_000
+)
+
+// patrol removes expired messages from topics on which nobody publishes any
+// more. The gateway that captures does it for all.
+func (s *Store) patrol(ctx context.Context) {
+	for streams.Sleep(ctx, patrolInterval) {
+		s.dropIdleRoots()
+		for _, sh := range s.shards {
+			if !s.capturer.active.Load() {
+				break
+			}
+			if err := sh.trimAll(ctx, "*"); err != nil && ctx.Err() == nil {
+				s.log.Warn("expired history was not removed", "error", err)
+			}
+		}
+	}
+}
+
+// trimAll trims every topic of an account, or of all for "*".
+func (sh *shard) trimAll(ctx context.Context, accounts string) error {
+	counts, err := sh.stream.Counts(ctx, sh.subject(kindMessage, accounts, ">"))
+	if err != nil {
+		return err
+	}
+	for subject := range counts {
+		account, addr := split(subject)
+		t, known := sh.store.config.Lookup(account, addr)
+		t.Account, t.Address = account, addr
+		if err := streams.Retry(ctx, func() error { return sh.trim(ctx, t, known) }); err != nil && !errors.Is(err, streams.ErrFormat) {
+			return err
+		}
+	}
+	return nil
+}
+
+// expired reports whether a message with so many newer ones is past its topic's
+// limits. Where those are not known, it keeps the age it was written under.
+func expired(entry streams.Entry, newer uint64, t Topic, known bool) bool {
+	if known && newer >= t.count() {
+		return true
+	}
+	r := decodeRecord(entry)
+	if r.Message == nil {
+		// A hole has a floor to speak for it. A newer release's record is left alone.
+		return streams.ReadRecord(entry.Data).Err == nil
+	}
+	if known {
+		r.age = t.age()
+	}
+	return time.Since(r.Time) > r.age
+}
+
+// trim removes a topic's messages that are past its age or count. It reads
+// little more than it removes.
+func (sh *shard) trim(ctx context.Context, t Topic, known bool) error {
+	tokens := address.Tokens(t.Address)
+	subject := sh.subject(kindMessage, t.Account, tokens)
+	var floor uint64
+	for size, more := 1, true; more; size = min(8*size, streams.PageSize) {
+		page, err := sh.stream.Page(ctx, subject, floor, 0, size)
+		if err != nil {
+			return err
+		}
+		more = page.Pending > 0 && len(page.Entries) > 0
+		for i, entry := range page.Entries {
+			if !expired(entry, page.Pending+uint64(len(page.Entries)-1-i), t, known) {
+				more = false
+				break
+			}
+			floor = entry.Seq
+		}
+	}
+	if floor == 0 {
+		return nil
+	}
+	if err := sh.raise(ctx, sh.subject(kindFloor, t.Account, tokens), floor); err != nil {
+		return err
+	}
+	return sh.stream.Purge(ctx, jetstream.StreamPurgeRequest{Subject: subject, Sequence: floor + 1})
+}
+
+var errEnough = errors.New("enough has been read")
+
+// enforceQuota removes what has expired in a root and then, if it is still over
+// its quota, its oldest messages.
+func (sh *shard) enforceQuota(ctx context.Context, account string, quota int64) error {
+	all := sh.subject(kindMessage, account, ">")
+	excess, err := sh.measure(ctx, account, quota)
+	if err != nil || excess <= 0 {
+		return err
+	}
+	floors := map[string]uint64{}
+	var through uint64
+	if err := sh.stream.Each(ctx, all, 0, func(entry streams.Entry) error {
+		_, addr := split(entry.Subject)
+		floors[addr], through = entry.Seq, entry.Seq
+		if excess -= charge(entry.Subject, entry.Data); excess <= 0 {
+			return errEnough
+		}
+		return nil
+	}); err != nil && !errors.Is(err, errEnough) {
+		return err
+	}
+	for addr, floor := range floors {
+		if err := sh.raise(ctx, sh.subject(kindFloor, account, address.Tokens(addr)), floor); err != nil {
+			return err
+		}
+	}
+	return sh.stream.Purge(ctx, jetstream.StreamPurgeRequest{Subject: all, Sequence: through + 1})
+}
+
+// measure returns by how many bytes a root is over its quota, once the topics
+// that are past their own limits have been trimmed.
+func (sh *shard) measure(ctx context.Context, account string, quota int64) (excess int64, err error) {
+	if err := sh.boundNotes(ctx, account); err != nil {
+		return 0, err
+	}
+	all := sh.subject(kindMessage, account, ">")
+	weigh := func() (int64, error) {
+		// Reading stops at a fixed point, or other gateways could keep it going.
+		last, err := sh.stream.Last(ctx, all)
+		size := int64(0)
+		if err == nil && last.Seq != 0 {
+			err = sh.stream.Each(ctx, all, 0, func(entry streams.Entry) error {
+				if size += charge(entry.Subject, entry.Data); entry.Seq >= last.Seq {
+					return errEnough
+				}
+				return nil
+			})
+		}
+		if errors.Is(err, errEnough) {
+			err = nil
+		}
+		return size - quota, err
+	}
+	if excess, err = weigh(); err != nil || excess <= 0 {
+		return excess, err
+	}
+	if err := sh.trimAll(ctx, account); err != nil {
+		return 0, err
+	}
+	return weigh()
+}
+
+// boundNotes replaces a root's many floors with one under the whole root, which
+// errs on the side of reporting a loss.
+func (sh *shard) boundNotes(ctx context.Context, account string) error {
+	for _, kind := range []string{kindFloor, kindDirect} {
+		filter := sh.subject(kind, account, ">")
+		first, err := sh.stream.Page(ctx, filter, 0, 0, 1)
+		if err != nil {
+			return err
+		}
+		if first.Pending < maxNotes {
+			continue
+		}
+		var through uint64
+		count := 0
+		if err := sh.stream.Each(ctx, filter, 0, func(entry streams.Entry) error {
+			if through, count = entry.Seq, count+1; uint64(count)+maxNotes/2 > first.Pending {
+				return errEnough
+			}
+			return nil
+		}); err != nil && !errors.Is(err, errEnough) {
+			return err
+		}
+		if err := sh.raise(ctx, sh.cutSubject(account), through); err != nil {
+			return err
+		}
+		if err := sh.stream.Purge(ctx, jetstream.StreamPurgeRequest{Subject: filter, Sequence: through + 1}); err != nil {
+			return err
+		}
+	}
+	return nil
+}

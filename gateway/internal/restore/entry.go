@@ -1,0 +1,162 @@
+package restore
+
+import (
+	"strconv"
+	"time"
+
+	"github.com/scopewire/scopewire/gateway/internal/streams"
+)
+
+// Record is one connection's share of its key.
+type Record struct {
+	entry      *entry
+	set        set
+	prev, next *Record
+	closed     bool
+}
+
+// entry is one key on this gateway. Its methods need the Store's lock.
+type entry struct {
+	store   *Store
+	key     key
+	serial  uint64
+	records *Record // of live connections, newest first
+	left    set     // by closed connections
+	leftAt  int64   // in Unix seconds
+	live    set     // the union of records, as last worked out
+	// spent lists the subjects of other entries, to remove with the next write.
+	spent []string
+	// forgetAt, in Unix nanoseconds, is when a login without reconnect asked to
+	// forget what came before it. It is 0 once that is done.
+	forgetAt int64
+	count    int32
+	// busy counts the writes in flight, during which the entry must stay findable.
+	busy                   int8
+	dirty, written, erased bool
+}
+
+// Save notes the connection's whole current set. It returns at once.
+func (r *Record) Save(subs []Subscription) {
+	current := encode(subs)
+	s := r.entry.store
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !r.closed && current != r.set {
+		r.set = current
+		r.entry.touch()
+	}
+}
+
+// Close notes the connection's final set. It returns at once. Later calls do nothing.
+func (r *Record) Close(subs []Subscription) {
+	final := encode(subs)
+	e := r.entry
+	e.store.mu.Lock()
+	defer e.store.mu.Unlock()
+	if r.closed {
+		return
+	}
+	if r.prev == nil {
+		e.records = r.next
+	} else {
+		r.prev.next = r.next
+	}
+	if r.next != nil {
+		r.next.prev = r.prev
+	}
+	e.count--
+	if final != "" {
+		e.left, e.leftAt = union(final, e.left), time.Now().Unix()
+	}
+	if final != "" || r.set != "" || e.written && e.records == nil {
+		e.touch()
+	}
+	r.closed, r.set, r.prev, r.next = true, "", nil, nil
+	e.release()
+}
+
+func (e *entry) join() *Record {
+	r := &Record{entry: e, next: e.records}
+	if r.next != nil {
+		r.next.prev = r
+	}
+	e.records = r
+	e.count++
+	return r
+}
+
+func (e *entry) subject() string {
+	return e.key.prefix() + e.store.run + "." + strconv.FormatUint(e.serial, 36)
+}
+
+func (e *entry) touch() {
+	if !e.dirty {
+		e.dirty = true
+		e.store.dirty = append(e.store.dirty, e)
+		wake(e.store.wakeWriter)
+	}
+}
+
+func (e *entry) dropLeft() {
+	if e.left != "" {
+		e.left = ""
+		e.touch()
+	}
+}
+
+func (e *entry) askToForget() {
+	e.dropLeft()
+	if e.forgetAt == 0 {
+		e.store.toForget = append(e.store.toForget, e)
+		wake(e.store.wakeForgetter)
+	}
+	e.forgetAt = time.Now().UnixNano()
+}
+
+// release drops an entry that has no connections and no work left.
+func (e *entry) release() {
+	if e.records == nil && !e.dirty && e.busy == 0 && e.forgetAt == 0 && e.store.entries[e.key] == e {
+		delete(e.store.entries, e.key)
+	}
+}
+
+func (e *entry) gather() {
+	sets := make([]set, 0, 4)
+	for r := e.records; r != nil; r = r.next {
+		if r.set != "" && (len(sets) == 0 || r.set != sets[len(sets)-1]) {
+			sets = append(sets, r.set)
+		}
+	}
+	e.live = union(sets...)
+}
+
+// snapshot is an entry as it is stored, and as it is told to other gateways.
+type snapshot struct {
+	held       bool // by a live connection
+	at         int64
+	left, live set
+}
+
+func (e *entry) snapshot() snapshot {
+	// A crowd on one key makes do with the last write's union, or a storm of
+	// reconnects would take quadratic time.
+	const crowd = 32
+	if e.count <= crowd {
+		e.gather()
+	}
+	return snapshot{held: e.records != nil, at: time.Now().UnixNano(), left: e.left, live: e.live}
+}
+
+func (s snapshot) encode() []byte {
+	var held uint64
+	if s.held {
+		held = 1
+	}
+	return streams.AppendText(streams.NewRecord(held, uint64(s.at)), string(s.left), string(s.live))
+}
+
+func decodeSnapshot(data []byte) (snapshot, bool) {
+	r := streams.ReadRecord(data)
+	s := snapshot{held: r.Number() == 1, at: int64(r.Number()), left: set(r.Text()), live: set(r.Text())}
+	return s, r.Err == nil
+}

@@ -1,0 +1,261 @@
+package restore
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/scopewire/scopewire/gateway/internal/streams"
+)
+
+// A gateway answers at askPrefix+run with an entry as it is now, which may be
+// ahead of the stream, or with nothing if the stream has the last word. The
+// question is a record of a purpose, an account, a key digest and a subject.
+const (
+	askPrefix = "restore-ask."
+	askTime   = 500 * time.Millisecond
+)
+
+const (
+	toResume = iota // the asker takes over what closed connections left
+	toForget        // the same is dropped, unless a live connection holds the key
+)
+
+// found is another entry of the same key.
+type found struct {
+	snapshot
+	subject string
+	// owned is set if a gateway may still write the entry, so that nobody else may.
+	owned bool
+}
+
+func (s *Store) answer(msg *nats.Msg) {
+	r := streams.ReadRecord(msg.Data)
+	purpose, k := r.Number(), key{account: r.Text()}
+	copy(k.digest[:], r.Text())
+	subject := r.Text()
+	if r.Err != nil {
+		return
+	}
+	var reply []byte
+	s.mu.Lock()
+	if e := s.entries[k]; e != nil && e.subject() == subject {
+		reply = e.snapshot().encode()
+		if purpose == toResume || e.records == nil {
+			e.dropLeft()
+		}
+	}
+	s.mu.Unlock()
+	_ = msg.Respond(reply) // without an answer, the asker goes by the stream
+}
+
+// examine brings stored entries up to date, newest first. It leaves out own,
+// removed ones and those of a newer release. Runs in silent are not asked, and
+// those that do not answer are added.
+func (s *Store) examine(ctx context.Context, own *entry, stored []streams.Entry, purpose uint64, silent map[string]bool) ([]found, error) {
+	var all []found
+	for _, record := range slices.Backward(stored) {
+		snap, ok := decodeSnapshot(record.Data)
+		if !ok || record.Subject == own.subject() {
+			continue
+		}
+		f := found{snapshot: snap, subject: record.Subject}
+		run, _, _ := strings.Cut(strings.TrimPrefix(record.Subject, own.key.prefix()), ".")
+		if f.owned = f.held && silent[run]; f.held && !f.owned {
+			question := streams.AppendText(streams.NewRecord(purpose), own.key.account, string(own.key.digest[:]), record.Subject)
+			askCtx, cancel := context.WithTimeout(ctx, askTime)
+			reply, err := s.conn.RequestWithContext(askCtx, askPrefix+run, question)
+			cancel()
+			switch {
+			case errors.Is(err, nats.ErrNoResponders):
+				f.held = false
+			case err != nil:
+				f.owned, silent[run] = true, true
+			case len(reply.Data) > 0:
+				f.snapshot, ok = decodeSnapshot(reply.Data)
+				f.owned = true
+			default:
+				last, err := s.stream.Last(ctx, record.Subject)
+				if err != nil {
+					return nil, err
+				}
+				f.snapshot, ok = decodeSnapshot(last.Data)
+			}
+		}
+		if ok {
+			all = append(all, f)
+		}
+	}
+	return all, nil
+}
+
+func (s *Store) find(ctx context.Context, e *entry) ([]found, error) {
+	select {
+	case s.reads <- struct{}{}:
+		defer func() { <-s.reads }()
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+	const maxEntries = 64
+	var stored []streams.Entry
+	if err := s.stream.Each(ctx, e.key.prefix()+"*.*", 0, func(record streams.Entry) error {
+		stored = slices.DeleteFunc(stored, func(old streams.Entry) bool { return old.Subject == record.Subject })
+		if len(record.Data) > 0 {
+			stored = append(stored[max(0, len(stored)+1-maxEntries):], record)
+		}
+		return nil
+	}); err != nil {
+		return nil, err
+	}
+	return s.examine(ctx, e, stored, toResume, map[string]bool{})
+}
+
+// resume gives r everything that its key holds, anywhere.
+func (s *Store) resume(ctx context.Context, r *Record) (set, error) {
+	ctx, cancel := context.WithTimeout(ctx, streams.Patience)
+	defer cancel()
+	e := r.entry
+	s.mu.Lock()
+	forgetAt, spent, known := e.forgetAt, slices.Clone(e.spent), e.left != "" || e.count > 1
+	s.mu.Unlock()
+	others, err := s.find(ctx, e)
+	// The first write of a connection that lived only a moment may be on its way.
+	if err == nil && len(others) == 0 && !known && streams.Sleep(ctx, 3*flushInterval) {
+		others, err = s.find(ctx, e)
+	}
+	if err != nil {
+		return "", err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	own := e.snapshot()
+	// Closed connections come first: the cursors of the one that returns are among theirs.
+	left, live := []set{own.left}, []set{own.live}
+	shared := slices.ContainsFunc(others, func(f found) bool { return f.held })
+	for _, f := range others {
+		if (shared || f.at > forgetAt) && !slices.Contains(spent, f.subject) {
+			left, live = append(left, f.left), append(live, f.live)
+		}
+		if !f.owned && !slices.Contains(e.spent, f.subject) {
+			e.spent = append(e.spent, f.subject)
+		}
+	}
+	r.set, e.left = union(append(left, live...)...), ""
+	if r.set != "" || len(e.spent) > 0 {
+		e.touch()
+	}
+	return r.set, nil
+}
+
+func (s *Store) forgetBehind(ctx context.Context) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-s.wakeForgetter:
+		}
+		if s.forget(ctx) != nil {
+			wake(s.wakeForgetter)
+		}
+		streams.Sleep(ctx, flushInterval/2)
+	}
+}
+
+// forget looks up the keys of fresh logins, many to a request, and marks what
+// they had for removal.
+func (s *Store) forget(ctx context.Context) error {
+	s.mu.Lock()
+	queue := s.toForget
+	s.toForget = nil
+	s.mu.Unlock()
+	silent := map[string]bool{}
+	for size := streams.PageSize; len(queue) > 0; {
+		chunk := queue[:min(size, len(queue))]
+		err := s.forgetKeys(ctx, chunk, silent)
+		if errors.Is(err, streams.ErrTooMany) {
+			size = max(1, len(chunk)/4)
+			continue
+		}
+		if err != nil {
+			s.mu.Lock()
+			defer s.mu.Unlock()
+			s.toForget = append(queue, s.toForget...)
+			s.shedLocked()
+			return err
+		}
+		queue = queue[len(chunk):]
+	}
+	return nil
+}
+
+// shedLocked bounds the work that piles up while NATS is away. The oldest keys
+// keep their old subscriptions until those expire.
+func (s *Store) shedLocked() {
+	const maxWaiting = 100_000
+	for ; len(s.toForget) > maxWaiting; s.toForget = s.toForget[1:] {
+		s.toForget[0].forgetAt = 0
+		s.toForget[0].release()
+	}
+}
+
+func (s *Store) forgetKeys(ctx context.Context, chunk []*entry, silent map[string]bool) error {
+	filters, asked := make([]string, len(chunk)), make([]int64, len(chunk))
+	s.mu.Lock()
+	for i, e := range chunk {
+		filters[i], asked[i] = e.key.prefix()+"*.*", e.forgetAt
+	}
+	s.mu.Unlock()
+	stored, err := s.stream.Latest(ctx, filters)
+	if errors.Is(err, streams.ErrTooMany) && len(chunk) == 1 {
+		err = s.stream.Each(ctx, filters[0], 0, func(record streams.Entry) error {
+			if len(record.Data) > 0 && len(stored) < streams.PageSize {
+				stored = append(stored, record)
+			}
+			return nil
+		})
+	}
+	if err != nil {
+		return err
+	}
+	byFilter := map[string][]streams.Entry{}
+	for _, record := range stored {
+		if tokens := strings.SplitAfterN(record.Subject, ".", 4); len(tokens) == 4 {
+			filter := strings.Join(tokens[:3], "") + "*.*"
+			byFilter[filter] = append(byFilter[filter], record)
+		}
+	}
+	others := make([][]found, len(chunk))
+	for i, e := range chunk {
+		var examineErr error
+		others[i], examineErr = s.examine(ctx, e, byFilter[filters[i]], toForget, silent)
+		err = cmp.Or(err, examineErr)
+	}
+	if err != nil {
+		return err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for i, e := range chunk {
+		shared := slices.ContainsFunc(others[i], func(f found) bool { return f.held })
+		for _, f := range others[i] {
+			// A connection that closed just before the login may be written just after it.
+			if !shared && !f.owned && f.at < asked[i]+int64(2*flushInterval) {
+				e.spent = append(e.spent, f.subject)
+				e.touch()
+			}
+		}
+		if e.forgetAt == asked[i] {
+			e.forgetAt = 0
+			e.release()
+		} else {
+			s.toForget = append(s.toForget, e)
+			wake(s.wakeForgetter)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,158 @@
+// Package restore remembers clients' subscriptions for when they reconnect.
+//
+// A key is a root, an actor and a client id. Each gateway packs its connections
+// with one key into one entry, which it alone writes, behind, in batches, to
+// restore.<account>.<key digest>.<gateway run>.<entry number>. A reconnecting
+// client takes over what closed connections left, and copies what live ones hold.
+package restore
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/hex"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/scopewire/scopewire/gateway/internal/streams"
+)
+
+const (
+	// A record outlives its last write by lifetime, and a live one is written
+	// again every refreshInterval, so even a crash leaves it an hour.
+	lifetime        = 75 * time.Minute
+	refreshInterval = 15 * time.Minute
+	// flushInterval is the least time between two rounds of writes.
+	flushInterval = 50 * time.Millisecond
+	maxRecords    = 5_000_000
+	maxReads      = 32
+	what          = "the store of subscriptions"
+)
+
+// Config is what Open needs.
+type Config struct {
+	// Conn is a connection to the store account.
+	Conn     *nats.Conn
+	Replicas int
+	Log      *slog.Logger
+}
+
+// Store is safe for concurrent use.
+type Store struct {
+	conn   *nats.Conn
+	stream *streams.Stream
+	log    *slog.Logger
+	run    string // names this Store among all that ever ran
+	asks   *nats.Subscription
+	reads  chan struct{}
+	stop   context.CancelFunc
+	tasks  sync.WaitGroup
+
+	wakeWriter, wakeForgetter chan struct{}
+
+	mu       sync.Mutex // also guards every entry and Record
+	entries  map[key]*entry
+	serial   uint64
+	dirty    []*entry
+	toForget []*entry
+}
+
+type key struct {
+	account string
+	digest  [16]byte
+}
+
+func (k key) prefix() string {
+	return "restore." + k.account + "." + hex.EncodeToString(k.digest[:]) + "."
+}
+
+// Open creates the stream if it is missing. The Store must be closed.
+func Open(ctx context.Context, config Config) (*Store, error) {
+	s := &Store{
+		conn: config.Conn, log: cmp.Or(config.Log, slog.Default()), run: rand.Text()[:16], entries: map[key]*entry{},
+		reads: make(chan struct{}, maxReads), wakeWriter: make(chan struct{}, 1), wakeForgetter: make(chan struct{}, 1),
+	}
+	var err error
+	if s.stream, err = streams.Open(ctx, s.conn, jetstream.StreamConfig{
+		Name: "RESTORE", Subjects: []string{"restore.>"}, Replicas: config.Replicas,
+		MaxMsgsPerSubject: 1, MaxMsgs: maxRecords, MaxAge: lifetime, AllowMsgTTL: true,
+	}, s.log); err != nil {
+		return nil, err
+	}
+	if s.asks, err = s.conn.Subscribe(askPrefix+s.run, s.answer); err != nil {
+		return nil, streams.Fault(err, what)
+	}
+	ctx, s.stop = context.WithCancel(context.WithoutCancel(ctx))
+	s.tasks.Go(func() { s.writeBehind(ctx) })
+	s.tasks.Go(func() { s.forgetBehind(ctx) })
+	return s, nil
+}
+
+// Close writes what is unwritten, for a few seconds at most.
+func (s *Store) Close() {
+	s.stop()
+	s.tasks.Wait()
+	ctx, cancel := context.WithTimeout(context.Background(), 3*time.Second)
+	defer cancel()
+	if err := cmp.Or(s.forget(ctx), s.flush(ctx)); err != nil {
+		s.log.Warn("some subscriptions were not saved for reconnecting clients", "error", err)
+	}
+	streams.Unsubscribe(s.asks)
+}
+
+// Open begins a connection's record, which must be closed.
+//
+// With reconnect it returns the key's subscriptions, and the record holds them
+// until the first Save or Close. Without, it never waits or fails, and the key's
+// old subscriptions are forgotten unless a live connection shares the key.
+func (s *Store) Open(ctx context.Context, account, actor, clientID string, reconnect bool) (*Record, []Subscription, error) {
+	digest := sha256.Sum256(streams.AppendText(make([]byte, 0, 128), actor, clientID))
+	k := key{account, [16]byte(digest[:])}
+	s.mu.Lock()
+	e := s.entries[k]
+	if e == nil {
+		s.serial++
+		e = &entry{store: s, key: k, serial: s.serial}
+		s.entries[k] = e
+	}
+	alone := e.records == nil
+	r := e.join()
+	if !reconnect && alone {
+		e.askToForget()
+	}
+	s.mu.Unlock()
+	if !reconnect {
+		return r, nil, nil
+	}
+	restored, err := s.resume(ctx, r)
+	if err != nil {
+		r.Close(nil)
+		return nil, nil, streams.Fault(err, what)
+	}
+	return r, restored.decode(), nil
+}
+
+// Erase removes a root's records. Its connections here save nothing more.
+func (s *Store) Erase(ctx context.Context, account string) error {
+	s.mu.Lock()
+	for k, e := range s.entries {
+		if k.account == account {
+			e.erased = true
+			delete(s.entries, k)
+		}
+	}
+	s.mu.Unlock()
+	return streams.Fault(s.stream.Erase(ctx, "restore."+account+".>"), what)
+}
+
+func wake(c chan struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}

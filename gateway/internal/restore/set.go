@@ -1,0 +1,83 @@
+package restore
+
+import (
+	"encoding/binary"
+	"strings"
+
+	"github.com/scopewire/scopewire/gateway/internal/streams"
+)
+
+// maxSetBytes bounds a set. What does not fit is left out.
+const maxSetBytes = 256 << 10
+
+// Subscription is what a client asked for, and how far it had read.
+type Subscription struct {
+	Topic       string
+	Filters     [][]string
+	LoadBalance bool
+	Group       string
+	QoS         int
+	Cursor      string
+}
+
+// set is encoded subscriptions: for each, its topic and then all the rest as a second text.
+type set string
+
+func encode(subs []Subscription) set {
+	data, rest := make([]byte, 0, 256), make([]byte, 0, 128)
+	for _, sub := range subs {
+		flags := uint64(sub.QoS) << 1
+		if sub.LoadBalance {
+			flags |= 1
+		}
+		rest = streams.AppendText(binary.AppendUvarint(rest[:0], flags), sub.Group, sub.Cursor)
+		for _, group := range sub.Filters {
+			rest = streams.AppendText(binary.AppendUvarint(rest, uint64(len(group))), group...)
+		}
+		if len(data)+len(sub.Topic)+len(rest) <= maxSetBytes {
+			data = streams.AppendText(data, sub.Topic, string(rest))
+		}
+	}
+	return set(data)
+}
+
+func (s set) decode() []Subscription {
+	var subs []Subscription
+	for list := (streams.Reader{Rest: []byte(s)}); len(list.Rest) > 0; {
+		sub := Subscription{Topic: list.Text()}
+		r := streams.Reader{Rest: []byte(list.Text())}
+		flags := r.Number()
+		sub.QoS, sub.LoadBalance, sub.Group, sub.Cursor = int(flags>>1), flags&1 != 0, r.Text(), r.Text()
+		for len(r.Rest) > 0 {
+			var group []string
+			for n := r.Number(); n > 0 && r.Err == nil; n-- {
+				group = append(group, r.Text())
+			}
+			sub.Filters = append(sub.Filters, group)
+		}
+		if r.Err == nil {
+			subs = append(subs, sub)
+		}
+	}
+	return subs
+}
+
+// union has each topic once, from the first set that has it.
+func union(sets ...set) set {
+	if len(sets) == 1 {
+		return sets[0]
+	}
+	var all strings.Builder
+	seen := map[string]bool{}
+	for _, s := range sets {
+		for r := (streams.Reader{Rest: []byte(s)}); len(r.Rest) > 0; {
+			from := r.Rest
+			topic, _ := r.Text(), r.Text()
+			if item := from[:len(from)-len(r.Rest)]; r.Err == nil && !seen[topic] && all.Len()+len(item) <= maxSetBytes {
+				seen[topic] = true
+				all.Write(item)
+			}
+		}
+	}
+	return set(all.String())
+}

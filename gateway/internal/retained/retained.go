@@ -1,0 +1,230 @@
+// Package retained keeps the last value of each address and filter key.
+//
+// One stream holds retained.value.<account>.<address>.<filter digest>, and each
+// root's totals in retained.usage.<account>. A write that changes the totals
+// replaces both at once, by compare-and-set, so limits hold across gateways.
+package retained
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"log/slog"
+	"math/bits"
+	"net/url"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/scopewire/scopewire/address"
+	"github.com/scopewire/scopewire/gateway/internal/message"
+	"github.com/scopewire/scopewire/gateway/internal/streams"
+	"github.com/scopewire/scopewire/internal/fault"
+)
+
+const (
+	// MaxValues is how many values one root may retain.
+	MaxValues = 10_000
+
+	valuePrefix = "retained.value."
+	usagePrefix = "retained.usage."
+	what        = "the store of retained values"
+)
+
+// Config is what Open needs.
+type Config struct {
+	// Conn is a connection to the store account.
+	Conn     *nats.Conn
+	Replicas int
+	Log      *slog.Logger
+}
+
+// Store is safe for concurrent use.
+type Store struct {
+	stream *streams.Stream
+	stop   context.CancelFunc
+	tasks  sync.WaitGroup
+	roots  roots
+
+	turnsMu sync.Mutex
+	turns   map[string]chan struct{} // by account; closed when the Put in progress ends
+}
+
+// Open creates the stream if it is missing. The Store must be closed.
+func Open(ctx context.Context, config Config) (*Store, error) {
+	stream, err := streams.Open(ctx, config.Conn, jetstream.StreamConfig{
+		Name: "RETAINED", Subjects: []string{"retained.>"}, Replicas: config.Replicas, MaxMsgsPerSubject: 1, AllowMsgTTL: true,
+	}, cmp.Or(config.Log, slog.Default()))
+	if err != nil {
+		return nil, err
+	}
+	s := &Store{stream: stream, turns: map[string]chan struct{}{}, roots: roots{stream: stream, learned: map[string]time.Time{}}}
+	if err := streams.Retry(ctx, func() error { return s.roots.refresh(ctx) }); err != nil {
+		return nil, streams.Fault(err, what)
+	}
+	ctx, s.stop = context.WithCancel(context.WithoutCancel(ctx))
+	s.tasks.Go(func() { s.roots.follow(ctx) })
+	return s, nil
+}
+
+// Close stops the Store's background work.
+func (s *Store) Close() {
+	s.stop()
+	s.tasks.Wait()
+}
+
+// Put makes m the value of its address and filter key, or clears that value if
+// the payload is null. Once it returns, Each sees the change on every gateway.
+// A root's first Put takes about a third of a second for that reason.
+func (s *Store) Put(ctx context.Context, account string, m *message.Message, maxRootBytes int64) error {
+	if err := address.Check(m.Address); err != nil {
+		return fault.New(fault.InvalidTopic, "%v", err)
+	}
+	digest := sha256.Sum256([]byte(m.Filter))
+	subject := valuePrefix + account + "." + address.Tokens(m.Address) + "." + hex.EncodeToString(digest[:16])
+	var value []byte
+	if !m.Payload.IsNull() {
+		kept := *m
+		kept.NoEcho = ""
+		value = streams.AppendMessage(streams.NewRecord(), &kept)
+	}
+	ctx, cancel := context.WithTimeout(ctx, streams.Patience)
+	defer cancel()
+	done, err := s.takeTurn(ctx, account)
+	if err != nil {
+		return streams.Fault(err, what)
+	}
+	err = streams.Retry(ctx, func() error { return s.replace(ctx, account, subject, value, maxRootBytes) })
+	done()
+	if err == nil && value != nil {
+		err = s.roots.waitKnown(ctx, account)
+	}
+	return streams.Fault(err, what)
+}
+
+// takeTurn keeps this gateway's writes to one root from failing each other's compare-and-set.
+func (s *Store) takeTurn(ctx context.Context, account string) (done func(), err error) {
+	for {
+		s.turnsMu.Lock()
+		turn, taken := s.turns[account]
+		if !taken {
+			turn = make(chan struct{})
+			s.turns[account] = turn
+		}
+		s.turnsMu.Unlock()
+		if !taken {
+			return func() {
+				s.turnsMu.Lock()
+				defer s.turnsMu.Unlock()
+				delete(s.turns, account)
+				close(turn)
+			}, nil
+		}
+		select {
+		case <-turn:
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
+}
+
+// charge is what a value counts against the quota. It is rounded up, so that
+// most replacements leave the totals alone and take a single write.
+func charge(subject string, value []byte) int64 {
+	if len(value) == 0 {
+		return 0
+	}
+	size := uint(len(subject) + len(value))
+	step := max(128, uint(1)<<bits.Len(size)/16)
+	return int64((size + step - 1) / step * step)
+}
+
+func (s *Store) replace(ctx context.Context, account, subject string, value []byte, maxBytes int64) error {
+	old, err := s.stream.Last(ctx, subject)
+	if err != nil {
+		return err
+	}
+	if r := streams.ReadRecord(old.Data); len(old.Data) > 0 && r.Err != nil {
+		return r.Err
+	}
+	write := streams.Replacing(subject, old.Seq, value)
+	before, after := charge(subject, old.Data), charge(subject, value)
+	if before == after {
+		if value != nil {
+			_, err = s.stream.Write(ctx, write)
+		}
+		return err
+	}
+	usage, err := s.stream.Last(ctx, usagePrefix+account)
+	if err != nil {
+		return err
+	}
+	var count, bytes int64
+	if usage.Seq != 0 {
+		r := streams.ReadRecord(usage.Data)
+		if count, bytes = int64(r.Number()), int64(r.Number()); r.Err != nil {
+			return r.Err
+		}
+	}
+	bytes += after - before
+	switch {
+	case after > before && bytes > maxBytes:
+		return fault.New(fault.QuotaExceeded, "retained values may take %d bytes in this root; clear some by retaining null", maxBytes)
+	case before == 0 && count >= MaxValues:
+		return fault.New(fault.QuotaExceeded, "a root may retain %d values; clear some by retaining null", MaxValues)
+	case before == 0:
+		count++
+	case after == 0:
+		count--
+		// The empty message stays long enough to show up a replica that lags.
+		write.Header.Set(jetstream.MsgTTLHeader, "1m")
+	}
+	totals := streams.NewRecord(uint64(max(count, 0)), uint64(max(bytes, 0)))
+	return s.stream.WriteAll(ctx, []*nats.Msg{write, streams.Replacing(usagePrefix+account, usage.Seq, totals)})
+}
+
+// Each calls fn with every value whose address matches a valid pattern, oldest
+// first, and returns fn's first error. A value that is replaced meanwhile may
+// come twice, the newer last.
+func (s *Store) Each(ctx context.Context, account, pattern string, fn func(*message.Message) error) error {
+	if !s.roots.has(ctx, account) {
+		return nil
+	}
+	prefix := valuePrefix + account + "."
+	filter := prefix + address.Tokens(pattern)
+	if !strings.HasSuffix(filter, ">") {
+		filter += ".*"
+	}
+	var stopped error
+	err := s.stream.Each(ctx, filter, 0, func(entry streams.Entry) error {
+		tokens := entry.Subject[len(prefix):strings.LastIndexByte(entry.Subject, '.')]
+		addr, err := url.PathUnescape(strings.ReplaceAll(tokens, ".", "/"))
+		if err != nil || len(entry.Data) == 0 || !address.Overlap(pattern, addr) {
+			return err
+		}
+		r := streams.ReadRecord(entry.Data)
+		m := r.Message(addr)
+		if r.Err != nil {
+			return r.Err
+		}
+		stopped = fn(m)
+		return stopped
+	})
+	return cmp.Or(stopped, streams.Fault(err, what))
+}
+
+// Erase removes a root's values.
+func (s *Store) Erase(ctx context.Context, account string) error {
+	err := s.stream.Erase(ctx, valuePrefix+account+".>")
+	if err == nil {
+		err = s.stream.Erase(ctx, usagePrefix+account)
+	}
+	if err == nil {
+		s.roots.forget(account)
+	}
+	return streams.Fault(err, what)
+}

@@ -1,0 +1,103 @@
+package retained
+
+import (
+	"context"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/scopewire/scopewire/gateway/internal/streams"
+)
+
+const (
+	pollInterval = 125 * time.Millisecond
+	// trustTime is how long a gateway relies on a poll, and so how long a root's
+	// first Put waits. That needs no list of gateways and no common clock.
+	trustTime = 300 * time.Millisecond
+)
+
+// roots knows which accounts have ever retained a value.
+type roots struct {
+	stream *streams.Stream
+	seq    uint64 // the newest usage record seen; refresh alone uses it
+
+	mu      sync.RWMutex
+	learned map[string]time.Time
+	polled  time.Time // when the last good poll began
+	failing bool
+}
+
+func (r *roots) follow(ctx context.Context) {
+	for streams.Sleep(ctx, pollInterval) {
+		err := r.refresh(ctx)
+		r.mu.Lock()
+		r.failing = err != nil
+		r.mu.Unlock()
+		if err != nil {
+			// This creates the stream if it is gone; the next poll shows whether it helped.
+			_, _ = r.stream.State(ctx)
+		}
+	}
+}
+
+func (r *roots) refresh(ctx context.Context) error {
+	began := time.Now()
+	last, err := r.stream.Last(ctx, usagePrefix+"*")
+	if err != nil {
+		return err
+	}
+	if last.Seq < r.seq {
+		r.seq = 0 // erased, or a new stream
+	}
+	if last.Seq > r.seq {
+		if err := r.stream.Each(ctx, usagePrefix+"*", r.seq, func(entry streams.Entry) error {
+			r.learn(strings.TrimPrefix(entry.Subject, usagePrefix))
+			r.seq = entry.Seq
+			return nil
+		}); err != nil {
+			return err
+		}
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.polled = began
+	return nil
+}
+
+func (r *roots) learn(account string) time.Time {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.learned[account].IsZero() {
+		r.learned[account] = time.Now()
+	}
+	return r.learned[account]
+}
+
+func (r *roots) forget(account string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	delete(r.learned, account)
+}
+
+// waitKnown returns when no gateway relies on a poll from before the account's first value.
+func (r *roots) waitKnown(ctx context.Context, account string) error {
+	if wait := trustTime - time.Since(r.learn(account)); wait > 0 && !streams.Sleep(ctx, wait) {
+		return ctx.Err()
+	}
+	return nil
+}
+
+// has reports whether the account may have values. While the stream does not
+// answer, it goes by the last poll, so that an election does not hold up the
+// subscriptions of roots that retain nothing.
+func (r *roots) has(ctx context.Context, account string) bool {
+	r.mu.RLock()
+	_, known := r.learned[account]
+	settled := r.failing || time.Since(r.polled) < trustTime
+	r.mu.RUnlock()
+	if known || settled {
+		return known
+	}
+	usage, err := r.stream.Last(ctx, usagePrefix+account)
+	return err == nil && usage.Seq != 0
+}

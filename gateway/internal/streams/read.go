@@ -1,0 +1,182 @@
+package streams
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strconv"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+)
+
+const (
+	// PageSize is the most entries that one read should ask for.
+	PageSize = 256
+	// pageBytes ends a page early; the entry that passes it is still included.
+	pageBytes = 256 << 10
+)
+
+// Entry is one stored message. The zero Entry stands for none.
+type Entry struct {
+	Subject string `json:"subject"`
+	Seq     uint64 `json:"seq"`
+	Data    []byte `json:"data"`
+}
+
+// Page is a run of entries in stored order.
+type Page struct {
+	Entries []Entry
+	// Pending counts the entries after these, as far as is known.
+	Pending uint64
+}
+
+// Last asks the leader for the newest entry that matches filter.
+func (s *Stream) Last(ctx context.Context, filter string) (Entry, error) {
+	return s.get(ctx, map[string]any{"last_by_subj": filter})
+}
+
+// Next asks the leader for the first entry past after that matches filter.
+func (s *Stream) Next(ctx context.Context, filter string, after uint64) (Entry, error) {
+	return s.get(ctx, map[string]any{"next_by_subj": filter, "seq": after + 1})
+}
+
+func (s *Stream) get(ctx context.Context, request map[string]any) (Entry, error) {
+	var answer struct{ Message Entry }
+	err := s.call(ctx, "MSG.GET", request, &answer)
+	if hasCode(err, jetstream.JSErrCodeMessageNotFound) {
+		err = nil
+	}
+	return answer.Message, err
+}
+
+// Page reads up to limit entries past after. Any replica may answer, but one
+// that lacks the entry known, which the leader is known to have had, is passed
+// over for the leader. So an empty page means that nothing is left up to known.
+func (s *Stream) Page(ctx context.Context, filter string, after, known uint64, limit int) (Page, error) {
+	page, err := s.direct(ctx, map[string]any{"next_by_subj": filter, "seq": after + 1, "batch": limit, "max_bytes": pageBytes})
+	reached := after
+	if len(page.Entries) > 0 {
+		reached = page.Entries[len(page.Entries)-1].Seq
+	}
+	if err == nil && (page.Pending > 0 || reached >= known) {
+		return page, nil
+	}
+	if err != nil && !errors.Is(err, nats.ErrNoResponders) {
+		return Page{}, err
+	}
+	page = Page{}
+	for size := 0; len(page.Entries) < limit && size < pageBytes; {
+		entry, err := s.Next(ctx, filter, after)
+		if err != nil || entry.Seq == 0 {
+			return page, err
+		}
+		page.Entries, after, size = append(page.Entries, entry), entry.Seq, size+len(entry.Data)
+	}
+	page.Pending = 1
+	return page, nil
+}
+
+// Each calls fn for every entry past after that matches filter, including all
+// that were acknowledged before the call. It stops at the first error.
+func (s *Stream) Each(ctx context.Context, filter string, after uint64, fn func(Entry) error) error {
+	var last Entry
+	err := Retry(ctx, func() (err error) {
+		last, err = s.Last(ctx, filter)
+		return err
+	})
+	for more := last.Seq > after; err == nil && more; {
+		var page Page
+		if err := Retry(ctx, func() (err error) {
+			page, err = s.Page(ctx, filter, after, last.Seq, PageSize)
+			return err
+		}); err != nil {
+			return err
+		}
+		for _, entry := range page.Entries {
+			if err := fn(entry); err != nil {
+				return err
+			}
+			after = entry.Seq
+		}
+		more = page.Pending > 0 && len(page.Entries) > 0
+	}
+	return err
+}
+
+// ErrTooMany means that more than 1,024 subjects match.
+var ErrTooMany = errors.New("too many subjects match")
+
+// Latest asks any replica for the newest entry of each subject that matches a filter.
+func (s *Stream) Latest(ctx context.Context, filters []string) ([]Entry, error) {
+	const maxBytes = 4 << 20
+	page, err := s.direct(ctx, map[string]any{"multi_last": filters, "max_bytes": maxBytes})
+	size := 0
+	for _, entry := range page.Entries {
+		size += len(entry.Data)
+	}
+	if size > maxBytes/2 && page.Pending > 0 {
+		return nil, ErrTooMany
+	}
+	return page.Entries, err
+}
+
+func (s *Stream) direct(ctx context.Context, request map[string]any) (Page, error) {
+	ctx, cancel := context.WithTimeout(ctx, attemptTime)
+	defer cancel()
+	body, err := json.Marshal(request)
+	if err != nil {
+		return Page{}, err
+	}
+	room := 1024
+	if batch, ok := request["batch"].(int); ok {
+		room = batch
+	}
+	replies := make(chan *nats.Msg, room+1)
+	sub, err := s.conn.ChanSubscribe(s.conn.NewInbox(), replies)
+	if err != nil {
+		return Page{}, err
+	}
+	defer Unsubscribe(sub)
+	if err := s.conn.PublishRequest("$JS.API.DIRECT.GET."+s.config.Name, sub.Subject, body); err != nil {
+		return Page{}, err
+	}
+	var page Page
+	for previous := uint64(0); ; {
+		var msg *nats.Msg
+		select {
+		case msg = <-replies:
+		case <-ctx.Done():
+			return Page{}, ctx.Err()
+		}
+		status := msg.Header.Get("Status")
+		switch {
+		case status == "404" && previous == 0:
+			return Page{}, nil
+		case status == "413":
+			return Page{}, ErrTooMany
+		case status == "503":
+			return Page{}, nats.ErrNoResponders
+		case status != "" && status != "204":
+			return Page{}, fmt.Errorf("read %s: status %s", s.config.Name, status)
+		case Number(msg, jetstream.LastSequenceHeader) != previous:
+			return Page{}, errors.New("part of a page was lost on the way")
+		case status == "204":
+			page.Pending = Number(msg, "Nats-Num-Pending")
+			return page, nil
+		}
+		previous = Number(msg, jetstream.SequenceHeader)
+		page.Entries = append(page.Entries, Entry{Subject: msg.Header.Get(jetstream.SubjectHeader), Seq: previous, Data: msg.Data})
+	}
+}
+
+// Number reads a numeric header that the server wrote; it is 0 if absent.
+func Number(msg *nats.Msg, header string) uint64 {
+	n, _ := strconv.ParseUint(cmp.Or(msg.Header.Get(header), "0"), 10, 64)
+	return n
+}
+
+// Unsubscribe ends a subscription. That fails only if it has ended already.
+func Unsubscribe(sub *nats.Subscription) { _ = sub.Unsubscribe() }

@@ -1,0 +1,189 @@
+// Package streams is what history, retained values and restored subscriptions
+// share: reading and writing a JetStream stream without consumers, and the
+// encoding of stored messages.
+package streams
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log/slog"
+	"math/rand/v2"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/scopewire/scopewire/internal/fault"
+)
+
+const (
+	// attemptTime bounds one request: without a leader, NATS may not answer at all.
+	attemptTime = 2 * time.Second
+	// Patience is how long Retry goes on. It outlasts a leader election.
+	Patience = 15 * time.Second
+)
+
+// Stream is one stream. Its methods make one attempt, unless they say otherwise.
+type Stream struct {
+	conn   *nats.Conn
+	config jetstream.StreamConfig
+}
+
+// Open creates the stream if it is missing, trying until ctx ends.
+func Open(ctx context.Context, conn *nats.Conn, config jetstream.StreamConfig, log *slog.Logger) (*Stream, error) {
+	config.Replicas = max(config.Replicas, 1)
+	config.Storage, config.AllowDirect, config.AllowAtomicPublish = jetstream.FileStorage, true, true
+	s := &Stream{conn: conn, config: config}
+	for {
+		err := Retry(ctx, func() error {
+			_, err := s.State(ctx)
+			return err
+		})
+		if err == nil {
+			return s, nil
+		}
+		if ctx.Err() != nil || conn.IsClosed() || !transient(err) {
+			return nil, fmt.Errorf("open the stream %s: %w", config.Name, err)
+		}
+		log.Warn("waiting for a stream", "stream", config.Name, "error", err)
+	}
+}
+
+// State is what a stream's leader says of it.
+type State struct {
+	// Created tells a stream from an earlier one of the same name.
+	Created int64
+	Last    uint64
+	Leader  string
+}
+
+// State asks the leader, and creates the stream again if it is gone.
+func (s *Stream) State(ctx context.Context) (State, error) {
+	var info jetstream.StreamInfo
+	err := s.call(ctx, "INFO", struct{}{}, &info)
+	if hasCode(err, jetstream.JSErrCodeStreamNotFound) {
+		if err = s.call(ctx, "CREATE", s.config, &info); err == nil || hasCode(err, jetstream.JSErrCodeStreamNameInUse) {
+			err = s.call(ctx, "INFO", struct{}{}, &info)
+		}
+	}
+	if err != nil {
+		return State{}, err
+	}
+	state := State{Created: info.Created.UnixNano(), Last: info.State.LastSeq}
+	if info.Cluster != nil {
+		// The replicas of a stream without a leader answer too, from what they have.
+		if info.Cluster.Leader == "" && info.Config.Replicas > 1 {
+			return State{}, errors.New("the stream has no leader")
+		}
+		state.Leader = info.Cluster.Leader
+	}
+	return state, nil
+}
+
+// Counts returns how many messages each subject that matches filter holds.
+func (s *Stream) Counts(ctx context.Context, filter string) (map[string]uint64, error) {
+	counts := map[string]uint64{}
+	for offset := 0; ; {
+		var page struct {
+			Total int
+			State struct{ Subjects map[string]uint64 }
+		}
+		if err := s.call(ctx, "INFO", map[string]any{"subjects_filter": filter, "offset": offset}, &page); err != nil {
+			return nil, err
+		}
+		for subject, count := range page.State.Subjects {
+			counts[subject] = count
+		}
+		if offset += len(page.State.Subjects); offset >= page.Total || len(page.State.Subjects) == 0 {
+			return counts, nil
+		}
+	}
+}
+
+// Purge removes what the request describes.
+func (s *Stream) Purge(ctx context.Context, request jetstream.StreamPurgeRequest) error {
+	return s.call(ctx, "PURGE", request, &struct{}{})
+}
+
+// Erase removes every message that matches filter, with retries.
+func (s *Stream) Erase(ctx context.Context, filter string) error {
+	return Retry(ctx, func() error {
+		last, err := s.Last(ctx, filter)
+		if err != nil || last.Seq == 0 {
+			return err
+		}
+		return s.Purge(ctx, jetstream.StreamPurgeRequest{Subject: filter})
+	})
+}
+
+func (s *Stream) call(ctx context.Context, verb string, request, answer any) error {
+	body, err := json.Marshal(request)
+	if err != nil {
+		return err
+	}
+	return s.request(ctx, &nats.Msg{Subject: "$JS.API.STREAM." + verb + "." + s.config.Name, Data: body}, answer)
+}
+
+func (s *Stream) request(ctx context.Context, msg *nats.Msg, answer any) error {
+	ctx, cancel := context.WithTimeout(ctx, attemptTime)
+	defer cancel()
+	reply, err := s.conn.RequestMsgWithContext(ctx, msg)
+	if err != nil {
+		return err
+	}
+	var failure struct{ Error *jetstream.APIError }
+	if err := json.Unmarshal(reply.Data, &failure); err != nil {
+		return err
+	}
+	if failure.Error != nil {
+		return failure.Error
+	}
+	return json.Unmarshal(reply.Data, answer)
+}
+
+func hasCode(err error, code jetstream.ErrorCode) bool {
+	api, ok := errors.AsType[*jetstream.APIError](err)
+	return ok && api.ErrorCode == code
+}
+
+func transient(err error) bool {
+	_, final := errors.AsType[*fault.Error](err)
+	return !final && !errors.Is(err, nats.ErrConnectionClosed) && !errors.Is(err, nats.ErrMaxPayload) && !errors.Is(err, ErrFormat)
+}
+
+// Retry repeats attempt until it succeeds or fails for good, ctx ends or
+// Patience runs out. It returns the last error.
+func Retry(ctx context.Context, attempt func() error) error {
+	end := time.Now().Add(Patience)
+	for pause := 2 * time.Millisecond; ; pause = min(2*pause, 250*time.Millisecond) {
+		err := attempt()
+		if err == nil || !transient(err) || time.Now().After(end) || !Sleep(ctx, pause/2+rand.N(pause)) {
+			return err
+		}
+	}
+}
+
+// Sleep waits for d, and reports false if ctx ended first.
+func Sleep(ctx context.Context, d time.Duration) bool {
+	timer := time.NewTimer(d)
+	defer timer.Stop()
+	select {
+	case <-ctx.Done():
+		return false
+	case <-timer.C:
+		return ctx.Err() == nil
+	}
+}
+
+// Fault makes err fit for a client. The cause stays in the chain, for logs.
+func Fault(err error, what string) error {
+	if _, fit := errors.AsType[*fault.Error](err); fit || err == nil {
+		return err
+	}
+	if errors.Is(err, nats.ErrMaxPayload) {
+		return fault.New(fault.MessageTooLarge, "the message is larger than NATS can store")
+	}
+	return fmt.Errorf("%w: %w", fault.New(fault.BrokerUnavailable, "%s cannot be reached just now; try again", what), err)
+}

@@ -1,0 +1,53 @@
+package streams
+
+import (
+	"context"
+	"crypto/rand"
+	"strconv"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+)
+
+// MaxBatch is the most messages that NATS commits at once by default.
+const MaxBatch = 1000
+
+// Write stores one message.
+func (s *Stream) Write(ctx context.Context, msg *nats.Msg) (ack jetstream.PubAck, err error) {
+	err = s.request(ctx, msg, &ack)
+	return ack, err
+}
+
+// WriteAll stores up to MaxBatch messages, all or none, and syncs the disk a
+// fixed number of times. It adds headers to them.
+func (s *Stream) WriteAll(ctx context.Context, msgs []*nats.Msg) error {
+	if len(msgs) > 1 {
+		id := rand.Text()
+		for i, msg := range msgs {
+			if msg.Header == nil {
+				msg.Header = nats.Header{}
+			}
+			msg.Header.Set("Nats-Batch-Id", id)
+			msg.Header.Set("Nats-Batch-Sequence", strconv.Itoa(i+1))
+			if i == len(msgs)-1 {
+				msg.Header.Set("Nats-Batch-Commit", "1")
+			} else if err := s.conn.PublishMsg(msg); err != nil {
+				return err
+			}
+		}
+	}
+	_, err := s.Write(ctx, msgs[len(msgs)-1])
+	return err
+}
+
+// IsDuplicate reports whether WriteAll failed because an id in it is stored already.
+func IsDuplicate(err error) bool {
+	const batchContainsDuplicate = 10201
+	return hasCode(err, batchContainsDuplicate)
+}
+
+// Replacing returns a message that is stored only if the newest on its subject
+// still has the sequence seq, where 0 means that there is none.
+func Replacing(subject string, seq uint64, data []byte) *nats.Msg {
+	return &nats.Msg{Subject: subject, Data: data, Header: nats.Header{jetstream.ExpectedLastSubjSeqHeader: {strconv.FormatUint(seq, 10)}}}
+}
