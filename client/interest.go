@@ -100,7 +100,7 @@ func (c *Client) dispatchLocked(l *link, in *incoming) {
 		}
 	case "request":
 		key = interestKey{kindService, in.Topic}
-	case "presence":
+	case "presence", "presenceLeft":
 		key = interestKey{kindRoom, in.RoomID}
 	case "lobbyPresence", "lobbyUnsubscribed":
 		key = interestKey{kindLobby, in.LobbyID}

@@ -63,23 +63,19 @@ func (l *link) wait() error {
 	return context.Cause(l.ctx)
 }
 
-// askLocked sends a frame, and calls answered once, with Client.mu held. Frames
-// in preface go first and share the reference: they are answered only if they fail.
-func (l *link) askLocked(frame outgoing, answered func(*incoming, error), preface ...outgoing) {
+// askLocked sends a frame, and calls answered once, with Client.mu held.
+func (l *link) askLocked(frame outgoing, answered func(*incoming, error)) {
 	if len(l.pending) >= maxUnanswered {
 		answered(nil, fault.New(ErrQueueFull, "%d calls are waiting for an answer", len(l.pending)))
 		return
 	}
 	l.lastRef++
-	ref := strconv.FormatUint(l.lastRef, 10)
-	for _, f := range append(preface, frame) {
-		f.MsgRef = ref
-		if err := l.sendLocked(f); err != nil {
-			answered(nil, err)
-			return
-		}
+	frame.MsgRef = strconv.FormatUint(l.lastRef, 10)
+	if err := l.sendLocked(frame); err != nil {
+		answered(nil, err)
+		return
 	}
-	l.pending[ref] = answered
+	l.pending[frame.MsgRef] = answered
 }
 
 // tellLocked sends a frame that gives something up. Its answer changes nothing.

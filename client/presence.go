@@ -111,7 +111,8 @@ func (in *incoming) members(room string) ([]Member, error) {
 // JoinedRoom is a client's presence in a room. It outlasts reconnects.
 type JoinedRoom struct {
 	roster
-	data json.RawMessage // the last that the gateway took; under Client.mu
+	// The data last sent, unless that failed, and last taken. Under Client.mu.
+	wanted, accepted json.RawMessage
 }
 
 // Join makes the client present in the room with that slug, and follows who
@@ -121,7 +122,7 @@ func (c *Client) Join(ctx context.Context, room string, data any) (*JoinedRoom, 
 	if err != nil {
 		return nil, err
 	}
-	r := &JoinedRoom{roster{client: c, key: interestKey{kindRoom, room}, members: map[[2]string]Member{}}, text}
+	r := &JoinedRoom{roster{client: c, key: interestKey{kindRoom, room}, members: map[[2]string]Member{}}, text, text}
 	if err := c.keep(ctx, r.key, r); err != nil {
 		return nil, err
 	}
@@ -146,21 +147,35 @@ func (r *JoinedRoom) Update(ctx context.Context, data any) error {
 // Close leaves the room. It does not wait for the gateway.
 func (r *JoinedRoom) Close() { r.client.drop(r.key, r) }
 
-func (r *JoinedRoom) openLocked(l *link, done func(error)) { r.announceLocked(l, r.data, done) }
+func (r *JoinedRoom) openLocked(l *link, done func(error)) {
+	r.announceLocked(l, r.wanted, func(err error) {
+		if err != nil {
+			done(err)
+			return
+		}
+		l.askLocked(outgoing{Type: "getPresence", RoomID: r.key.name}, func(in *incoming, err error) {
+			var members []Member
+			if err == nil {
+				members, err = in.members(r.key.name)
+			}
+			if err == nil {
+				r.replaceLocked(members)
+			}
+			done(err)
+		})
+	})
+}
 
 func (r *JoinedRoom) announceLocked(l *link, data json.RawMessage, done func(error)) {
-	room := r.key.name
-	l.askLocked(outgoing{Type: "getPresence", RoomID: room}, func(in *incoming, err error) {
-		var members []Member
+	r.wanted = data
+	l.askLocked(outgoing{Type: "presence", RoomID: r.key.name, payload: payload{Data: data}}, func(_ *incoming, err error) {
 		if err == nil {
-			members, err = in.members(room)
-		}
-		if err == nil {
-			r.data = data
-			r.replaceLocked(members)
+			r.accepted = data
+		} else if bytes.Equal(r.wanted, data) {
+			r.wanted = r.accepted
 		}
 		done(err)
-	}, outgoing{Type: "presence", RoomID: room, payload: payload{Data: data}})
+	})
 }
 
 func (r *JoinedRoom) receiveLocked(_ *link, in *incoming) {

@@ -363,7 +363,7 @@ export class Client {
         repeatable: true,
         start: (link, done) => {
           if (this.#interests.get(key) !== roster) throw new ScopewireError('closed', `this client has left ${room}`);
-          roster.open(link, done, next);
+          roster.announce(link, next, (error) => done(error));
         },
       }),
       close,
@@ -748,6 +748,8 @@ export class Client {
         return this.#interests.get(`lobby ${frame.lobbyId}`)?.receive(frame, link);
       case 'unsubscribed':
         return this.#evict(`${frame.serving ? 'service' : 'topic'} ${frame.topic}`, frame);
+      case 'presenceLeft':
+        return this.#evict(`room ${frame.roomId}`, frame);
       case 'lobbyUnsubscribed':
         return this.#evict(`lobby ${frame.lobbyId}`, frame);
       case 'claimLost':
@@ -924,16 +926,14 @@ class Link {
   }
 
   /**
-   * Sends a frame, after any others with the same reference, and calls `done` with the first answer.
+   * Sends a frame, and calls `done` with its answer.
    * Returns a function that stops waiting for it.
    * @param {Frame} frame
    * @param {Done} done
-   * @param {Frame} [preface] A frame that is answered only if it fails.
    */
-  ask(frame, done, preface) {
+  ask(frame, done) {
     const msgRef = String(++this.#lastRef);
     try {
-      if (preface) this.send({ ...preface, msgRef });
       this.send({ ...frame, msgRef });
       this.#pending.set(msgRef, done);
     } catch (error) {
@@ -1251,7 +1251,8 @@ class Roster {
 
 class RoomRoster extends Roster {
   #room;
-  #data;
+  #wanted; // the data last sent, unless that failed
+  #accepted;
 
   /**
    * @param {string} room
@@ -1262,21 +1263,35 @@ class RoomRoster extends Roster {
   constructor(room, data, onChange, end) {
     super(onChange, end);
     this.#room = room;
-    this.#data = data;
+    this.#wanted = this.#accepted = data;
   }
 
   /**
    * @param {Link} link
    * @param {Done} done
-   * @param {unknown} data
    */
-  open(link, done, data = this.#data) {
-    link.ask({ type: 'getPresence', roomId: this.#room }, (error, answer) => {
-      if (error) return done(error);
-      this.#data = data;
-      this.replace(toMembers(this.#room, answer.data ?? []));
-      done();
-    }, { type: 'presence', roomId: this.#room, data });
+  open(link, done) {
+    this.announce(link, this.#wanted, (refusal) => {
+      if (refusal) return done(refusal);
+      link.ask({ type: 'getPresence', roomId: this.#room }, (error, answer) => {
+        if (!error) this.replace(toMembers(this.#room, answer.data ?? []));
+        done(error);
+      });
+    });
+  }
+
+  /**
+   * @param {Link} link
+   * @param {unknown} data
+   * @param {Done} done
+   */
+  announce(link, data, done) {
+    this.#wanted = data;
+    link.ask({ type: 'presence', roomId: this.#room, data }, (error) => {
+      if (!error) this.#accepted = data;
+      else if (this.#wanted === data) this.#wanted = this.#accepted;
+      done(error);
+    });
   }
 
   farewell() {

@@ -28,9 +28,29 @@ var version string
 type cli struct {
 	Version kong.VersionFlag `env:"-" help:"Print the version."`
 
+	Project   projectCmd   `cmd:"" help:"Manage projects."`
+	Scope     scopeCmd     `cmd:"" help:"Manage a project's tenants."`
+	Actor     actorCmd     `cmd:"" help:"Manage declared actors."`
+	Room      roomCmd      `cmd:"" help:"Manage an app's rooms."`
+	Key       keyCmd       `cmd:"" help:"Manage API keys."`
+	Token     tokenCmd     `cmd:"" help:"Mint a token and print it."`
+	Revoke    revokeCmd    `cmd:"" help:"End minted tokens."`
+	Export    exportCmd    `cmd:"" help:"Offer streams and services to other roots."`
+	Import    importCmd    `cmd:"" help:"Accept what other roots offer."`
+	Collector collectorCmd `cmd:"" help:"Copy every scope's traffic into one root."`
+	Claims    claimsCmd    `cmd:"" help:"List and release topic claims."`
+	Explain   explainCmd   `cmd:"" help:"Say whether an actor may use an address, and why."`
+	Audit     auditCmd     `cmd:"" help:"Show who changed what."`
+	Backup    backupCmd    `cmd:"" help:"Write all control state to a file."`
+	Restore   restoreCmd   `cmd:"" help:"Load a backup into a fresh deployment."`
+
 	Init              initCommand   `cmd:"" help:"Write the keys and NATS configuration of a cluster."`
 	RotateOperatorKey rotateCommand `cmd:"" help:"Replace the operator signing key in the files that init wrote."`
 	Health            healthCommand `cmd:"" help:"Exit with 0 if a gateway is ready for clients."`
+
+	Pub     pubCommand     `cmd:"" help:"Publish a message."`
+	Sub     subCommand     `cmd:"" help:"Print the messages on an address."`
+	Request requestCommand `cmd:"" help:"Call a service and print its answer."`
 }
 
 // streams are a command's standard input and outputs.

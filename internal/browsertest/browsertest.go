@@ -1,0 +1,143 @@
+// Package browsertest drives a real headless Chromium from tests.
+package browsertest
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"os"
+	"os/exec"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/chromedp/chromedp"
+)
+
+// patience bounds one step in a page.
+const patience = 2 * time.Minute
+
+// Missing skips a test that lacks a tool, and says so. With CI=true it fails the test.
+func Missing(t testing.TB, format string, args ...any) {
+	t.Helper()
+	if os.Getenv("CI") == "true" {
+		t.Fatalf(format, args...)
+	}
+	t.Skipf(format, args...)
+}
+
+func findChromium(t testing.TB) string {
+	t.Helper()
+	if setting := os.Getenv("SCOPEWIRE_CHROMIUM"); setting != "" {
+		path, err := exec.LookPath(setting)
+		if err != nil {
+			t.Fatalf("SCOPEWIRE_CHROMIUM: %v", err)
+		}
+		return path
+	}
+	for _, name := range []string{"chromium", "chromium-browser", "google-chrome"} {
+		if path, err := exec.LookPath(name); err == nil {
+			return path
+		}
+	}
+	Missing(t, "this test needs Chromium: put it on PATH, or name it in SCOPEWIRE_CHROMIUM")
+	return ""
+}
+
+// Browser is a Chromium with an empty profile.
+type Browser struct{ ctx context.Context }
+
+// Start runs a browser until the test ends.
+func Start(t testing.TB) *Browser {
+	t.Helper()
+	options := append([]chromedp.ExecAllocatorOption{}, chromedp.DefaultExecAllocatorOptions[:]...)
+	options = append(options, chromedp.ExecPath(findChromium(t)), chromedp.WindowSize(1280, 800), chromedp.WSURLReadTimeout(patience),
+		chromedp.Flag("no-sandbox", os.Geteuid() == 0)) // as root it does not start otherwise
+	for _, flag := range strings.Fields("disable-gpu disable-quic no-first-run disable-background-networking disable-component-update disable-sync") {
+		options = append(options, chromedp.Flag(flag, true))
+	}
+	allocator, stopAllocator := chromedp.NewExecAllocator(context.Background(), options...)
+	t.Cleanup(stopAllocator)
+	ctx, stop := chromedp.NewContext(allocator)
+	t.Cleanup(stop)
+	if err := chromedp.Do(ctx); err != nil {
+		t.Fatalf("start Chromium: %v", err)
+	}
+	return &Browser{ctx}
+}
+
+// Page is a tab. Its methods fail the test on an error.
+type Page struct {
+	t   testing.TB
+	ctx context.Context
+}
+
+// Open loads a URL in a tab that lasts until the test ends.
+func (b *Browser) Open(t testing.TB, url string) *Page {
+	t.Helper()
+	ctx, closeTab := chromedp.NewContext(b.ctx)
+	t.Cleanup(closeTab)
+	if err := chromedp.Do(ctx); err != nil {
+		t.Fatalf("open a tab: %v", err)
+	}
+	page := &Page{t, ctx}
+	page.Do(chromedp.Navigate(url))
+	return page
+}
+
+// Context returns the tab's context, for calling chromedp directly.
+func (p *Page) Context() context.Context { return p.ctx }
+
+// Do runs chromedp's steps.
+func (p *Page) Do(steps ...chromedp.Action[chromedp.Void]) {
+	p.t.Helper()
+	run(p, chromedp.Steps(steps...))
+}
+
+// Eval evaluates a JavaScript expression, awaits it, and decodes its value into
+// result unless that is nil.
+func (p *Page) Eval(expression string, result any) {
+	p.t.Helper()
+	value := run(p, chromedp.Evaluate[[]byte](expression, chromedp.EvalAwaitPromise))
+	if result == nil {
+		return
+	}
+	if err := json.Unmarshal([]byte(cmp.Or(string(value), "null")), result); err != nil {
+		p.t.Fatalf("the value of %s: %v", expression, err)
+	}
+}
+
+// Wait returns when a JavaScript expression is truthy, which must be within 30 s.
+func (p *Page) Wait(expression string) {
+	p.t.Helper()
+	var held bool
+	p.Eval(fmt.Sprintf(`(async () => {
+		for (const end = performance.now() + 30000; performance.now() < end; await new Promise((r) => setTimeout(r, 20))) {
+			if (%s) return true;
+		}
+		return false;
+	})()`, expression), &held)
+	if !held {
+		p.t.Fatalf("waited in vain for %s", expression)
+	}
+}
+
+// Screenshot writes the whole page to a PNG file.
+func (p *Page) Screenshot(path string) {
+	p.t.Helper()
+	if err := os.WriteFile(path, run(p, chromedp.FullScreenshot(100)), 0o644); err != nil {
+		p.t.Fatal(err)
+	}
+}
+
+func run[T any](p *Page, action chromedp.Action[T]) T {
+	p.t.Helper()
+	ctx, cancel := context.WithTimeout(p.ctx, patience)
+	defer cancel()
+	result, err := chromedp.Run(ctx, action)
+	if err != nil {
+		p.t.Fatalf("in the browser: %v", err)
+	}
+	return result
+}
