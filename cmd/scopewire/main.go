@@ -44,6 +44,9 @@ type cli struct {
 	Backup    backupCmd    `cmd:"" help:"Write all control state to a file."`
 	Restore   restoreCmd   `cmd:"" help:"Load a backup into a fresh deployment."`
 
+	Serve serveCommand `cmd:"" help:"Run the gateway."`
+	Check checkCommand `cmd:"" help:"Check a project document or auth file, and print each actor's root and grants."`
+
 	Init              initCommand   `cmd:"" help:"Write the keys and NATS configuration of a cluster."`
 	RotateOperatorKey rotateCommand `cmd:"" help:"Replace the operator signing key in the files that init wrote."`
 	Health            healthCommand `cmd:"" help:"Exit with 0 if a gateway is ready for clients."`

@@ -1,0 +1,222 @@
+package client
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"iter"
+	"net/http"
+	"net/url"
+	"strconv"
+	"strings"
+
+	"github.com/scopewire/scopewire/internal/fault"
+)
+
+// API calls a gateway's HTTP API with one key. It is safe for concurrent use.
+//
+// A refusal is an [*Error]; any other error means that no answer came, and a
+// change may or may not have been made. No call is retried.
+type API struct {
+	baseURL, key string
+	http         http.Client
+}
+
+// APIOption changes how an API makes its calls.
+type APIOption func(*API)
+
+// WithHTTPClient sets the transport and time-out of an API's calls.
+func WithHTTPClient(c *http.Client) APIOption {
+	return func(a *API) { a.http = *c }
+}
+
+// NewAPI returns an API for the gateway at baseURL, such as http://127.0.0.1:8080.
+func NewAPI(baseURL, apiKey string, options ...APIOption) *API {
+	a := &API{baseURL: strings.TrimRight(baseURL, "/"), key: apiKey}
+	for _, option := range options {
+		option(a)
+	}
+	// A redirect would take the key elsewhere, or turn a change into a GET.
+	a.http.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
+	return a
+}
+
+// Outcome says how a change went. The change is stored in any case.
+type Outcome struct {
+	// Created is set when the thing did not exist before. It is not known, and
+	// false, when Pending has entries.
+	Created bool `json:"-"`
+	// Pending names the gateways and NATS nodes that have not acknowledged the
+	// change. They catch up when they return.
+	Pending []string `json:"pending,omitzero"`
+}
+
+// Page asks for up to Limit items (default 100, at most 1000) past the cursor
+// After, which is the Next of the previous page.
+type Page struct {
+	After string
+	Limit int
+}
+
+// List is one page of items. Next is empty on the last page.
+type List[T any] struct {
+	Items []T    `json:"items"`
+	Next  string `json:"next,omitzero"`
+}
+
+// All yields the items of every page that list returns. An error ends it.
+func All[T any](list func(Page) (List[T], error)) iter.Seq2[T, error] {
+	return func(yield func(T, error) bool) {
+		for page := (Page{Limit: 1000}); ; {
+			result, err := list(page)
+			if err != nil {
+				yield(*new(T), err)
+				return
+			}
+			for _, item := range result.Items {
+				if !yield(item, nil) {
+					return
+				}
+			}
+			if page.After = result.Next; page.After == "" {
+				return
+			}
+		}
+	}
+}
+
+// endpoint is a path under /v1, in segments that are not escaped yet, and a query.
+type endpoint struct {
+	segments []string
+	query    url.Values
+}
+
+func at(segments ...string) endpoint { return endpoint{segments: segments, query: url.Values{}} }
+
+func (e endpoint) with(name, value string) endpoint {
+	if value != "" {
+		e.query.Set(name, value)
+	}
+	return e
+}
+
+func (e endpoint) paged(page Page) endpoint {
+	if page.Limit > 0 {
+		e.query.Set("limit", strconv.Itoa(page.Limit))
+	}
+	return e.with("after", page.After)
+}
+
+func (e endpoint) encode() (string, error) {
+	path := "/v1"
+	for _, segment := range e.segments {
+		switch segment {
+		case "":
+			return "", fault.New(fault.InvalidRequest, "the name that follows %s is empty", path)
+		case ".", "..":
+			path += "/" + strings.Repeat("%2E", len(segment))
+		default:
+			path += "/" + url.PathEscape(segment)
+		}
+	}
+	if len(e.query) > 0 {
+		path += "?" + e.query.Encode()
+	}
+	return path, nil
+}
+
+// send makes one call and returns the status and body of a success. A []byte is
+// sent as it is, and any other body as JSON.
+func (a *API) send(ctx context.Context, method string, to endpoint, body any) (int, []byte, error) {
+	path, err := to.encode()
+	if err != nil {
+		return 0, nil, err
+	}
+	data, raw := body.([]byte)
+	if !raw && body != nil {
+		if data, err = marshalPlain(body); err != nil {
+			return 0, nil, fault.New(fault.InvalidRequest, "the request cannot be written as JSON: %v", err)
+		}
+	}
+	request, err := http.NewRequestWithContext(ctx, method, a.baseURL+path, bytes.NewReader(data))
+	if err != nil {
+		return 0, nil, err
+	}
+	if a.key != "" {
+		request.Header.Set("Authorization", "Bearer "+a.key)
+	}
+	if body != nil {
+		request.Header.Set("Content-Type", "application/json")
+	}
+	response, err := a.http.Do(request)
+	if err != nil {
+		return 0, nil, err
+	}
+	defer response.Body.Close()
+	if response.StatusCode >= http.StatusMultipleChoices {
+		return 0, nil, readProblem(response)
+	}
+	const maxAnswer = 1 << 30
+	if data, err = io.ReadAll(http.MaxBytesReader(nil, response.Body, maxAnswer)); err != nil {
+		return 0, nil, fmt.Errorf("read the answer to %s %s: %w", method, path, err)
+	}
+	return response.StatusCode, data, nil
+}
+
+// marshalPlain leaves <, > and & as they are, so that a payload keeps its text.
+func marshalPlain(value any) ([]byte, error) {
+	var text bytes.Buffer
+	out := json.NewEncoder(&text)
+	out.SetEscapeHTML(false)
+	err := out.Encode(value)
+	return text.Bytes(), err
+}
+
+func readProblem(response *http.Response) error {
+	var problem struct {
+		Code     fault.Code      `json:"code"`
+		Detail   string          `json:"detail"`
+		Problems []fault.Problem `json:"problems"`
+	}
+	const maxProblem = 4 << 20
+	if err := json.NewDecoder(io.LimitReader(response.Body, maxProblem)).Decode(&problem); err != nil || problem.Code == "" {
+		return fmt.Errorf("%s answered with status %d, and not as a Scopewire gateway does: check the address", response.Request.URL.Host, response.StatusCode)
+	}
+	return &fault.Error{Code: problem.Code, Hint: problem.Detail, Problems: problem.Problems}
+}
+
+func apiChange[T any](ctx context.Context, a *API, method string, to endpoint, body any) (answer T, outcome Outcome, err error) {
+	status, data, err := a.send(ctx, method, to, body)
+	if err != nil || status == http.StatusNoContent {
+		return answer, outcome, err
+	}
+	outcome.Created = status == http.StatusCreated
+	if status == http.StatusAccepted {
+		err = json.Unmarshal(data, &outcome)
+	}
+	if err = cmp.Or(err, json.Unmarshal(data, &answer)); err != nil {
+		err = fmt.Errorf("read the gateway's answer: %w", err)
+	}
+	return answer, outcome, err
+}
+
+func apiCall[T any](ctx context.Context, a *API, method string, to endpoint, body any) (T, error) {
+	answer, _, err := apiChange[T](ctx, a, method, to, body)
+	return answer, err
+}
+
+func apiGet[T any](ctx context.Context, a *API, to endpoint) (T, error) {
+	return apiCall[T](ctx, a, http.MethodGet, to, nil)
+}
+
+func (a *API) act(ctx context.Context, method string, to endpoint, body any) (Outcome, error) {
+	_, outcome, err := apiChange[struct{}](ctx, a, method, to, body)
+	return outcome, err
+}
+
+func (a *API) remove(ctx context.Context, segments ...string) (Outcome, error) {
+	return a.act(ctx, http.MethodDelete, at(segments...), nil)
+}

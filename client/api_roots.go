@@ -1,0 +1,159 @@
+package client
+
+import (
+	"context"
+	"encoding/json"
+	"net/http"
+	"time"
+
+	"github.com/scopewire/scopewire/address"
+)
+
+// RootInfo is a root with the limits in force there.
+type RootInfo struct {
+	Root     string `json:"root"`
+	Project  string `json:"project"`
+	Scope    string `json:"scope,omitzero"`
+	Name     string `json:"name,omitzero"`
+	Account  string `json:"account"`
+	IsActive bool   `json:"isActive"`
+	Limits   Limits `json:"limits"`
+	// Usage is nil if the gateways could not be asked.
+	Usage *Usage `json:"usage,omitzero"`
+}
+
+// Usage is one root's load, summed over the gateways. Connections and
+// Subscriptions are as of now; the rest count up from each gateway's start.
+type Usage struct {
+	Connections    int64 `json:"connections"`
+	Subscriptions  int64 `json:"subscriptions"`
+	Published      int64 `json:"published"`
+	Delivered      int64 `json:"delivered"`
+	PublishedBytes int64 `json:"publishedBytes"`
+}
+
+// RootFilter narrows a list of roots. An empty field does not.
+type RootFilter struct {
+	Project string
+	// Contains is text that the root's name must hold.
+	Contains string
+}
+
+// Publication is a message to publish over HTTP.
+type Publication struct {
+	Topic string `json:"topic"`
+	// Data is sent as bytes if it is a []byte, and otherwise as JSON.
+	Data any `json:"data"`
+	// Actor is the sender that subscribers see. The default is the key's id.
+	Actor          string   `json:"actor,omitzero"`
+	Retain         bool     `json:"retain,omitzero"`
+	Filter         string   `json:"filter,omitzero"`
+	Filters        []string `json:"filters,omitzero"`
+	IdempotencyKey string   `json:"idempotencyKey,omitzero"`
+}
+
+// Question asks whether either Actor or Token's holder may act on Topic.
+type Question struct {
+	Actor     string `json:"actor,omitzero"`
+	ActorType string `json:"actorType,omitzero"`
+	Token     string `json:"token,omitzero"`
+	Topic     string `json:"topic"`
+	// Action is "publish" or "subscribe".
+	Action address.Permission `json:"action"`
+}
+
+// Explanation says what would happen, and which rule decides it.
+type Explanation struct {
+	Allowed bool   `json:"allowed"`
+	Subject string `json:"subject"`
+	Reason  string `json:"reason"`
+}
+
+// PresenceInfo is an actor that is present in a room.
+type PresenceInfo struct {
+	Actor string          `json:"actor"`
+	Data  json.RawMessage `json:"data"`
+	// Encoding is "base64" when Data is a string that holds bytes.
+	Encoding string    `json:"encoding,omitzero"`
+	JoinedAt time.Time `json:"joinedAt,omitzero"`
+}
+
+// StoredMessage is one message of a topic's history.
+type StoredMessage struct {
+	ID       string          `json:"id,omitzero"`
+	Cursor   string          `json:"cursor"`
+	Topic    string          `json:"topic,omitzero"`
+	Time     time.Time       `json:"time,omitzero"`
+	From     string          `json:"from,omitzero"`
+	FromType string          `json:"fromType,omitzero"`
+	Filter   string          `json:"filter,omitzero"`
+	Data     json.RawMessage `json:"data"`
+	// Encoding is "base64" when Data is a string that holds bytes.
+	Encoding string `json:"encoding,omitzero"`
+}
+
+// ClaimEntry describes a claim that is held in a root. docs/claims.md describes its fields.
+type ClaimEntry struct {
+	Prefix            string    `json:"prefix"`
+	Owner             string    `json:"owner"`
+	Actor             string    `json:"actor"`
+	DelegatedBy       string    `json:"delegatedBy,omitzero"`
+	Rights            []string  `json:"rights"`
+	ClaimedAt         time.Time `json:"claimedAt"`
+	ExpiresAt         time.Time `json:"expiresAt,omitzero"`
+	Fence             uint64    `json:"fence"`
+	Shared            bool      `json:"shared,omitzero"`
+	LogicalMount      string    `json:"logicalMount"`
+	ProviderRuntimeID string    `json:"providerRuntimeId"`
+	RuntimeWireRoot   string    `json:"runtimeWireRoot"`
+}
+
+// Roots lists the roots that the key reaches.
+func (a *API) Roots(ctx context.Context, filter RootFilter, page Page) (List[RootInfo], error) {
+	return apiGet[List[RootInfo]](ctx, a, at("roots").with("project", filter.Project).with("q", filter.Contains).paged(page))
+}
+
+// Root looks one root up.
+func (a *API) Root(ctx context.Context, root string) (RootInfo, error) {
+	return apiGet[RootInfo](ctx, a, at("roots", root))
+}
+
+// Publish publishes one message in a root, and returns its id.
+func (a *API) Publish(ctx context.Context, root string, p Publication) (id string, err error) {
+	body := struct {
+		Publication
+		Encoding string `json:"encoding,omitzero"`
+	}{Publication: p}
+	if data, isBytes := p.Data.([]byte); isBytes {
+		body.Data, body.Encoding = append([]byte{}, data...), "base64" // nil would be written as null
+	}
+	answer, err := apiCall[struct{ ID string }](ctx, a, http.MethodPost, at("roots", root, "publish"), body)
+	return answer.ID, err
+}
+
+// Explain answers a question about rights in a root.
+func (a *API) Explain(ctx context.Context, root string, q Question) (Explanation, error) {
+	return apiCall[Explanation](ctx, a, http.MethodPost, at("roots", root, "explain"), q)
+}
+
+// Presence lists who is present in a room, such as "chat/general".
+func (a *API) Presence(ctx context.Context, root, room string, page Page) (List[PresenceInfo], error) {
+	return apiGet[List[PresenceInfo]](ctx, a, at("roots", root, "presence").with("room", room).paged(page))
+}
+
+// History reads a topic's stored messages. Pages go back in time from the latest,
+// and each lists its oldest message first.
+func (a *API) History(ctx context.Context, root, topic string, page Page) (List[StoredMessage], error) {
+	return apiGet[List[StoredMessage]](ctx, a, at("roots", root, "history").with("topic", topic).with("before", page.After).paged(Page{Limit: page.Limit}))
+}
+
+// Claims lists the claims that are held in a root.
+func (a *API) Claims(ctx context.Context, root string, page Page) (List[ClaimEntry], error) {
+	return apiGet[List[ClaimEntry]](ctx, a, at("roots", root, "claims").paged(page))
+}
+
+// ReleaseClaim takes a claim from its holder, who is told.
+func (a *API) ReleaseClaim(ctx context.Context, root, prefix string) error {
+	_, err := a.remove(ctx, "roots", root, "claims", prefix)
+	return err
+}

@@ -1,0 +1,33 @@
+package main
+
+import (
+	"context"
+	"strconv"
+	"strings"
+
+	"github.com/scopewire/scopewire/client"
+)
+
+type claimsCmd struct {
+	controlFlags
+	List    claimsList    `cmd:"" help:"List the claims that are held in a root."`
+	Release claimsRelease `cmd:"" help:"Take a claim from its holder."`
+}
+
+type (
+	claimsList    struct{ rootArg }
+	claimsRelease struct {
+		rootArg
+		Prefix string `arg:"" help:"The claim's prefix."`
+	}
+)
+
+func (l *claimsList) Run(ctx context.Context, c *control) error {
+	return table[client.ClaimEntry]{c, "PREFIX\tOWNER\tACTOR\tDELEGATED BY\tRIGHTS\tFENCE\tEXPIRES", func(e client.ClaimEntry) []string {
+		return []string{e.Prefix, e.Owner, e.Actor, e.DelegatedBy, strings.Join(e.Rights, ","), strconv.FormatUint(e.Fence, 10), timeCell(e.ExpiresAt)}
+	}}.allOf(ctx, l.Root, c.api.Claims)
+}
+
+func (r *claimsRelease) Run(ctx context.Context, c *control) error {
+	return c.done("Released %s.", r.Prefix)(client.Outcome{}, c.api.ReleaseClaim(ctx, r.Root, r.Prefix))
+}

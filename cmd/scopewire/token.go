@@ -1,0 +1,57 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/scopewire/scopewire/address"
+	"github.com/scopewire/scopewire/client"
+)
+
+type tokenCmd struct {
+	controlFlags
+	Root      string        `required:"" help:"The root, such as support-desk.acme."`
+	Actor     string        `required:"" help:"A declared actor of that root, or any other name."`
+	ActorType string        `help:"The type of an ad hoc actor. The default is user."`
+	Grant     []string      `sep:"none" placeholder:"PATTERN:PERMISSION" help:"Grant exactly this, such as chat/general/#:pubSub; may repeat. The default is what the project's rules give."`
+	TTL       time.Duration `name:"ttl" default:"15m" help:"How long the token lasts, up to 24h."`
+	Claim     []string      `placeholder:"PREFIX" help:"A prefix under which the holder may claim; may repeat."`
+	Queue     []string      `placeholder:"GROUP" help:"A queue group that the holder may join on NATS; may repeat."`
+	Direct    bool          `default:"true" negatable:"" help:"Whether the token opens NATS itself too."`
+	PublicKey string        `placeholder:"NKEY" help:"Bind the token to a user nkey. It then opens only NATS."`
+	Format    string        `enum:"token,creds" default:"token" help:"Print the token, or with creds a NATS credentials file."`
+}
+
+func (t *tokenCmd) Run(ctx context.Context, c *control) error {
+	if t.TTL <= 0 {
+		return usageError{fmt.Errorf("--ttl %v: a token lasts from 1s to 24h", t.TTL)}
+	}
+	request := client.TokenRequest{
+		Root: t.Root, Actor: t.Actor, ActorType: t.ActorType, TTL: t.TTL,
+		Claims: t.Claim, Queues: t.Queue, Direct: &t.Direct, PublicKey: t.PublicKey,
+	}
+	if t.Format == "creds" {
+		request.Format = t.Format
+	}
+	for _, text := range t.Grant {
+		colon := strings.LastIndexByte(text, ':') // a pattern may hold colons too
+		permission := address.Permission(text[colon+1:])
+		if colon < 0 || permission.Check() != nil {
+			return usageError{fmt.Errorf("--grant %q must end in :publish, :subscribe or :pubSub", text)}
+		}
+		request.Grants = append(request.Grants, client.Grant{Pattern: text[:colon], Permission: permission})
+	}
+	token, err := c.api.Mint(ctx, request)
+	switch {
+	case err != nil:
+	case c.json:
+		err = c.printJSON(token)
+	case token.Creds != "":
+		_, err = fmt.Fprint(c.stdout, token.Creds)
+	default:
+		_, err = fmt.Fprintln(c.stdout, token.Token)
+	}
+	return err
+}
