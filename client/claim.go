@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/scopewire/scopewire/address"
 	"github.com/scopewire/scopewire/internal/fault"
 )
 
@@ -46,9 +47,9 @@ func (c *Client) Claim(ctx context.Context, prefix string, options *ClaimOptions
 	if o.TTL != 0 {
 		frame.TTL = o.TTL.String()
 	}
-	path := claimPath(prefix)
+	path := claimPath(c.unscoped(prefix))
 	var claim *Claim
-	bidding, made := false, false
+	var bidding, answered, made bool
 	withdraw := func() {
 		if bidding {
 			if bidding, c.bids[path] = false, c.bids[path]-1; c.bids[path] == 0 {
@@ -57,24 +58,26 @@ func (c *Client) Claim(ctx context.Context, prefix string, options *ClaimOptions
 		}
 	}
 	err := c.insist(ctx, func(l *link, done func(error)) {
-		bidding = true
+		bidding, answered = true, false
 		c.bids[path]++
 		l.askLocked(frame, func(in *incoming, err error) {
-			switch {
+			switch answered = true; {
 			case err != nil:
 			case bidding:
 				withdraw()
 				claim, made = c.holdLocked(in)
 			case c.bids[path] == 0 && c.claims[claimPath(in.Claim.Prefix)] == nil:
-				// The gateway cannot cancel a wait, so what nobody wants any more is given back.
+				// Nobody wants it any more.
 				l.tellLocked(outgoing{Type: "release", Prefix: prefix})
 			}
 			done(err)
 		})
 	}, func() {
 		withdraw()
-		// The grant came just as ctx ended.
-		if made && c.claims[claim.path] == claim {
+		switch {
+		case o.Wait && !answered && c.bids[path] == 0 && c.claims[path] == nil:
+			c.link.tellLocked(outgoing{Type: "release", Prefix: prefix}) // gives up the wait
+		case made && c.claims[claim.path] == claim: // the grant came just as ctx ended
 			c.endClaimLocked(claim.path, fault.New(ErrClaimLost, "abandoned"))
 			c.link.tellLocked(outgoing{Type: "release", Prefix: prefix})
 		}
@@ -83,6 +86,15 @@ func (c *Client) Claim(ctx context.Context, prefix string, options *ClaimOptions
 		return nil, err
 	}
 	return claim, nil
+}
+
+// unscoped drops the client's own scope from a prefix, as the gateway does.
+func (c *Client) unscoped(prefix string) string {
+	_, scope, _ := strings.Cut(c.Identity().Root, ".")
+	if scope == "_" {
+		return prefix
+	}
+	return address.Rewrite(prefix, scope)
 }
 
 // claimPath gives both spellings of a prefix one form.
@@ -139,7 +151,7 @@ func (cl *Claim) Release(ctx context.Context) error {
 		return nil
 	}
 	outcome := make(chan error, 1)
-	c.releaseLocked(c.link, cl.details.Prefix, func(err error) { outcome <- err })
+	c.releaseLocked(c.link, cl.details.Prefix, cl.path, func(err error) { outcome <- err })
 	c.mu.Unlock()
 	select {
 	case err := <-outcome:
@@ -149,8 +161,8 @@ func (cl *Claim) Release(ctx context.Context) error {
 	}
 }
 
-func (c *Client) releaseLocked(l *link, prefix string, done func(error)) {
-	c.endClaimLocked(claimPath(prefix), fault.New(ErrClosed, "the claim was released"))
+func (c *Client) releaseLocked(l *link, prefix, path string, done func(error)) {
+	c.endClaimLocked(path, fault.New(ErrClosed, "the claim was released"))
 	l.askLocked(outgoing{Type: "release", Prefix: prefix}, func(_ *incoming, err error) { done(err) })
 }
 
@@ -163,5 +175,6 @@ func (c *Client) Delegate(ctx context.Context, prefix, actor string, rights ...s
 
 // Release withdraws the delegation of a prefix, or gives up the claim on it.
 func (c *Client) Release(ctx context.Context, prefix string) error {
-	return c.do(ctx, func(l *link, done func(error)) { c.releaseLocked(l, prefix, done) })
+	path := claimPath(c.unscoped(prefix))
+	return c.do(ctx, func(l *link, done func(error)) { c.releaseLocked(l, prefix, path, done) })
 }

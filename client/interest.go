@@ -74,17 +74,21 @@ func (c *Client) restoreLocked(l *link, key interestKey, i interest, failures in
 		case err == nil || !wanted():
 		// The claim in the way may be that of this client's last socket, which the gateway has yet to miss.
 		case isRetryable(err) || errors.Is(err, ErrTopicClaimed):
-			c.report(fmt.Errorf("restore the %s: %w", key, err))
-			l.workers.Go(func() {
-				if pause(l.ctx, backoff(failures)) {
-					c.mu.Lock()
-					defer c.mu.Unlock()
-					c.restoreLocked(l, key, i, failures+1)
-				}
-			})
+			c.retryLocked(l, key, i, failures, err)
 		default:
 			c.forgetLocked(key, i)
 			i.endLocked(err)
+		}
+	})
+}
+
+func (c *Client) retryLocked(l *link, key interestKey, i interest, failures int, cause error) {
+	c.report(fmt.Errorf("restore the %s: %w", key, cause))
+	l.workers.Go(func() {
+		if pause(l.ctx, backoff(failures)) {
+			c.mu.Lock()
+			defer c.mu.Unlock()
+			c.restoreLocked(l, key, i, failures+1)
 		}
 	})
 }
@@ -111,6 +115,11 @@ func (c *Client) dispatchLocked(l *link, in *incoming) {
 	}
 	switch i := c.interests[key]; {
 	case i == nil:
+	case in.Reason != "" && in.Retryable:
+		if t, ok := i.(*topic); ok {
+			t.asked, t.live = nil, nil
+		}
+		c.retryLocked(l, key, i, 1, in.failure())
 	case in.Reason != "":
 		c.forgetLocked(key, i)
 		i.endLocked(in.failure())

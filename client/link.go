@@ -155,7 +155,10 @@ func (l *link) watch() {
 			l.cancel(c.Err())
 			return
 		}
-		if l.heard.Swap(false) {
+		c.mu.Lock()
+		loggedIn := c.link == l // until then probes get no answer
+		c.mu.Unlock()
+		if l.heard.Swap(false) || !loggedIn {
 			silent = 0
 			continue
 		}

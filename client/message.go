@@ -86,13 +86,20 @@ func (c *Client) Publish(ctx context.Context, address string, data any, options 
 type HistoryOptions struct {
 	Before string // a cursor
 	Limit  int
+	// Filters are as for a subscription. Without them, those of this client's
+	// subscriptions to the address apply.
+	Filters [][]string
 }
 
 // History returns a page of stored messages, oldest first. Unless next is empty,
 // it is the Before of the page before this one.
 func (c *Client) History(ctx context.Context, address string, options *HistoryOptions) (messages []Message, next string, err error) {
 	o := cmp.Or(options, &HistoryOptions{})
-	answer, err := c.query(ctx, outgoing{Type: "history", Topic: address, Before: o.Before, Limit: o.Limit})
+	frame := outgoing{Type: "history", Topic: address, Before: o.Before, Limit: o.Limit}
+	for _, values := range o.Filters {
+		frame.Filters = append(frame.Filters, values)
+	}
+	answer, err := c.query(ctx, frame)
 	if err != nil {
 		return nil, "", err
 	}

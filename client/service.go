@@ -11,10 +11,11 @@ import (
 const (
 	maxRunningRequests = 1024
 	maxErrorText       = 1024
+	maxRequestMs       = 120_000 // the most that the gateway accepts
 )
 
-// Request calls a service, and waits for as long as ctx allows or, if that has
-// no deadline, the gateway's default. Data is as for [Client.Publish].
+// Request calls a service, and waits until ctx's deadline but at most two
+// minutes, or without one for 5 s. Data is as for [Client.Publish].
 //
 // Errors include [ErrNoResponders], [ErrService] and [ErrTimeout].
 func (c *Client) Request(ctx context.Context, address string, data any) (Message, error) {
@@ -24,14 +25,14 @@ func (c *Client) Request(ctx context.Context, address string, data any) (Message
 	}
 	frame := outgoing{Type: "request", Topic: address, payload: body}
 	if deadline, ok := ctx.Deadline(); ok {
-		frame.TimeoutMs = max(time.Until(deadline).Milliseconds(), 0) + 1
+		frame.TimeoutMs = min(max(time.Until(deadline).Milliseconds(), 0)+1, maxRequestMs)
 	}
 	answer, err := c.ask(ctx, frame)
 	switch {
 	// Either end may notice the deadline first, so both give both errors.
 	case errors.Is(err, context.DeadlineExceeded):
 		return Message{}, fmt.Errorf("%w: %w", &Error{Code: ErrTimeout}, err)
-	case errors.Is(err, ErrTimeout) && frame.TimeoutMs > 0:
+	case errors.Is(err, ErrTimeout) && frame.TimeoutMs > 0 && frame.TimeoutMs < maxRequestMs:
 		return Message{}, fmt.Errorf("%w (%w)", err, context.DeadlineExceeded)
 	case err != nil:
 		return Message{}, err

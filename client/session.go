@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -142,7 +143,7 @@ func (c *Client) acceptLocked(token string, in *incoming) error {
 		c.cancel(err)
 		return err
 	}
-	c.identity = Identity{Root: in.Root, Account: in.Account, Actor: in.ActorTokenID}
+	c.identity = Identity{Root: in.Root, Account: in.Account, Actor: cmp.Or(in.ActorTokenID, c.identity.Actor)}
 	c.token, c.expiry = token, time.Time{}
 	if in.ExpiresInMs != nil {
 		const century = 100 * 365 * 24 * time.Hour

@@ -115,6 +115,7 @@ const MAX_QUEUED_BYTES = 16 << 20;
 const MAX_CALLS = 4096;
 const MAX_RUNNING_REQUESTS = 1024;
 const MAX_TIMER_MS = 2 ** 31 - 1;
+const MAX_REQUEST_MS = 120_000; // the most that the gateway accepts
 const LOGIN_TIMEOUT_MS = 30_000;
 const STABLE_AFTER_MS = 5000;
 
@@ -312,11 +313,12 @@ export class Client {
    * Returns a page of a topic's history, oldest first. Pass `next` as `before` for the page before it.
    * @template [T=any]
    * @param {string} topic
-   * @param {{before?: string, limit?: number} & CallOptions} [options]
+   * @param {{before?: string, limit?: number, filters?: (string | string[])[]} & CallOptions} [options]
    * @returns {Promise<{messages: Message<T>[], next?: string}>}
    */
   async history(topic, options = {}) {
-    const answer = await this.#ask({ type: 'history', topic, before: options.before, limit: options.limit }, options, true);
+    const { before, limit, filters } = options;
+    const answer = await this.#ask({ type: 'history', topic, before, limit, filters }, options, true);
     return { messages: (answer.messages ?? []).map(toMessage), next: answer.next || undefined };
   }
 
@@ -329,7 +331,7 @@ export class Client {
    * @returns {Promise<T>}
    */
   async request(topic, data, options = {}) {
-    const timeoutMs = Math.ceil(Math.min(options.timeoutMs ?? this.#timeoutMs, MAX_TIMER_MS));
+    const timeoutMs = Math.ceil(Math.min(options.timeoutMs ?? this.#timeoutMs, MAX_REQUEST_MS));
     return unpack(await this.#ask({ type: 'request', topic, ...pack(data), timeoutMs }, options));
   }
 
@@ -400,18 +402,26 @@ export class Client {
    */
   async claim(prefix, options = {}) {
     const { owner, rights, ttl, wait, signal, timeoutMs = wait ? Infinity : undefined } = options;
-    const bid = { path: claimPath(prefix) };
+    const bid = { path: '' };
+    /** @type {Link | undefined} */
+    let askedOn;
+    // Gives up a wait, or a grant that came too late, unless another call wants the prefix.
+    const giveBack = () => {
+      const paths = [...[...this.#claims.keys()].map((name) => claimPath(name)), ...[...this.#bids].map(({ path }) => path)];
+      if (!paths.includes(bid.path)) askedOn?.ask({ type: 'release', prefix }, () => {});
+    };
     return this.#call({ signal, timeoutMs }, {
       repeatable: true,
-      undo: () => this.#bids.delete(bid),
+      undo: () => this.#bids.delete(bid) && wait && giveBack(),
       start: (link, done) => {
+        bid.path = claimPath(prefix, this.#identity);
+        askedOn = link;
         this.#bids.add(bid);
         link.ask({ type: 'claim', prefix, owner, rights, ttl, wait }, (error, answer) => {
-          if (error) return done(error);
-          if (this.#bids.delete(bid)) return done(undefined, this.#hold(answer.claim));
-          // The gateway cannot cancel a wait, so what nobody wants any more is given back.
-          const wanted = this.#claims.has(answer.claim.prefix) || [...this.#bids].some(({ path }) => path === bid.path);
-          if (!wanted) link.ask({ type: 'release', prefix }, () => {});
+          const wanted = this.#bids.delete(bid);
+          if (error) done(error);
+          else if (wanted) done(undefined, this.#hold(answer.claim));
+          else giveBack();
         });
       },
     });
@@ -435,7 +445,7 @@ export class Client {
    * @returns {Promise<void>}
    */
   async release(prefix, options = {}) {
-    const path = claimPath(prefix);
+    const path = claimPath(prefix, this.#identity);
     const held = [...this.#claims.keys()].find((name) => claimPath(name) === path);
     if (held) this.#endClaim(held, new ScopewireError('closed', 'the claim was released'));
     // The frame goes out even if the caller has stopped waiting, or the gateway would keep the claim.
@@ -523,7 +533,7 @@ export class Client {
       this.#end(error);
       throw error;
     }
-    this.#identity = { root: answer.root, account: answer.account, actor: answer.actorTokenId };
+    this.#identity = { root: answer.root, account: answer.account, actor: answer.actorTokenId ?? this.#identity?.actor };
     this.#tokens.accepted(token, answer.expiresInMs ?? Infinity);
     this.#planRenewal();
   }
@@ -720,14 +730,27 @@ export class Client {
     interest.open(link, (error) => {
       if (!error || !wanted()) return;
       // The claim in the way may be that of this client's last socket, which the gateway has yet to miss.
-      if (error.retryable || error.code === 'topic_claimed') {
-        link.later(backoff(failures), () => this.#restore(link, key, interest, failures + 1));
-        this.#emit('error', error);
-      } else {
-        this.#forget(key, interest);
-        interest.end(error);
-      }
+      if (error.code === 'topic_claimed') error.retryable = true;
+      this.#lapse(link, key, interest, error, failures);
     });
+  }
+
+  /**
+   * Asks again for what the gateway has refused or ended for a passing reason, and ends the rest.
+   * @param {Link} link
+   * @param {string} key
+   * @param {Interest<Link>} interest
+   * @param {ScopewireError} error
+   * @param {number} failures
+   */
+  #lapse(link, key, interest, error, failures) {
+    if (error.retryable) {
+      link.later(backoff(failures), () => this.#restore(link, key, interest, failures + 1));
+      this.#emit('error', error);
+    } else {
+      this.#forget(key, interest);
+      interest.end(error);
+    }
   }
 
   /**
@@ -747,11 +770,11 @@ export class Client {
       case 'lobbyPresence':
         return this.#interests.get(`lobby ${frame.lobbyId}`)?.receive(frame, link);
       case 'unsubscribed':
-        return this.#evict(`${frame.serving ? 'service' : 'topic'} ${frame.topic}`, frame);
+        return this.#evict(link, `${frame.serving ? 'service' : 'topic'} ${frame.topic}`, frame);
       case 'presenceLeft':
-        return this.#evict(`room ${frame.roomId}`, frame);
+        return this.#evict(link, `room ${frame.roomId}`, frame);
       case 'lobbyUnsubscribed':
-        return this.#evict(`lobby ${frame.lobbyId}`, frame);
+        return this.#evict(link, `lobby ${frame.lobbyId}`, frame);
       case 'claimLost':
         return this.#endClaim(frame.prefix, new ScopewireError('claim_lost', frame.reason));
       case 'error':
@@ -760,14 +783,15 @@ export class Client {
   }
 
   /**
+   * @param {Link} link
    * @param {string} key
    * @param {Frame} frame
    */
-  #evict(key, frame) {
+  #evict(link, key, frame) {
     const interest = this.#interests.get(key);
     if (!interest || !frame.reason) return;
-    this.#forget(key, interest);
-    interest.end(new ScopewireError(frame.reason, frame.hint ?? `the gateway ended the ${key}`));
+    if (interest instanceof Topic) interest.interrupt();
+    this.#lapse(link, key, interest, toError({ hint: `the gateway ended the ${key}`, ...frame, error: frame.reason }), 1);
   }
 
   /** @param {Omit<Claim, 'signal' | 'release'>} granted */
@@ -1109,6 +1133,11 @@ class Topic {
   narrow(link) {
     const filters = this.#filters();
     if (filters) link.ask({ type: 'setFilters', topic: this.#name, filters }, () => {});
+  }
+
+  /** Notes that the gateway has ended the subscription. */
+  interrupt() {
+    this.#asked = this.#live = undefined;
   }
 
   farewell() {
@@ -1463,11 +1492,16 @@ function filterKey(filter) {
 }
 
 /**
- * Gives both spellings of a prefix one form.
+ * Gives every spelling of a prefix one form. Like the gateway, it drops the identity's own scope.
  * @param {string} prefix
+ * @param {Identity} [identity]
  */
-function claimPath(prefix) {
-  return prefix.includes('/') ? prefix.replace(/\/$/, '') : prefix.replaceAll('.', '/');
+function claimPath(prefix, identity) {
+  if (!prefix.includes('/')) return prefix.replaceAll('.', '/');
+  const segments = prefix.replace(/\/$/, '').split('/');
+  const scope = identity?.root.split('.')[1];
+  if (segments.length >= 4 && segments[1] === scope && scope !== '_' && !prefix.startsWith('$')) segments.splice(1, 1);
+  return segments.join('/');
 }
 
 /** @param {Frame} frame */

@@ -2,6 +2,7 @@ import js from '@eslint/js';
 import globals from 'globals';
 
 export default [
+  { ignores: ['types'] },
   js.configs.recommended,
   {
     languageOptions: { ecmaVersion: 2022, globals: globals['shared-node-browser'] },
