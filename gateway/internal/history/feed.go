@@ -94,10 +94,18 @@ func (sh *shard) releaseFeed(f *feed) {
 	if last {
 		f.begin.Do(func() { close(f.ready) })
 		// Unsubscribing can wait for a stalled connection.
-		if unsubscribe := func() { streams.Unsubscribe(f.live) }; !sh.store.spawn(unsubscribe) {
-			unsubscribe()
+		if !sh.store.spawn(f.end) {
+			streams.Unsubscribe(f.live)
 		}
 	}
+}
+
+// end unsubscribes, and waits for a delivery in progress.
+func (f *feed) end() {
+	streams.Unsubscribe(f.live)
+	f.delivering.Lock()
+	defer f.delivering.Unlock()
+	f.flush()
 }
 
 // startAt sets where a new feed begins.

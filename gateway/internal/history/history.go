@@ -131,7 +131,7 @@ func (s *Store) Close() {
 	s.stop()
 	for _, sh := range s.shards {
 		for _, f := range sh.allFeeds() {
-			streams.Unsubscribe(f.live)
+			f.end()
 		}
 	}
 	s.tasks.Wait()

@@ -200,6 +200,9 @@ func (sub *Subscription) next() (entries []streams.Entry, through uint64, gap, j
 		delete(f.catchingUp, sub)
 		sub.joinedAt, f.joined[sub], f.list = at.seq, struct{}{}, nil
 	}
+	if len(f.catchingUp) == 0 {
+		f.recent, f.recentBytes, f.recentAfter = nil, 0, f.newest
+	}
 	return nil, 0, false, true
 }
 

@@ -29,7 +29,10 @@ type entry struct {
 	// forgetAt, in Unix nanoseconds, is when a login without reconnect asked to
 	// forget what came before it. It is 0 once that is done.
 	forgetAt int64
-	count    int32
+	// doomed is what was left here before that login. It is spared if a
+	// connection on another gateway turns out to hold the key.
+	doomed set
+	count  int32
 	// busy counts the writes in flight, during which the entry must stay findable.
 	busy                   int8
 	dirty, written, erased bool
@@ -105,6 +108,9 @@ func (e *entry) dropLeft() {
 }
 
 func (e *entry) askToForget() {
+	if e.left != "" {
+		e.doomed = union(e.left, e.doomed)
+	}
 	e.dropLeft()
 	if e.forgetAt == 0 {
 		e.store.toForget = append(e.store.toForget, e)

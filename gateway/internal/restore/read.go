@@ -137,6 +137,9 @@ func (s *Store) resume(ctx context.Context, r *Record) (set, error) {
 	// Closed connections come first: the cursors of the one that returns are among theirs.
 	left, live := []set{own.left}, []set{own.live}
 	shared := slices.ContainsFunc(others, func(f found) bool { return f.held })
+	if shared {
+		left, e.doomed = append(left, e.doomed), ""
+	}
 	for _, f := range others {
 		if (shared || f.at > forgetAt) && !slices.Contains(spent, f.subject) {
 			left, live = append(left, f.left), append(live, f.live)
@@ -198,7 +201,7 @@ func (s *Store) forget(ctx context.Context) error {
 func (s *Store) shedLocked() {
 	const maxWaiting = 100_000
 	for ; len(s.toForget) > maxWaiting; s.toForget = s.toForget[1:] {
-		s.toForget[0].forgetAt = 0
+		s.toForget[0].forgetAt, s.toForget[0].doomed = 0, ""
 		s.toForget[0].release()
 	}
 }
@@ -249,8 +252,12 @@ func (s *Store) forgetKeys(ctx context.Context, chunk []*entry, silent map[strin
 				e.touch()
 			}
 		}
+		if shared && e.doomed != "" {
+			e.left = union(e.left, e.doomed)
+			e.touch()
+		}
 		if e.forgetAt == asked[i] {
-			e.forgetAt = 0
+			e.forgetAt, e.doomed = 0, ""
 			e.release()
 		} else {
 			s.toForget = append(s.toForget, e)

@@ -1,0 +1,102 @@
+package history
+
+import (
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/scopewire/scopewire/address"
+	"github.com/scopewire/scopewire/gateway/internal/message"
+	"github.com/scopewire/scopewire/internal/natstest"
+)
+
+const direct = capturePrefix + acme + ".chat.general.messages"
+
+func (f *fixture) publishDirect(conn *nats.Conn, first, last int) {
+	for _, n := range span(first, last) {
+		f.must(conn.Publish(direct, []byte(strconv.Itoa(n))))
+	}
+}
+
+func TestCaptureStoresOnceInOrder(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, 1)
+	first, second := f.open(), f.open()
+	r, conn := f.subscribe(second, acme, room, ""), f.cluster.Connect(t)
+	copied := numbered(-2)
+	stamp := stamper.Header(copied, message.Origin{Account: acme, Address: room}, message.Mark{Writer: "w", Micros: time.Now().UnixMicro()})
+	for _, msg := range []*nats.Msg{
+		{Subject: direct, Header: stamp, Data: copied.Payload.Bytes},
+		{Subject: direct, Header: stamp, Reply: "inbox", Data: []byte("-3")},
+		{Subject: capturePrefix + acme + ".chat.gener%61l.messages", Data: []byte("-4")},
+		{Subject: direct, Reply: "inbox", Data: []byte("1"), Header: nats.Header{
+			"Nats-Rollup": {"all"}, "Nats-Sequence": {"99"}, "Scopewire-From": {"root"}, "Status": {"204"},
+		}},
+	} {
+		f.must(conn.PublishMsg(msg))
+	}
+	f.expect(r, 1)
+	if _, last := r.got(); last.From != "" || last.ID == "" {
+		t.Errorf("a direct message came as %+v", last)
+	}
+	f.publishDirect(conn, 2, 2000)
+	cursor := f.expect(r, span(1, 2000)...)
+
+	first.Close()
+	f.publishDirect(conn, 2001, 2010)
+	f.expect(r, span(1, 2010)...)
+	f.wantRecovered(second, acme, room, cursor, true)
+}
+
+func TestCrashOfTheCapturerIsAGapOnDirectTopicsOnly(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, 1)
+	first, second := f.open(), f.open()
+	r, untouched, conn := f.subscribe(second, acme, room, ""), f.subscribe(second, acme, other, ""), f.cluster.Connect(t)
+	f.publishDirect(conn, 1, 1)
+	cursor, quiet := f.expect(r, 1), untouched.Cursor()
+	first.config.Conn.Close()
+	f.expect(r, 1, gap)
+	f.publishDirect(conn, 2, 2)
+	f.publish(second, acme, other, 1, 1)
+	f.expect(untouched, 1)
+	f.wantRecovered(second, acme, room, cursor, false)
+	f.wantRecovered(second, acme, room, f.expect(r, 1, gap, 2), true)
+	f.wantRecovered(second, acme, other, quiet, true)
+}
+
+func TestOverflowIsAGapAndSparesOtherRoots(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, 1)
+	f.quota = 1 << 30
+	s, conn := f.open(), f.cluster.Connect(t)
+	r, bystander := f.subscribe(s, acme, room, ""), f.subscribe(s, globex, room, "")
+	before := r.Cursor()
+	// The root's writer waits, as it does for a sweep that lags.
+	stalled, pass := s.holdRoot(acme), make(chan struct{})
+	stalled.mu.Lock()
+	stalled.bytes, stalled.sweeping = f.quota, pass
+	stalled.mu.Unlock()
+	for n := range 40 {
+		f.must(conn.Publish(direct, []byte(strconv.Itoa(n+1)+strings.Repeat(" ", 512<<10))))
+	}
+	f.must(conn.Publish(capturePrefix+globex+"."+address.Tokens(room), []byte("7")))
+	f.expect(bystander, 7)
+	stalled.mu.Lock()
+	stalled.bytes, stalled.sweeping = 0, nil
+	stalled.mu.Unlock()
+	close(pass)
+	natstest.Eventually(t, "the gap", func() bool {
+		got, _ := r.got()
+		_, idle := s.capturer.progress()
+		return idle && slices.Contains(got, gap)
+	})
+	if got, _ := r.got(); !slices.Equal(slices.DeleteFunc(got, func(n int) bool { return n == gap }), span(1, 33)) {
+		t.Errorf("got %v", got)
+	}
+	f.wantRecovered(s, acme, room, before, false)
+}
