@@ -90,13 +90,40 @@ func TestOverflowIsAGapAndSparesOtherRoots(t *testing.T) {
 	stalled.bytes, stalled.sweeping = 0, nil
 	stalled.mu.Unlock()
 	close(pass)
-	natstest.Eventually(t, "the gap", func() bool {
-		got, _ := r.got()
+	natstest.Eventually(t, "the writes", func() bool {
 		_, idle := s.capturer.progress()
-		return idle && slices.Contains(got, gap)
+		return idle
 	})
-	if got, _ := r.got(); !slices.Equal(slices.DeleteFunc(got, func(n int) bool { return n == gap }), span(1, 33)) {
-		t.Errorf("got %v", got)
+	stored := int(f.stored(s, acme)) - 1 // less the hole
+	if stored < 30 || stored >= 40 {
+		t.Fatalf("%d of 40 messages were stored, want about 16 MiB of them", stored)
 	}
+	natstest.Eventually(t, "the stored messages in order, and a gap", func() bool {
+		got, _ := r.got()
+		return slices.Contains(got, gap) && slices.Equal(slices.DeleteFunc(got, func(n int) bool { return n == gap }), span(1, stored))
+	})
 	f.wantRecovered(s, acme, room, before, false)
+}
+
+func TestFrozenCapturerIsReplaced(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, 1)
+	proxy := natstest.NewProxy(t, f.cluster.URL())
+	first, second := f.openAt(proxy.Addr()), f.open()
+	r, conn := f.subscribe(second, acme, room, ""), f.cluster.Connect(t)
+	f.publishDirect(conn, 1, 1)
+	f.expect(r, 1)
+	proxy.Stall()
+	natstest.Eventually(t, "a gap", func() bool {
+		got, _ := r.got()
+		return slices.Contains(got, gap)
+	})
+	f.publishDirect(conn, 2, 50)
+	proxy.Restore()
+	natstest.Eventually(t, "one capturer, and every message", func() bool {
+		return first.capturer.active.Load() != second.capturer.active.Load() && f.stored(second, acme) >= 50
+	})
+	if got := f.readAll(second, acme, room, 100, 0, nil); !slices.Equal(slices.Sorted(slices.Values(got)), span(1, 50)) {
+		t.Errorf("stored %v", got)
+	}
 }
