@@ -89,6 +89,18 @@ func (j journal) head(ctx context.Context) (stored, error) {
 	return j.fetch(ctx, fmt.Sprintf(`{"last_by_subj":%q}`, statePrefix+headKey))
 }
 
+// replicaHead returns the head's sequence as any replica has it, or 0.
+func (j journal) replicaHead(ctx context.Context) uint64 {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	msg, err := j.conn.RequestWithContext(ctx, "$JS.API.DIRECT.GET."+stateStream+"."+statePrefix+headKey, nil)
+	if err != nil {
+		return 0
+	}
+	seq, _ := strconv.ParseUint(msg.Header.Get(jetstream.SequenceHeader), 10, 64)
+	return seq
+}
+
 // between returns, in order, what remains of the messages past from and before to.
 func (j journal) between(ctx context.Context, from, to uint64) ([]stored, error) {
 	// One request fetches one message, so long stretches are read side by side.

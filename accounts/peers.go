@@ -73,7 +73,7 @@ func (s *Store) askPeers(ctx context.Context, seq uint64) map[gatewayRecord]erro
 func (s *Store) join(ctx context.Context) error {
 	var earlier []string
 	for peer, err := range s.askPeers(ctx, 0) {
-		if peer.Name == s.name && errors.Is(err, nats.ErrNoResponders) {
+		if (s.alone || peer.Name == s.name) && errors.Is(err, nats.ErrNoResponders) {
 			earlier = append(earlier, peer.ID)
 		}
 	}

@@ -167,6 +167,35 @@ func (s *State) RootOf(account string) (address.Root, bool) {
 	return address.Root{}, false
 }
 
+// LimitsWith returns the root's limits for an actor that brings its own. Those
+// can tighten what the project or scope sets, and replace only defaults.
+func (r *Root) LimitsWith(own *Limits) project.Effective {
+	if own == nil {
+		return r.Limits
+	}
+	set := r.record.Scope.Limits.Over(r.project.Settings.Limits)
+	ownFirst, setFirst := own.Over(set).Effective(), set.Over(own).Effective()
+	tighter := func(a, b int64) int64 {
+		if a == 0 || b == 0 { // no limit
+			return max(a, b)
+		}
+		return min(a, b)
+	}
+	setFirst.MaxConnections = tighter(ownFirst.MaxConnections, setFirst.MaxConnections)
+	setFirst.MaxMessageSize = tighter(ownFirst.MaxMessageSize, setFirst.MaxMessageSize)
+	setFirst.RateLimit = tighter(ownFirst.RateLimit, setFirst.RateLimit)
+	return setFirst
+}
+
+// Apps returns the slugs of the project's apps, in the document's order.
+func (r *Root) Apps() []string {
+	slugs := make([]string, len(r.project.apps))
+	for i := range slugs {
+		slugs[i] = r.project.apps[i].Slug
+	}
+	return slugs
+}
+
 // GatewayUser returns credentials for a gateway's own connection to the root.
 func (r *Root) GatewayUser() (token, seed string) { return r.record.secret.GatewayUser(0) }
 

@@ -40,7 +40,10 @@ type Config struct {
 	Dial func(...nats.Option) (*nats.Conn, error)
 	// Name identifies this gateway to operators, and to itself after a restart.
 	Name string
-	Log  *slog.Logger
+	// Alone says that NATS starts and stops with this gateway, so a gateway that
+	// does not answer at start is an earlier run, whatever its name.
+	Alone bool
+	Log   *slog.Logger
 }
 
 // Hooks tell a gateway what it must act on. Only Erase may block.
@@ -64,10 +67,10 @@ type Hooks struct {
 type Store struct {
 	// Fixed by Open and Start.
 	id, name string
+	alone    bool
 	keys     *natsauth.Keys
 	log      *slog.Logger
 	hooks    Hooks
-	onChange func(Change)
 	cluster  *cluster
 	control  *nats.Conn
 	journal  journal
@@ -79,7 +82,7 @@ type Store struct {
 	started atomic.Bool
 
 	writing    *semaphore.Weighted // one local transaction at a time
-	syncing    *semaphore.Weighted // guards changes of state, onChange and unfinished
+	syncing    *semaphore.Weighted // guards changes of state, and unfinished
 	unfinished struct {
 		seq   uint64
 		since time.Time
@@ -100,7 +103,7 @@ type syncMark struct {
 // account on first use and reads all state. Call Start before serving.
 func Open(ctx context.Context, cfg Config) (_ *Store, err error) {
 	s := &Store{
-		id: rand.Text(), name: cfg.Name, keys: cfg.Keys, log: cfg.Log, repairs: newRepairs(),
+		id: rand.Text(), name: cfg.Name, alone: cfg.Alone, keys: cfg.Keys, log: cfg.Log, repairs: newRepairs(),
 		writing: semaphore.NewWeighted(1), syncing: semaphore.NewWeighted(1), stop: func() {},
 	}
 	s.state.Store(&State{tree: iradix.New[entry]()})
@@ -119,7 +122,7 @@ func Open(ctx context.Context, cfg Config) (_ *Store, err error) {
 // Start joins the other gateways, brings every NATS node up to date and starts
 // the loops that keep it so.
 func (s *Store) Start(ctx context.Context, hooks Hooks) error {
-	s.hooks, s.onChange = hooks, hooks.Changed
+	s.hooks = hooks
 	loopCtx, stop := context.WithCancel(context.Background())
 	s.stop = stop
 	s.control.SetDisconnectErrHandler(func(_ *nats.Conn, err error) {

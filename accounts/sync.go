@@ -62,6 +62,11 @@ func (s *Store) Sync(ctx context.Context) error {
 	began, epoch := time.Now(), s.control.Stats().Reconnects
 	next, changed, err := s.read(ctx, s.State())
 	if err != nil {
+		// While a new leader is elected nothing can be committed, so a replica's word
+		// is enough to resume after a reconnect. It does not put off going stale.
+		if mark := s.synced.Load(); mark.reconnects != epoch && s.journal.replicaHead(ctx) == s.State().seq {
+			s.synced.Store(&syncMark{at: mark.at, reconnects: epoch})
+		}
 		return unavailable(err)
 	}
 	s.install(next, changed)
@@ -75,8 +80,8 @@ func (s *Store) install(next *State, changed []string) {
 	if len(changed) == 0 {
 		return
 	}
-	if s.onChange != nil {
-		s.onChange(changeOf(before, next, changed))
+	if s.hooks.Changed != nil {
+		s.hooks.Changed(changeOf(before, next, changed))
 	}
 	s.noteDeadlines(next, changed)
 }

@@ -2,6 +2,7 @@ package address
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 )
@@ -92,6 +93,16 @@ func (g *Grants) List() []Grant {
 		return nil
 	}
 	return g.list
+}
+
+// Apps returns the first segments that the grants spell out, sorted.
+func (g *Grants) Apps() []string {
+	if g == nil {
+		return nil
+	}
+	apps := slices.AppendSeq(slices.Collect(maps.Keys(g.publish.literal)), maps.Keys(g.subscribe.literal))
+	slices.Sort(apps)
+	return slices.Compact(apps)
 }
 
 // Allows reports whether the action is open on every address that the valid

@@ -32,9 +32,9 @@ const (
 const (
 	// MaxFilterBytes bounds a filter key.
 	MaxFilterBytes = 1024
-	// stampLife is how long a stamp is believed. It bounds replays by direct
+	// StampLife is how long a stamp is believed. It bounds replays by direct
 	// clients, and must exceed the difference between gateways' clocks.
-	stampLife = time.Minute
+	StampLife = time.Minute
 	macSize   = 16
 )
 
@@ -126,7 +126,7 @@ func (s *Stamper) Read(msg *nats.Msg, addr string, origin Origin, now time.Time)
 	micros, timeErr := strconv.ParseInt(fields[2], 10, 64)
 	sender, fromErr := url.PathUnescape(from)
 	sent := time.UnixMicro(micros)
-	if cmp.Or(timeErr, fromErr) != nil || now.Sub(sent) > stampLife {
+	if cmp.Or(timeErr, fromErr) != nil || now.Sub(sent) > StampLife {
 		return m, Mark{}
 	}
 	m.ID, m.Time, m.From, m.FromType, m.NoEcho, m.Stored = fields[0], sent, sender, fields[3], fields[4], fields[5] != ""

@@ -1,0 +1,128 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/scopewire/scopewire/accounts"
+	"github.com/scopewire/scopewire/gateway"
+)
+
+type serveCommand struct {
+	Listen      string `default:"127.0.0.1:8080" help:"Address for HTTP and WebSocket." placeholder:"HOST:PORT"`
+	AdminListen string `help:"Move the control API, console and metrics to this address." placeholder:"HOST:PORT"`
+	TLSCert     string `help:"PEM certificate that turns on TLS." placeholder:"FILE" and:"tls"`
+	TLSKey      string `help:"PEM key of that certificate." placeholder:"FILE" and:"tls"`
+	DataDir     string `default:"scopewire-data" help:"Folder for keys and the embedded NATS's storage." placeholder:"DIR"`
+
+	AdminKey         string   `help:"At least 24 characters. Default: made at first start, in DIR/admin.key." placeholder:"KEY" xor:"admin"`
+	AdminKeyFile     string   `help:"Read the admin key from a file." placeholder:"FILE" xor:"admin"`
+	PreviousAdminKey string   `help:"An older admin key that goes on working during a rotation." placeholder:"KEY"`
+	Project          []string `help:"Apply a project document at start, unless it was applied before. May repeat." placeholder:"FILE" sep:"none"`
+
+	AuthFile    string        `help:"NoLag's static auth file, reloaded when it changes." placeholder:"FILE"`
+	AuthURL     string        `help:"NoLag's HTTP auth backend." placeholder:"URL"`
+	AuthSecret  string        `help:"Bearer secret for that backend." placeholder:"SECRET"`
+	AuthRecheck time.Duration `default:"30s" help:"How often the backend is asked about each connection."`
+
+	NATSListen     string `name:"nats-listen" default:"127.0.0.1:4222" help:"The embedded NATS's client port, or off." placeholder:"HOST:PORT"`
+	NATSWSListen   string `name:"nats-ws-listen" default:"off" help:"The embedded NATS's WebSocket port, or off." placeholder:"HOST:PORT"`
+	NATSListenCert string `name:"nats-listen-cert" help:"PEM certificate that turns on TLS for those two ports." placeholder:"FILE" and:"nats-tls"`
+	NATSListenKey  string `name:"nats-listen-key" help:"PEM key of that certificate." placeholder:"FILE" and:"nats-tls"`
+	NATSURL        string `name:"nats-url" help:"Use an external cluster: every node, with commas." placeholder:"URL,..."`
+	Keys           string `help:"The gateway.keys that scopewire init wrote." placeholder:"FILE"`
+	NATSCA         string `name:"nats-ca" help:"CA of the external cluster." placeholder:"FILE"`
+	NATSCert       string `name:"nats-cert" help:"Client certificate for the external cluster." placeholder:"FILE"`
+	NATSKey        string `name:"nats-key" help:"Key of that certificate." placeholder:"FILE"`
+
+	EnforceClaims  bool     `help:"Enforce claims in every project that does not set enforceClaims."`
+	AllowedOrigins []string `help:"Pages that may connect. Default: all." placeholder:"ORIGIN"`
+	TrustedProxies []string `help:"Proxies whose X-Forwarded-For is believed." placeholder:"CIDR"`
+	WebhookAllow   []string `help:"Private networks that webhooks may call." placeholder:"CIDR"`
+
+	DrainTime time.Duration `default:"5s" help:"Spread the closing of clients over this long at shutdown."`
+	Pprof     bool          `help:"Serve /debug/pprof/ to the admin key."`
+	LogLevel  slog.Level    `default:"info" help:"debug, info, warn or error."`
+	LogFormat string        `default:"json" enum:"json,text" help:"json or text."`
+}
+
+func (c *serveCommand) Run(ctx context.Context, s *streams) error {
+	options := &slog.HandlerOptions{Level: c.LogLevel}
+	log := slog.New(slog.NewJSONHandler(s.stderr, options))
+	if c.LogFormat == "text" {
+		log = slog.New(slog.NewTextHandler(s.stderr, options))
+	}
+	cfg, err := c.config(log)
+	if err != nil {
+		return err
+	}
+	site := &site{listen: c.Listen, adminListen: c.AdminListen, cert: c.TLSCert, key: c.TLSKey, drainTime: c.DrainTime}
+	handler := func(gw *gateway.Gateway) http.Handler {
+		if c.AdminListen != "" {
+			return gw.PublicHandler()
+		}
+		return gw
+	}
+	return site.run(ctx, cfg, handler, func(gw *gateway.Gateway) error {
+		nats := gw.NATSURL()
+		if c.NATSURL != "" {
+			nats = "external" // its URLs may hold secrets
+		}
+		log.Info("ready", "url", site.url, "adminUrl", site.adminURL, "nats", nats)
+		return nil
+	})
+}
+
+// port turns the flag value "off" into the empty address.
+func port(flag string) string {
+	if flag == "off" {
+		return ""
+	}
+	return flag
+}
+
+func (c *serveCommand) config(log *slog.Logger) (gateway.Config, error) {
+	cfg := gateway.Config{
+		DataDir: c.DataDir, NATSListen: port(c.NATSListen), NATSWebSocketListen: port(c.NATSWSListen),
+		NATSListenCert: c.NATSListenCert, NATSListenKey: c.NATSListenKey,
+		NATSURL: c.NATSURL, KeysFile: c.Keys, NATSCA: c.NATSCA, NATSCert: c.NATSCert, NATSKey: c.NATSKey,
+		AdminKey: c.AdminKey, PreviousAdminKey: c.PreviousAdminKey,
+		AuthFile: c.AuthFile, AuthURL: c.AuthURL, AuthSecret: c.AuthSecret, AuthRecheck: c.AuthRecheck,
+		EnforceClaims: c.EnforceClaims, AllowedOrigins: c.AllowedOrigins, TrustedProxies: c.TrustedProxies, WebhookAllow: c.WebhookAllow,
+		Pprof: c.Pprof, Log: log,
+	}
+	if c.AdminKeyFile != "" {
+		content, err := os.ReadFile(c.AdminKeyFile)
+		if cfg.AdminKey = strings.TrimSpace(string(content)); err == nil && cfg.AdminKey == "" {
+			err = errors.New("it is empty")
+		}
+		if err != nil {
+			return cfg, fmt.Errorf("--admin-key-file: %w", err)
+		}
+	}
+	if err := cfg.Validate(); err != nil {
+		return cfg, usageError{err}
+	}
+	files := map[string]string{} // by slug
+	for _, path := range c.Project {
+		content, err := os.ReadFile(path)
+		if err != nil {
+			return cfg, err
+		}
+		doc, err := accounts.ParseDocument(content)
+		if err != nil {
+			return cfg, fileFault(path, err)
+		}
+		if other, taken := files[doc.Slug()]; taken {
+			return cfg, fmt.Errorf("%s and %s both describe the project %s: pass one of them", other, path, doc.Slug())
+		}
+		files[doc.Slug()], cfg.Projects = path, append(cfg.Projects, doc)
+	}
+	return cfg, nil
+}

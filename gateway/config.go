@@ -1,0 +1,143 @@
+package gateway
+
+import (
+	"cmp"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/scopewire/scopewire/accounts"
+	"github.com/scopewire/scopewire/gateway/internal/guard"
+	"github.com/scopewire/scopewire/internal/atomicfile"
+)
+
+// Config describes a gateway. The zero value of each field is the safe choice;
+// only DataDir, or NATSURL with KeysFile and AdminKey, is required.
+type Config struct {
+	// DataDir holds the keys and storage of the embedded NATS.
+	DataDir string
+	// NATSListen and NATSWebSocketListen open the embedded NATS's direct door at
+	// HOST:PORT. Empty leaves a port closed.
+	NATSListen, NATSWebSocketListen string
+	// NATSListenCert and NATSListenKey are PEM files that turn on TLS for both.
+	NATSListenCert, NATSListenKey string
+
+	// NATSURL lists the nodes of an external cluster, with commas, and replaces the
+	// embedded NATS. KeysFile is the gateway.keys that scopewire init wrote.
+	NATSURL, KeysFile string
+	// NATSCA, NATSCert and NATSKey are PEM files for TLS to that cluster.
+	NATSCA, NATSCert, NATSKey string
+
+	// AdminKey has at least 24 characters. If it is empty, one is made at first
+	// start and kept in DataDir as admin.key.
+	AdminKey string
+	// PreviousAdminKey goes on working while callers move to a new AdminKey.
+	PreviousAdminKey string
+
+	// Projects are applied at start, each unless that very document was before.
+	Projects []*accounts.Document
+
+	// AuthFile is NoLag's static auth file. It is read again when it changes.
+	AuthFile string
+	// AuthURL and AuthSecret name NoLag's HTTP auth backend. AuthRecheck is how
+	// often it is asked about each connection; the default is 30 s.
+	AuthURL, AuthSecret string
+	AuthRecheck         time.Duration
+
+	// EnforceClaims applies to projects that do not set enforceClaims.
+	EnforceClaims bool
+	// AllowedOrigins lists the pages that may connect. Empty admits all.
+	AllowedOrigins []string
+	// TrustedProxies lists the addresses and ranges whose X-Forwarded-For is believed.
+	TrustedProxies []string
+	// WebhookAllow lists the private addresses and ranges that webhooks may call.
+	WebhookAllow []string
+	// Pprof serves /debug/pprof/ to the admin key.
+	Pprof bool
+
+	// Name tells this gateway from others in answers and logs, and must stay the
+	// same across restarts. The default is the host name.
+	Name string
+	// Version is shown in the OpenAPI document.
+	Version string
+	// Log defaults to slog.Default().
+	Log *slog.Logger
+}
+
+const (
+	minAdminKey  = 24
+	adminKeyFile = "admin.key"
+)
+
+// Validate reports what is wrong with the settings, without touching anything.
+func (c *Config) Validate() error {
+	_, err := c.parse()
+	return err
+}
+
+// settings is a Config with its defaults filled in and its lists parsed.
+type settings struct {
+	Config
+	origins               guard.Origins
+	proxies, webhookAllow []netip.Prefix
+}
+
+func (c *Config) parse() (s settings, err error) {
+	s.Config = *c
+	host, _ := os.Hostname() // a name is only a label
+	s.Name, s.Log, s.AuthRecheck = cmp.Or(c.Name, host, "gateway"), cmp.Or(c.Log, slog.Default()), cmp.Or(c.AuthRecheck, 30*time.Second)
+	external := c.NATSURL != ""
+	switch {
+	case external && c.KeysFile == "":
+		return s, errors.New("an external NATS needs --keys: the gateway.keys that scopewire init wrote")
+	case external && c.AdminKey == "":
+		return s, errors.New("an external NATS needs --admin-key, so that every gateway has the same one")
+	case !external && c.KeysFile+c.NATSCA+c.NATSCert+c.NATSKey != "":
+		return s, errors.New("--keys, --nats-ca, --nats-cert and --nats-key need --nats-url")
+	case !external && c.DataDir == "":
+		return s, errors.New("the embedded NATS needs a data folder")
+	case (c.NATSCert == "") != (c.NATSKey == ""):
+		return s, errors.New("--nats-cert and --nats-key go together")
+	case c.AdminKey != "" && len(c.AdminKey) < minAdminKey, c.PreviousAdminKey != "" && len(c.PreviousAdminKey) < minAdminKey:
+		return s, fmt.Errorf("an admin key needs at least %d characters", minAdminKey)
+	case (c.AuthURL == "") != (c.AuthSecret == ""):
+		return s, errors.New("--auth-url and --auth-secret go together")
+	case s.AuthRecheck < 100*time.Millisecond:
+		return s, errors.New("--auth-recheck must be at least 100ms")
+	}
+	if s.origins, err = guard.ParseOrigins(c.AllowedOrigins); err != nil {
+		return s, fmt.Errorf("--allowed-origins: %w", err)
+	}
+	if s.proxies, err = guard.ParseProxies(c.TrustedProxies); err != nil {
+		return s, fmt.Errorf("--trusted-proxies: %w", err)
+	}
+	if s.webhookAllow, err = guard.ParseProxies(c.WebhookAllow); err != nil {
+		return s, fmt.Errorf("--webhook-allow: %w", err)
+	}
+	return s, nil
+}
+
+// loadAdminKey reads the key in the data folder, and makes it at first start.
+// The embedded NATS's lock on the folder keeps other processes out.
+func loadAdminKey(dataDir string, log *slog.Logger) (string, error) {
+	path := filepath.Join(dataDir, adminKeyFile)
+	content, err := os.ReadFile(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		content = []byte(rand.Text() + rand.Text() + "\n")
+		if err = atomicfile.Create(path, content); err == nil {
+			log.Info("made an admin key", "file", path)
+		}
+	}
+	key := strings.TrimSpace(string(content))
+	if err == nil && len(key) < minAdminKey {
+		err = fmt.Errorf("%s holds fewer than %d characters: delete it to have a new key made", path, minAdminKey)
+	}
+	return key, err
+}

@@ -1,0 +1,229 @@
+package login
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"math/rand/v2"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/scopewire/scopewire/internal/fault"
+	"github.com/scopewire/scopewire/internal/project"
+)
+
+const (
+	loginTimeout  = 5 * time.Second
+	checkTimeout  = 2 * time.Second
+	backendCalls  = 128 // at once; more wait, and then fail as retryable
+	maxAnswer     = 16 << 20
+	maxRoomChecks = 256 // remembered per connection
+)
+
+// Backend is NoLag's HTTP auth backend.
+type Backend struct {
+	base, secret string
+	interval     time.Duration
+	client       *http.Client
+	log          *slog.Logger
+	verdicts     *verdicts
+}
+
+// NewBackend returns a backend whose actors are revalidated about every interval.
+func NewBackend(base, secret string, interval time.Duration, log *slog.Logger) (*Backend, error) {
+	if u, err := url.Parse(base); err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https" {
+		return nil, errors.New("the auth URL must start with http:// or https://")
+	}
+	transport := http.DefaultTransport.(*http.Transport).Clone()
+	transport.MaxConnsPerHost, transport.MaxIdleConnsPerHost, transport.MaxIdleConns = backendCalls, backendCalls, backendCalls
+	return &Backend{
+		base: strings.TrimSuffix(base, "/"), secret: secret, interval: interval, log: log, verdicts: newVerdicts(),
+		// A redirect would take the shared secret and the client's token elsewhere.
+		client: &http.Client{Transport: transport, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }},
+	}, nil
+}
+
+// Close drops idle connections.
+func (b *Backend) Close() { b.client.CloseIdleConnections() }
+
+// backendLogin is what the backend has said about one connection.
+type backendLogin struct {
+	actor     *project.External
+	expiresAt time.Time
+	due       time.Time // for revalidation
+	rooms     []checkedRoom
+}
+
+// checkedRoom is a room check that passed. It is asked again at each revalidation.
+type checkedRoom struct {
+	pattern string
+	rules   json.RawMessage
+}
+
+func (b *Backend) nextCheck() time.Time {
+	return time.Now().Add(b.interval - rand.N(b.interval/5+1))
+}
+
+// post returns the body of a 200 answer, also decoded into answer. Every other
+// outcome is retryable: an outage is not a refusal.
+func (b *Backend) post(ctx context.Context, path string, timeout time.Duration, request, answer any) ([]byte, error) {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	body, err := json.Marshal(request)
+	if err != nil {
+		return nil, err
+	}
+	req, err := http.NewRequestWithContext(ctx, http.MethodPost, b.base+path, bytes.NewReader(body))
+	if err != nil {
+		return nil, err
+	}
+	req.Header.Set("Content-Type", "application/json")
+	req.Header.Set("Authorization", "Bearer "+b.secret)
+	resp, err := b.client.Do(req)
+	if err == nil {
+		defer resp.Body.Close()
+		body, err = io.ReadAll(io.LimitReader(resp.Body, maxAnswer))
+	}
+	if err != nil {
+		if cause, ok := errors.AsType[*url.Error](err); ok {
+			err = cause.Err // the URL may hold a secret
+		}
+		b.log.Warn("the auth backend did not answer", "path", path, "error", err)
+		return nil, fault.New(fault.ConnectionFailed, "the auth backend did not answer in time: try again shortly")
+	}
+	if resp.StatusCode != http.StatusOK {
+		return nil, b.failed(path, fmt.Errorf("status %d", resp.StatusCode))
+	}
+	if json.Unmarshal(body, answer) != nil {
+		return nil, b.failed(path, errors.New("the answer is not the JSON that this route returns"))
+	}
+	return body, nil
+}
+
+func (b *Backend) failed(path string, cause error) error {
+	b.log.Warn("the auth backend failed", "path", path, "error", cause)
+	return fault.New(fault.AuthenticationFailed, "the auth backend failed: try again shortly")
+}
+
+// actor reads an actor's attributes. Ones that cannot be used are a refusal,
+// since the backend did answer and might have meant to take rights away.
+func (b *Backend) actor(path string, attrs []byte) (*project.External, error) {
+	actor, warnings, err := project.ParseAttrs(attrs)
+	for _, warning := range warnings {
+		b.log.Warn("auth backend", "path", path, "warning", warning.String())
+	}
+	if err != nil {
+		b.log.Warn("the auth backend described an actor that cannot be used", "path", path, "error", err)
+		return nil, denied()
+	}
+	return actor, nil
+}
+
+func (b *Backend) validate(ctx context.Context, token string) (*project.External, error) {
+	var answer struct {
+		Result string          `json:"result"`
+		Attrs  json.RawMessage `json:"client_attrs"`
+	}
+	if _, err := b.post(ctx, "/validate", loginTimeout, map[string]string{"accessToken": token}, &answer); err != nil {
+		return nil, err
+	}
+	switch answer.Result {
+	case "allow":
+		return b.actor("/validate", answer.Attrs)
+	case "deny":
+		return nil, denied()
+	}
+	return nil, b.failed("/validate", errors.New("result is neither allow nor deny"))
+}
+
+// RevalidateAt returns when the pass should next go to Revalidate, or zero.
+func (p *Pass) RevalidateAt() time.Time {
+	if p.backend == nil {
+		return time.Time{}
+	}
+	return p.backend.due
+}
+
+// Revalidate asks the backend about a pass again, and returns the pass to use
+// from now on. It fails only if the backend refuses the actor.
+func (s *Sources) Revalidate(ctx context.Context, pass *Pass) (*Pass, error) {
+	b, old := s.Backend, pass.backend
+	next := *old
+	next.due = b.nextCheck()
+	renewed := &Pass{account: pass.account, backend: &next}
+	var answer struct {
+		Valid  *bool  `json:"valid"`
+		Reason string `json:"disconnect_reason"`
+	}
+	body, err := b.post(ctx, "/revalidate", loginTimeout, map[string]string{"actorTokenId": old.actor.Actor}, &answer)
+	switch {
+	case err != nil || answer.Valid == nil:
+		return renewed, nil //nolint:nilerr // an outage leaves the connection as it is
+	case !*answer.Valid:
+		return nil, fault.New(fault.AccessDenied, "the auth backend no longer accepts the actor %.100s", answer.Reason)
+	}
+	if next.actor, err = b.actor("/revalidate", body); err != nil {
+		return nil, err
+	}
+	next.rooms = nil
+	for _, room := range old.rooms {
+		if rules, err := b.checkRoom(ctx, old.actor.Actor, room.pattern); err == nil {
+			room.rules = rules
+		}
+		next.add(room)
+	}
+	return renewed, nil
+}
+
+func (l *backendLogin) add(room checkedRoom) bool {
+	if room.rules == nil {
+		return false
+	}
+	wider, err := l.actor.WithRules(room.rules)
+	if err == nil {
+		l.actor, l.rooms = wider, append(slices.Clone(l.rooms), room)
+	}
+	return err == nil
+}
+
+// checkRoom returns the grants that the backend adds, or nil if it refuses.
+func (b *Backend) checkRoom(ctx context.Context, actor, pattern string) (json.RawMessage, error) {
+	var answer struct {
+		Allow bool            `json:"allow"`
+		Rules json.RawMessage `json:"allowed_topics"`
+	}
+	_, err := b.post(ctx, "/check-room-access", checkTimeout, map[string]string{"actorTokenId": actor, "pattern": pattern}, &answer)
+	if err != nil || !answer.Allow {
+		return nil, err
+	}
+	return answer.Rules, nil
+}
+
+// CheckRoom asks the backend about a subscription that a pass's grants do not
+// cover. It returns a wider pass, or nil.
+func (s *Sources) CheckRoom(ctx context.Context, pass *Pass, pattern string) *Pass {
+	if pass.backend == nil || len(pass.backend.rooms) >= maxRoomChecks {
+		return nil
+	}
+	next := *pass.backend
+	question := verdictKey("room", pass.account, next.actor.Actor, pattern)
+	if _, refusedLately := s.Backend.verdicts.get(question); refusedLately {
+		return nil
+	}
+	rules, err := s.Backend.checkRoom(ctx, next.actor.Actor, pattern)
+	if err != nil {
+		return nil
+	}
+	if !next.add(checkedRoom{pattern: pattern, rules: rules}) {
+		s.Backend.verdicts.put(question, verdict{}, refusalLife)
+		return nil
+	}
+	return &Pass{account: pass.account, backend: &next}
+}

@@ -1,0 +1,143 @@
+package relay
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/scopewire/scopewire/address"
+	"github.com/scopewire/scopewire/gateway/internal/message"
+	"github.com/scopewire/scopewire/gateway/internal/socket"
+	"github.com/scopewire/scopewire/natsauth"
+)
+
+// Why a message from NATS reaches nobody.
+const (
+	dropBadSubject = "bad_subject"
+	dropBadCaller  = "unknown_caller"
+	dropNoLink     = "link_ended"
+	dropDuplicate  = "duplicate"
+	dropNoMember   = "no_pool_member"
+)
+
+func (r *Relay) drop(reason string) { r.cfg.Metrics.Drops.WithLabelValues(reason).Inc() }
+
+// dispatch hands one message to its feed. It runs on the connection's reader.
+func (r *Relay) dispatch(msg *nats.Msg, now time.Time, batch *socket.Batch) {
+	r.mu.Lock()
+	f := r.bySub[msg.Sub]
+	if f == nil || f.handle != nil {
+		var handle func(*nats.Msg, *socket.Batch)
+		if f != nil {
+			handle = f.handle
+		}
+		r.mu.Unlock()
+		if handle != nil {
+			handle(msg, batch)
+		}
+		return
+	}
+	d := r.read(f, msg, now, batch)
+	taken := d == nil || f.deliver(d)
+	r.mu.Unlock()
+	if !taken {
+		r.offer(f, d)
+	}
+}
+
+// deliver reports false if a pool's message found no taker here.
+func (f *feed) deliver(d *Delivery) bool {
+	if f.pool == nil {
+		for _, receiver := range f.receivers {
+			receiver.Deliver(d)
+		}
+		return true
+	}
+	if f.pool.Filter != "" && f.pool.Filter != d.Filter || f.pool.Calls && !d.Call {
+		return true // every pool gets every message, and this one is another's
+	}
+	for range f.receivers {
+		if f.turn++; f.receivers[f.turn%len(f.receivers)].Deliver(d) {
+			return true
+		}
+	}
+	return false
+}
+
+// read works out what a message from NATS is and where it came from. Direct
+// clients choose its subject, headers and reply subject, so it believes only
+// what NATS or a gateway's stamp vouches for. It returns nil for one to drop.
+func (r *Relay) read(f *feed, msg *nats.Msg, now time.Time, batch *socket.Batch) *Delivery {
+	addr, err := r.name.Address(msg.Subject)
+	if err != nil {
+		r.drop(dropBadSubject)
+		return nil
+	}
+	if address.Forbidden(address.Subscribe, addr) {
+		return nil // a call to a partner, heard through a wide wildcard
+	}
+	d := &Delivery{Batch: batch}
+	origin := message.Origin{Account: r.account, Address: addr, Reply: msg.Reply}
+	var fromRoot, claimedRoot, path string
+	switch app := address.App(addr); {
+	case app == address.Shared || app == address.Scopes:
+		// The other root chose the reply subject, so it is ignored.
+		route, farAddress, live := r.route(addr)
+		if !live {
+			r.drop(dropNoLink)
+			return nil
+		}
+		fromRoot, origin.Account, origin.Address, path = route.From, route.Account, farAddress, app
+	case strings.HasPrefix(msg.Reply, natsauth.LinkReplies):
+		account := callerAccount(msg)
+		if account == "" {
+			r.drop(dropBadCaller)
+			return nil
+		}
+		fromRoot, origin.Account, origin.Reply = r.rootName(account), account, ""
+		d.Call, d.Reply = true, msg.Reply
+	case msg.Reply != "":
+		if d.Call = true; strings.HasPrefix(msg.Reply, natsauth.Inboxes) && !strings.ContainsAny(msg.Reply, "*>") {
+			d.Reply = msg.Reply
+		}
+	default:
+		// A plain publish over a service link names its account too, but so can any
+		// local client. Only a stamp that fits makes it true.
+		if account := callerAccount(msg); account != "" {
+			claimedRoot, origin.Account = r.rootName(account), account
+		}
+	}
+	m, mark := r.cfg.Stamper.Read(msg, addr, origin, now)
+	if mark.Writer == "" {
+		claimedRoot = ""
+	} else if mark.Writer += path; !f.advance(mark) { // one message may come by two links
+		// NATS doubles a message while it rewires an import, and a direct client can
+		// send a copy of any that it hears.
+		r.drop(dropDuplicate)
+		return nil
+	} else {
+		r.cfg.Metrics.Latency.Observe(now.Sub(m.Time).Seconds())
+	}
+	d.Message, m.FromRoot = m, cmp.Or(fromRoot, claimedRoot)
+	d.InHistory = m.FromRoot == "" && (m.Stored || mark.Writer == "" && r.Root().Rules.History(addr) != nil)
+	return d
+}
+
+// advance reports whether the mark is later than any seen from its writer.
+func (f *feed) advance(mark message.Mark) bool {
+	for i := range f.seen {
+		if f.seen[i].Writer == mark.Writer {
+			later := mark.Micros > f.seen[i].Micros
+			f.seen[i].Micros = max(f.seen[i].Micros, mark.Micros)
+			return later
+		}
+	}
+	// A stamp this old is no longer believed, so its writer can be forgotten.
+	horizon := mark.Micros - 2*message.StampLife.Microseconds()
+	f.seen = slices.DeleteFunc(f.seen, func(old message.Mark) bool { return old.Micros < horizon })
+	f.seen = append(f.seen, message.Mark{Writer: strings.Clone(mark.Writer), Micros: mark.Micros})
+	return true
+}

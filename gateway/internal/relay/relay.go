@@ -1,0 +1,231 @@
+// Package relay is a gateway's one connection to one root's NATS account. It
+// keeps a NATS subscription per subject, fans messages out in process, and says
+// when NATS has what was sent. It holds no credentials for any other root.
+package relay
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"log/slog"
+	mathrand "math/rand/v2"
+	"net"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/scopewire/scopewire/accounts"
+	"github.com/scopewire/scopewire/address"
+	"github.com/scopewire/scopewire/gateway/internal/message"
+	"github.com/scopewire/scopewire/gateway/internal/metrics"
+	"github.com/scopewire/scopewire/internal/fault"
+	"github.com/scopewire/scopewire/natsauth"
+)
+
+const (
+	// private starts the subjects of gateways' own traffic. No token reaches it.
+	private = "_SCOPEWIRE."
+	// failoverWait is how long after losing NATS a client's request waits for
+	// another node rather than failing.
+	failoverWait = 3 * time.Second
+)
+
+// Config is shared by the relays of a gateway.
+type Config struct {
+	Store *accounts.Store
+	// Dial connects to NATS, reading through the connection that wrap returns.
+	Dial    func(ctx context.Context, wrap func(net.Conn) net.Conn, options ...nats.Option) (*nats.Conn, error)
+	Stamper *message.Stamper
+	Metrics *metrics.Set
+	Log     *slog.Logger
+}
+
+// Relay is safe for concurrent use.
+type Relay struct {
+	// Fixed at creation.
+	cfg        *Config
+	name       address.Root
+	account    string
+	id         string // names this relay in stamps and subjects
+	poolSecret natsauth.Secret
+	restored   func()
+	stop       context.CancelFunc
+	done       chan struct{}
+
+	root   atomic.Pointer[accounts.Root]
+	status atomic.Pointer[status]
+	routes atomic.Pointer[routes]
+
+	// mu guards feeds, and is held while a message is handed to its receivers.
+	mu    sync.Mutex
+	feeds map[feedKey]*feed
+	bySub map[*nats.Subscription]*feed
+
+	// stampMu keeps stamps in the order in which they go out.
+	stampMu   sync.Mutex
+	lastStamp int64
+
+	calls calls
+}
+
+// status is replaced whole when the connection comes or goes.
+type status struct {
+	link    *uplink // nil while down
+	since   time.Time
+	changed chan struct{} // closed when this status is replaced
+}
+
+// Open starts connecting and keeps the connection up until Close. restored runs
+// each time it has come back after a loss.
+func Open(cfg *Config, root *accounts.Root, restored func()) *Relay {
+	ctx, stop := context.WithCancel(context.Background())
+	r := &Relay{
+		cfg: cfg, name: root.Name, account: root.Account, id: rand.Text()[:16], poolSecret: root.Secret("pools"), restored: restored,
+		stop: stop, done: make(chan struct{}), feeds: map[feedKey]*feed{}, bySub: map[*nats.Subscription]*feed{},
+	}
+	r.root.Store(root)
+	// A first connection may have to queue behind other roots', so it gets longer.
+	r.status.Store(&status{since: time.Now().Add(failoverWait), changed: make(chan struct{})})
+	go r.run(ctx)
+	return r
+}
+
+// Root returns the root as of the latest Update.
+func (r *Relay) Root() *accounts.Root { return r.root.Load() }
+
+// Update takes a newer view of the same account.
+func (r *Relay) Update(root *accounts.Root) { r.root.Store(root) }
+
+// Close disconnects and waits for the relay's goroutines.
+func (r *Relay) Close() {
+	r.stop()
+	<-r.done
+}
+
+// Drop breaks the connection. It comes back once control state is confirmed.
+func (r *Relay) Drop() {
+	if link := r.status.Load().link; link != nil {
+		link.sever()
+	}
+}
+
+func unavailable() error {
+	return fault.New(fault.BrokerUnavailable, "the gateway has lost its connection to NATS: try again shortly")
+}
+
+// Ready waits briefly for the connection.
+func (r *Relay) Ready(ctx context.Context) error {
+	_, err := r.link(ctx)
+	return err
+}
+
+func (r *Relay) link(ctx context.Context) (*uplink, error) {
+	for {
+		now := r.status.Load()
+		if now.link != nil {
+			return now.link, nil
+		}
+		select {
+		case <-now.changed:
+		case <-time.After(time.Until(now.since.Add(failoverWait))):
+			return nil, unavailable()
+		case <-ctx.Done():
+			return nil, unavailable()
+		}
+	}
+}
+
+func (r *Relay) setLink(link *uplink) {
+	close(r.status.Swap(&status{link: link, since: time.Now(), changed: make(chan struct{})}).changed)
+}
+
+// run makes a new NATS connection for each attempt instead of letting the client
+// library reconnect. An answer on a connection then proves that NATS has all
+// that was sent on it, and every loss is followed by a gap notice.
+func (r *Relay) run(ctx context.Context) {
+	defer close(r.done)
+	for failures, first := 0, true; ctx.Err() == nil; {
+		link, err := r.connect(ctx)
+		if err != nil {
+			if failures++; failures == 5 && !errors.Is(err, fault.BrokerUnavailable) {
+				r.cfg.Log.Warn("cannot connect to a root's account", "root", r.name, "error", err)
+			}
+			select {
+			case <-time.After(50*time.Millisecond + mathrand.N(time.Duration(min(failures, 10))*50*time.Millisecond)):
+			case <-ctx.Done():
+			}
+			continue
+		}
+		if !first {
+			r.Gap()
+			r.restored()
+		}
+		failures, first = 0, false
+		select {
+		case <-link.closed:
+		case <-ctx.Done():
+		}
+		r.disconnect(link)
+	}
+}
+
+func (r *Relay) connect(ctx context.Context) (*uplink, error) {
+	if err := r.cfg.Store.Ready(); err != nil {
+		return nil, err
+	}
+	root, err := r.cfg.Store.State().ActiveRoot(r.name)
+	if err != nil || root.Account != r.account {
+		return nil, unavailable() // its clients are being closed
+	}
+	// Without a seat the connection may still fit, so a failure is no reason to stop.
+	_ = r.cfg.Store.Seat(ctx, root, true)
+	link, err := dial(ctx, r, root)
+	if errors.Is(err, nats.ErrAuthorization) {
+		err = errors.Join(err, r.cfg.Store.Repair(ctx, root))
+	}
+	if err != nil {
+		return nil, err
+	}
+	r.mu.Lock()
+	for _, f := range r.feeds {
+		r.subscribeLocked(link, f)
+	}
+	resubscribed := len(r.feeds) > 0
+	r.setLink(link)
+	r.mu.Unlock()
+	if resubscribed {
+		if err := r.confirm(ctx, link); err != nil {
+			r.disconnect(link)
+			return nil, err
+		}
+	}
+	return link, nil
+}
+
+func (r *Relay) disconnect(link *uplink) {
+	r.mu.Lock()
+	r.setLink(nil)
+	clear(r.bySub)
+	r.mu.Unlock()
+	link.close()
+	r.calls.failAll()
+}
+
+// Sync returns once NATS has all earlier subscriptions and publishes.
+func (r *Relay) Sync(ctx context.Context) error {
+	link, err := r.link(ctx)
+	if err != nil {
+		return err
+	}
+	return r.confirm(ctx, link)
+}
+
+func (r *Relay) confirm(ctx context.Context, link *uplink) error {
+	if err := link.sync(ctx); err != nil {
+		return err
+	}
+	r.cfg.Store.Barrier(ctx)
+	return nil
+}

@@ -1,0 +1,192 @@
+package relay
+
+import (
+	"context"
+	"errors"
+	"net"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/scopewire/scopewire/accounts"
+	"github.com/scopewire/scopewire/gateway/internal/socket"
+)
+
+const (
+	// maxRead, with one TLS record of slack, bounds what is parsed between two
+	// drains. No message is under 24 bytes, so queueSize always has room.
+	maxRead   = 32 << 10
+	queueSize = (maxRead + 16<<10) / 24
+	// ackPatience is how long NATS may take to answer before it counts as gone.
+	ackPatience = 10 * time.Second
+)
+
+// Ack learns whether NATS has a message. Frames that it adds to the batch go out
+// with those delivered alongside. It must not block.
+type Ack func(err error, batch *socket.Batch)
+
+// uplink is one life of a relay's NATS connection.
+//
+// It has no dispatcher goroutine. The client library's reader calls Read when it
+// has parsed all that it has, and Read first delivers that. So each read is one
+// batch, nothing is ever dropped, and a root that is behind stops reading, which
+// leaves the backlog to NATS and holds up no other root.
+type uplink struct {
+	net.Conn
+	relay  *Relay
+	conn   *nats.Conn
+	queue  chan *nats.Msg // never closed
+	closed chan struct{}
+	marker string       // the subject on which it sends itself markers
+	batch  socket.Batch // reader only
+
+	// unconfirmed weighs what was published since a publisher last waited for NATS.
+	unconfirmed atomic.Int64
+
+	// A marker comes back after everything sent before it. One is out at a time,
+	// for the acks in waiting; those in next share the one after.
+	mu            sync.Mutex
+	waiting, next []Ack
+	failed        bool
+	watchdog      *time.Timer
+	markerSent    time.Time
+	watching      bool
+}
+
+func dial(ctx context.Context, r *Relay, root *accounts.Root) (*uplink, error) {
+	u := &uplink{relay: r, queue: make(chan *nats.Msg, queueSize), closed: make(chan struct{}), marker: private + "marker." + r.id}
+	conn, err := r.cfg.Dial(ctx, func(raw net.Conn) net.Conn { u.Conn = raw; return u },
+		nats.Name("scopewire gateway"), nats.UserJWTAndSeed(root.GatewayUser()), nats.NoReconnect(),
+		nats.PingInterval(15*time.Second), nats.FlusherTimeout(ackPatience),
+		nats.ClosedHandler(func(*nats.Conn) { close(u.closed) }),
+		// A lost write, a refused subscription or a dropped message: start afresh, with a gap notice.
+		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) {
+			if !errors.Is(err, nats.ErrBadHeaderMsg) {
+				u.sever()
+			}
+		}))
+	if err != nil {
+		return nil, err
+	}
+	u.conn = conn
+	if _, err := conn.ChanSubscribe(u.marker, u.queue); err != nil {
+		u.close()
+		return nil, err
+	}
+	return u, nil
+}
+
+func (u *uplink) Read(p []byte) (int, error) {
+	if len(u.queue) > 0 {
+		now := time.Now()
+		for len(u.queue) > 0 {
+			if msg := <-u.queue; msg.Subject == u.marker {
+				u.markerReturned()
+			} else {
+				u.relay.dispatch(msg, now, &u.batch)
+			}
+		}
+		u.batch.Flush()
+	}
+	return u.Conn.Read(p[:min(len(p), maxRead)])
+}
+
+// sever breaks the socket, which never blocks. The relay then cleans up.
+func (u *uplink) sever() { _ = u.Close() }
+
+func (u *uplink) close() {
+	u.sever()
+	u.conn.Close()
+	<-u.closed
+	u.mu.Lock()
+	acks := append(u.waiting, u.next...) //nolint:gocritic // both lists end here
+	u.waiting, u.next, u.failed = nil, nil, true
+	if u.watchdog != nil {
+		u.watchdog.Stop()
+	}
+	u.mu.Unlock()
+	failAcks(acks...)
+}
+
+func failAcks(acks ...Ack) {
+	var batch socket.Batch
+	for _, ack := range acks {
+		ack(unavailable(), &batch)
+	}
+	batch.Flush()
+}
+
+// after calls ack once NATS has everything that was sent before.
+func (u *uplink) after(ack Ack) {
+	u.mu.Lock()
+	if u.failed {
+		u.mu.Unlock()
+		failAcks(ack)
+		return
+	}
+	u.next = append(u.next, ack)
+	send := len(u.waiting) == 0 && u.advanceLocked()
+	u.mu.Unlock()
+	if send {
+		u.sendMarker()
+	}
+}
+
+// advanceLocked moves next to waiting, and reports whether a marker is due.
+func (u *uplink) advanceLocked() bool {
+	if u.waiting, u.next = u.next, nil; len(u.waiting) == 0 {
+		return false
+	}
+	if u.markerSent = time.Now(); !u.watching {
+		u.watching, u.watchdog = true, time.AfterFunc(ackPatience, u.checkOverdue)
+	}
+	return true
+}
+
+func (u *uplink) checkOverdue() {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	left := ackPatience - time.Since(u.markerSent)
+	switch {
+	case len(u.waiting) == 0:
+		u.watching = false
+	case left > 0:
+		u.watchdog.Reset(left)
+	default:
+		u.sever()
+	}
+}
+
+func (u *uplink) sendMarker() {
+	if u.conn.Publish(u.marker, nil) != nil {
+		u.sever()
+	}
+}
+
+func (u *uplink) markerReturned() {
+	u.mu.Lock()
+	done := u.waiting
+	send := u.advanceLocked()
+	u.mu.Unlock()
+	if send {
+		u.sendMarker()
+	}
+	for _, ack := range done {
+		ack(nil, &u.batch)
+	}
+}
+
+func (u *uplink) sync(ctx context.Context) error {
+	done := make(chan error, 1)
+	u.after(func(err error, _ *socket.Batch) { done <- err })
+	select {
+	case err := <-done:
+		return err
+	case <-u.closed:
+		return unavailable()
+	case <-ctx.Done():
+		return unavailable()
+	}
+}

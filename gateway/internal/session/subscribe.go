@@ -1,0 +1,294 @@
+package session
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+
+	"github.com/scopewire/scopewire/address"
+	"github.com/scopewire/scopewire/gateway/internal/claimbus"
+	"github.com/scopewire/scopewire/gateway/internal/message"
+	"github.com/scopewire/scopewire/gateway/internal/relay"
+	"github.com/scopewire/scopewire/gateway/internal/restore"
+	"github.com/scopewire/scopewire/gateway/internal/tenant"
+	"github.com/scopewire/scopewire/internal/fault"
+	"github.com/scopewire/scopewire/internal/wire"
+)
+
+const maxGroupBytes = 255
+
+func (s *Session) subscribe(req *wire.Request) error {
+	wanted := restore.Subscription{Topic: req.Topic, Filters: req.Filters, LoadBalance: req.LoadBalance, Group: req.LoadBalanceGroup, QoS: req.QoS, Cursor: req.Since}
+	sub, err := s.open(wanted, subscribing)
+	if err != nil {
+		return err
+	}
+	root := s.identity.Load().Root.Name
+	s.answer(req, "subscribed", wire.String("topic", req.Topic), wire.Bool("loadBalance", req.LoadBalance),
+		wire.String("subject", root.Subject(sub.pattern)), wire.OptString("cursor", sub.position()),
+		wire.If(req.Since != "", wire.Bool("recovered", sub.recovered())))
+	if err := sub.catchUp(); err != nil {
+		s.revoke(sub, err)
+	}
+	return nil
+}
+
+func (s *Session) setFilters(req *wire.Request) error {
+	old := s.find(subscriptionKey{topic: req.Topic})
+	if old == nil {
+		return fault.New(fault.NotSubscribed, "subscribe to the topic first")
+	}
+	wanted := old.wanted
+	wanted.Filters, wanted.Cursor = req.Filters, ""
+	sub, err := s.open(wanted, subscribing)
+	if err != nil {
+		return err
+	}
+	s.answer(req, "filtersUpdated", wire.String("topic", req.Topic), filtersField(req.Filters))
+	sub.release()
+	return nil
+}
+
+func (s *Session) unsubscribe(req *wire.Request) error {
+	if req.Topic == "" {
+		return fault.New(fault.InvalidTopic, "the frame has no topic")
+	}
+	if sub := s.find(subscriptionKey{topic: req.Topic, serving: req.Type == "unserve"}); sub != nil {
+		s.mu.Lock()
+		s.dropLocked(sub)
+		s.saveLocked()
+		s.mu.Unlock()
+		sub.unmount()
+	}
+	answer := "unsubscribed"
+	if req.Type == "unserve" {
+		answer = "unserved"
+	}
+	s.answer(req, answer, wire.String("topic", req.Topic))
+	return nil
+}
+
+func (s *Session) find(key subscriptionKey) *subscription {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.subs[key]
+}
+
+// purpose says why a subscription is opened.
+type purpose int
+
+const (
+	subscribing purpose = iota
+	restoring
+	reading
+	serving
+)
+
+// open checks and starts a subscription, in place of any on the same topic. If it
+// fails, that one goes on. What arrives is held back until catchUp or release.
+func (s *Session) open(wanted restore.Subscription, why purpose) (*subscription, error) {
+	sub, err := s.check(wanted, why)
+	if err != nil {
+		return nil, err
+	}
+	old := s.find(sub.key)
+	if old != nil && why == subscribing && wanted.Cursor == "" && !wanted.LoadBalance && !old.wanted.LoadBalance {
+		// Only the filters change, so the stream of messages need not be touched.
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		old.wanted = wanted
+		old.filters.Store(sub.filters.Load())
+		old.holding.Store(true)
+		s.saveLocked()
+		return old, nil
+	}
+	if err = sub.connect(); err == nil {
+		err = s.install(sub)
+	}
+	if err != nil {
+		sub.stop()
+		if old == nil {
+			sub.unmount()
+		}
+		return nil, err
+	}
+	return sub, nil
+}
+
+func (s *Session) check(wanted restore.Subscription, why purpose) (*subscription, error) {
+	id := s.identity.Load()
+	pattern, err := tenant.Resolve(id.Root.Name, wanted.Topic, address.CheckPattern)
+	if err != nil {
+		return nil, err
+	}
+	sub := &subscription{
+		session: s, key: subscriptionKey{topic: wanted.Topic, serving: why == serving}, pattern: pattern, wanted: wanted,
+		restored: why == restoring, spelling: message.Spelling{Topic: wanted.Topic, Format: s.format()},
+	}
+	if sub.holding.Store(true); pattern != wanted.Topic {
+		sub.spelling.Scope = id.Root.Name.Scope
+	}
+	if sub.allowedBy(id) != nil {
+		s.checkRoom(wanted.Topic)
+		if err := sub.allowedBy(s.identity.Load()); err != nil {
+			return nil, err
+		}
+	}
+	keys, err := filterKeys(wanted.Filters)
+	if err != nil {
+		return nil, err
+	}
+	if keys != nil {
+		sub.filters.Store(&keys)
+	}
+	if len(wanted.Group) > maxGroupBytes {
+		return nil, fault.New(fault.MalformedFrame, "loadBalanceGroup may have %d bytes", maxGroupBytes)
+	}
+	// A pool takes a NATS subscription for each filter, so each counts.
+	s.mu.Lock()
+	count := s.weight + sub.weight()
+	if old := s.subs[sub.key]; old != nil {
+		count -= old.weight()
+	}
+	s.mu.Unlock()
+	if limit := id.Limits.MaxSubscriptions; count > limit && why != reading {
+		return nil, fault.New(fault.TooManySubscriptions, "a connection may have %d subscriptions: end one, use a wildcard, or raise maxSubscriptions", limit)
+	}
+	if why != serving && s.tenant.Enforcing() && !address.HasWildcard(pattern) {
+		return sub, s.tenant.Claims.Check(s.holder(), readAction(pattern), pattern)
+	}
+	return sub, nil
+}
+
+func readAction(addr string) claimbus.Action {
+	if tenant.IsInbox(addr) {
+		return claimbus.Serve
+	}
+	return claimbus.Read
+}
+
+// filterKeys returns the keys that a subscription admits, sorted; nil admits all.
+func filterKeys(filters [][]string) ([]string, error) {
+	if len(filters) > tenant.MaxFilters {
+		return nil, fault.New(fault.TooManyFilters, "there are %d filters and the most is %d", len(filters), tenant.MaxFilters)
+	}
+	var keys []string
+	for _, parts := range filters {
+		if len(parts) == 0 {
+			return nil, fault.New(fault.InvalidFilterChars, "a filter is an empty list")
+		}
+		if err := tenant.CheckFilters(parts); err != nil {
+			return nil, err
+		}
+		if len(parts) == 1 {
+			keys = append(keys, parts[0])
+		} else {
+			keys = append(keys, tenant.JoinFilters(parts))
+		}
+	}
+	slices.Sort(keys)
+	return slices.Compact(keys), nil
+}
+
+func filtersField(filters [][]string) wire.Field {
+	items := make([]wire.Field, len(filters))
+	for i, parts := range filters {
+		if items[i] = wire.Strings("", parts); len(parts) == 1 {
+			items[i] = wire.String("", parts[0])
+		}
+	}
+	return wire.List("filters", items...)
+}
+
+// connect does the I/O of opening a subscription.
+func (sub *subscription) connect() (err error) {
+	s, wanted := sub.session, sub.wanted
+	id, ctx := s.identity.Load(), s.manager.ctx
+	var pools []relay.Pool
+	switch {
+	case !wanted.LoadBalance:
+	case sub.key.serving:
+		pools = []relay.Pool{{Group: wanted.Group, Calls: true}}
+	case sub.filters.Load() == nil:
+		pools = []relay.Pool{{Group: cmp.Or(wanted.Group, id.Actor)}}
+	default:
+		for _, key := range *sub.filters.Load() {
+			pools = append(pools, relay.Pool{Group: cmp.Or(wanted.Group, id.Actor), Filter: key})
+		}
+	}
+	if sub.key.serving && s.tenant.Enforcing() {
+		if err := s.claiming().holder.Mount(ctx, sub.pattern, wanted.LoadBalance); err != nil {
+			return err
+		}
+		sub.mounted = true
+	}
+	overlaps := func(pattern string) bool { return address.Overlap(pattern, sub.pattern) }
+	if pools == nil && !sub.key.serving && slices.ContainsFunc(id.Root.Rules.HistoryPatterns(), overlaps) {
+		if sub.history, err = s.manager.tenants.History.Subscribe(ctx, id.Root.Account, sub.pattern, wanted.Cursor, historySink{sub}); err != nil {
+			return err
+		}
+		sub.queued = sub.history.Cursor()
+		sub.heard, sub.confirmed = sub.queued, sub.queued
+	}
+	sub.listener, err = s.tenant.Listen(ctx, sub.pattern, pools, sub)
+	return err
+}
+
+func (s *Session) install(sub *subscription) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	// Rights may have changed while the subscription was being made.
+	if err := sub.allowedBy(s.identity.Load()); err != nil {
+		return err
+	}
+	var replaced *relay.Listener
+	old := s.subs[sub.key]
+	if old != nil {
+		replaced = old.listener
+	}
+	if sub.listener.Start(replaced); old != nil {
+		s.dropLocked(old)
+	}
+	if s.subs == nil {
+		s.subs = map[subscriptionKey]*subscription{}
+	}
+	s.subs[sub.key] = sub
+	s.weight += sub.weight()
+	s.tenant.Subscribed(1)
+	if !sub.restored {
+		s.saveLocked()
+	}
+	return nil
+}
+
+// dropLocked ends a subscription without a word.
+func (s *Session) dropLocked(sub *subscription) {
+	if s.subs[sub.key] == sub {
+		delete(s.subs, sub.key)
+		s.weight -= sub.weight()
+		s.tenant.Subscribed(-1)
+		sub.stop()
+	}
+}
+
+// revoke ends a subscription and tells the client why.
+func (s *Session) revoke(sub *subscription, reason error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.revokeLocked(sub, reason)
+}
+
+func (s *Session) revokeLocked(sub *subscription, reason error) {
+	if s.subs[sub.key] != sub || errors.Is(reason, errEnded) {
+		return
+	}
+	s.dropLocked(sub)
+	s.saveLocked()
+	if sub.mounted {
+		s.manager.background(sub.unmount)
+	}
+	known := s.known(reason)
+	s.conn.Send(s.frame("unsubscribed", wire.String("topic", sub.key.topic), wire.String("reason", string(known.Code)),
+		wire.OptString("hint", known.Hint), wire.If(known.Code.Retryable(), wire.Bool("retryable", true)),
+		wire.If(sub.key.serving, wire.Bool("serving", true))))
+}

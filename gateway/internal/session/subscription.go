@@ -1,0 +1,223 @@
+package session
+
+import (
+	"cmp"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/scopewire/scopewire/address"
+	"github.com/scopewire/scopewire/gateway/internal/claimbus"
+	"github.com/scopewire/scopewire/gateway/internal/history"
+	"github.com/scopewire/scopewire/gateway/internal/login"
+	"github.com/scopewire/scopewire/gateway/internal/message"
+	"github.com/scopewire/scopewire/gateway/internal/relay"
+	"github.com/scopewire/scopewire/gateway/internal/restore"
+	"github.com/scopewire/scopewire/gateway/internal/socket"
+	"github.com/scopewire/scopewire/gateway/internal/tenant"
+	"github.com/scopewire/scopewire/internal/wire"
+)
+
+const maxHeldBytes = 4 << 20
+
+type subscriptionKey struct {
+	topic   string // as the client wrote it
+	serving bool
+}
+
+// subscription is a subscribe or a serve.
+type subscription struct {
+	// Fixed before any delivery.
+	session  *Session
+	key      subscriptionKey
+	pattern  string
+	spelling message.Spelling
+	restored bool
+	mounted  bool
+	listener *relay.Listener
+	history  *history.Subscription // nil unless the pattern meets a topic with history
+
+	filters atomic.Pointer[[]string] // sorted; nil admits all
+
+	// Under the session's lock. See checkpoint for the cursors.
+	wanted           restore.Subscription
+	heard, confirmed string
+
+	// Reader only.
+	started     bool
+	replayCount int64
+
+	// While holding is set, live frames wait in held, so that they follow the
+	// answer, the retained values and the replay.
+	holding atomic.Bool
+	mu      sync.Mutex
+	held    *heldFrames
+	ended   bool
+	queued  string // see position
+}
+
+type heldFrames struct {
+	frames     []socket.Frame
+	ids        []string
+	bytes      int
+	overflowed bool
+	cursor     string // of the last frame that has one
+}
+
+func (sub *subscription) weight() int64 {
+	if keys := sub.filters.Load(); keys != nil && sub.wanted.LoadBalance {
+		return int64(len(*keys))
+	}
+	return 1
+}
+
+func (sub *subscription) allowedBy(id *login.Identity) error {
+	// A call cannot come over a stream or a collector, whose reply subjects are ignored.
+	unanswerable := sub.key.serving && address.Forbidden(address.Publish, sub.pattern)
+	if unanswerable || !id.Grants.Allows(address.Subscribe, sub.pattern) {
+		return notGranted(address.Subscribe)
+	}
+	return nil
+}
+
+func (sub *subscription) recovered() bool {
+	return sub.history != nil && sub.wanted.Cursor != "" && sub.history.Recovered()
+}
+
+// stop ends deliveries: nothing is queued after it returns.
+func (sub *subscription) stop() {
+	sub.mu.Lock()
+	sub.ended, sub.held = true, nil
+	sub.holding.Store(true)
+	sub.mu.Unlock()
+	if sub.listener != nil {
+		sub.listener.Close()
+	}
+	if sub.history != nil {
+		sub.history.Close()
+	}
+}
+
+func (sub *subscription) unmount() {
+	if s := sub.session; sub.mounted {
+		_ = s.holder().Unmount(s.manager.ctx, sub.pattern) // the claim has ended whatever NATS says
+	}
+}
+
+// wants applies echo, filters and claims to a message.
+func (sub *subscription) wants(m *message.Message) bool {
+	s := sub.session
+	if keys := sub.filters.Load(); keys != nil {
+		if _, found := slices.BinarySearch(*keys, m.Filter); !found {
+			return false
+		}
+	}
+	if s.sent(m) {
+		return false
+	}
+	holder, action := s.holder(), readAction(m.Address)
+	if sub.key.serving {
+		action = claimbus.Serve
+	}
+	// Only an owner can lack the right to read events.
+	return holder == nil && action == claimbus.Read || !s.tenant.Enforcing() || s.tenant.Claims.Check(holder, action, m.Address) == nil
+}
+
+// Deliver implements relay.Receiver.
+func (sub *subscription) Deliver(d *relay.Delivery) bool {
+	s := sub.session
+	switch {
+	case sub.key.serving && !d.Call, d.InHistory && sub.history != nil, !sub.wants(d.Message):
+		return false
+	case sub.key.serving:
+		return sub.send(s.requestFrame(sub.spelling, d), d.Message, d.Batch)
+	case d.Call && s.tenant.Enforcing() && !tenant.IsInbox(d.Address) && s.tenant.Claims.Check(s.holder(), claimbus.Serve, d.Address) != nil:
+		return false // anyone may call, and a call must not pass for the owner's event
+	}
+	return sub.send(d.Frame(sub.spelling), d.Message, d.Batch)
+}
+
+// Live implements history.Sink.
+func (sub *subscription) Live(m *message.Message, batch *socket.Batch) {
+	if sub.wants(m) {
+		sub.send(m.Frame(sub.spelling), m, batch)
+	}
+}
+
+func (sub *subscription) send(frame socket.Frame, m *message.Message, batch *socket.Batch) bool {
+	if sub.holding.Load() {
+		if held, ended := sub.hold(frame, m.ID, m.Cursor); held || ended {
+			return held
+		}
+	}
+	batch.Add(sub.session.conn, frame)
+	sub.session.tenant.Delivered()
+	if m.Cursor != "" {
+		sub.mu.Lock()
+		defer sub.mu.Unlock()
+		sub.queuedLocked(m.Cursor)
+	}
+	return true
+}
+
+func (sub *subscription) hold(frame socket.Frame, id, cursor string) (held, ended bool) {
+	sub.mu.Lock()
+	defer sub.mu.Unlock()
+	if sub.ended || !sub.holding.Load() {
+		return false, sub.ended
+	}
+	if sub.held == nil {
+		sub.held = &heldFrames{}
+	}
+	if h := sub.held; h.bytes <= maxHeldBytes {
+		h.frames, h.ids, h.bytes = append(h.frames, frame), append(h.ids, id), h.bytes+len(frame)
+		h.cursor = cmp.Or(cursor, h.cursor)
+	} else {
+		h.overflowed = true
+	}
+	return true, false
+}
+
+// release sends what was held, and lets messages flow.
+func (sub *subscription) release() {
+	sub.mu.Lock()
+	defer sub.mu.Unlock()
+	if sub.ended {
+		return
+	}
+	if h := sub.held; h != nil {
+		var batch socket.Batch
+		for _, frame := range h.frames {
+			batch.Add(sub.session.conn, frame)
+			sub.session.tenant.Delivered()
+		}
+		if h.overflowed {
+			batch.Add(sub.session.conn, sub.gapFrame())
+		}
+		batch.Flush()
+		sub.queuedLocked(h.cursor)
+	}
+	sub.held = nil
+	sub.holding.Store(false)
+}
+
+func (sub *subscription) gapFrame() socket.Frame {
+	sub.session.manager.tenants.Metrics.Gaps.Inc()
+	return sub.session.frame("gap", wire.String("topic", sub.key.topic))
+}
+
+func (sub *subscription) sendGap() {
+	frame := sub.gapFrame()
+	if held, ended := sub.hold(frame, "", ""); !held && !ended {
+		sub.session.conn.Send(frame)
+	}
+}
+
+// Gap implements relay.Receiver. Callers of a serve learn of a loss by their
+// time-outs, and history makes up for what is lost on its own topics.
+func (sub *subscription) Gap() {
+	root := sub.session.identity.Load().Root
+	if !sub.key.serving && (sub.history == nil || address.HasWildcard(sub.pattern) || root.Rules.History(sub.pattern) == nil) {
+		sub.sendGap()
+	}
+}

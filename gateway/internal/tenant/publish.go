@@ -1,0 +1,136 @@
+package tenant
+
+import (
+	"context"
+	"strings"
+	"time"
+
+	"github.com/google/uuid"
+
+	"github.com/scopewire/scopewire/accounts"
+	"github.com/scopewire/scopewire/address"
+	"github.com/scopewire/scopewire/gateway/internal/claimbus"
+	"github.com/scopewire/scopewire/gateway/internal/history"
+	"github.com/scopewire/scopewire/gateway/internal/message"
+	"github.com/scopewire/scopewire/gateway/internal/relay"
+	"github.com/scopewire/scopewire/gateway/internal/socket"
+	"github.com/scopewire/scopewire/internal/fault"
+	"github.com/scopewire/scopewire/internal/wire"
+)
+
+const maxIdempotencyKey = 255
+
+// Publication is a message and how to publish it.
+type Publication struct {
+	message.Message
+	Retain         bool
+	IdempotencyKey string
+}
+
+// Resolve checks a topic as a client wrote it, with check, and makes it relative
+// to the root. It is the one place where the scope rewrite happens.
+func Resolve(root address.Root, topic string, check func(string) error) (string, error) {
+	if err := check(topic); err != nil {
+		return "", fault.New(fault.InvalidTopic, "%v", err)
+	}
+	return address.Rewrite(topic, root.Scope), nil
+}
+
+// CheckSize refuses a payload over the limit.
+func CheckSize(payload wire.Payload, limit int64) error {
+	if size := int64(len(payload.Bytes)); size > limit {
+		return fault.New(fault.MessageTooLarge, "data has %d bytes and the most is %d", size, limit)
+	}
+	return nil
+}
+
+// IsInbox reports whether an address or pattern names a service's inbox.
+func IsInbox(addr string) bool { return strings.HasSuffix(addr, "/$inbox") }
+
+// CheckClaim applies the root's claims to a publish by holder, which may be nil.
+func CheckClaim(table *claimbus.Table, holder *claimbus.Holder, p *Publication) error {
+	switch {
+	case p.Retain:
+		return table.Check(holder, claimbus.Write, p.Address)
+	case IsInbox(p.Address):
+		return nil
+	}
+	return table.Check(holder, claimbus.Emit, p.Address)
+}
+
+// HistoryTopic returns the history settings of an address, if it has history.
+func HistoryTopic(root *accounts.Root, addr string) (history.Topic, bool) {
+	policy := root.Rules.History(addr)
+	if policy == nil {
+		return history.Topic{}, false
+	}
+	return history.Topic{
+		Account: root.Account, Address: addr, Policy: *policy,
+		MaxRootBytes: root.Limits.MaxHistoryBytes, MaxMessageBytes: root.Limits.MaxMessageSize,
+	}, true
+}
+
+// Admit takes one publish from the root's rate, and gives the message its id.
+func (t *Tenant) Admit(m *message.Message, now time.Time) error {
+	if limiter := t.limiter.Load(); limiter != nil && !limiter.AllowN(now, 1) {
+		return fault.New(fault.RateLimitExceeded, "the root may publish %d messages a second: slow down, or raise rootRateLimit", int64(limiter.Limit()))
+	}
+	m.ID, m.Time = uuid.NewString(), now
+	t.counters.published.Add(1)
+	t.counters.publishedBytes.Add(int64(len(m.Payload.Bytes)))
+	t.set.Metrics.Published.Inc()
+	return nil
+}
+
+// Publish sends an admitted message that has passed every check. If it returns
+// no error and ack is not nil, ack is called once: when the message is stored,
+// on a topic with history, and otherwise when NATS has it. It reports false for
+// a retry of a message that is stored already.
+func (t *Tenant) Publish(ctx context.Context, p *Publication, ack relay.Ack) (fresh bool, err error) {
+	if len(p.IdempotencyKey) > maxIdempotencyKey {
+		return false, fault.New(fault.InvalidRequest, "idempotencyKey may have %d bytes", maxIdempotencyKey)
+	}
+	root := t.Root()
+	if p.Retain {
+		if err := t.set.Retained.Put(ctx, root.Account, &p.Message, root.Limits.MaxHistoryBytes); err != nil {
+			return false, err
+		}
+	}
+	topic, stored := HistoryTopic(root, p.Address)
+	if !stored {
+		return true, t.Relay.Publish(ctx, &p.Message, ack)
+	}
+	if err := t.Ready(ctx); err != nil {
+		return false, err
+	}
+	id, duplicate, err := t.set.History.Append(ctx, topic, &p.Message, p.IdempotencyKey)
+	if err != nil {
+		return false, err
+	}
+	if p.ID, p.Stored = id, true; !duplicate {
+		// This copy is for direct clients, links and pools. If it is lost with the
+		// connection, the message is stored all the same and gateways send gap notices.
+		_ = t.Relay.Publish(ctx, &p.Message, nil)
+	}
+	if ack != nil {
+		var batch socket.Batch
+		ack(nil, &batch)
+		batch.Flush()
+	}
+	return !duplicate, nil
+}
+
+// ReadHistory returns the page of an address's history before a cursor, oldest
+// first, and the cursor of the page before that.
+func (s *Services) ReadHistory(ctx context.Context, root *accounts.Root, addr, before string, limit int, keep func(*message.Message) bool) ([]*message.Message, string, error) {
+	// A page must fit in the 1 MiB frame that NoLag's Python SDK accepts.
+	const defaultPage, maxPage, maxPageBytes = 50, 1000, 512 << 10
+	topic, stored := HistoryTopic(root, addr)
+	if !stored {
+		return nil, "", fault.New(fault.NoHistory, "this topic keeps no history: set topicConfigs.<topic>.history in its app")
+	}
+	if limit <= 0 {
+		limit = defaultPage
+	}
+	return s.History.Read(ctx, topic, before, min(limit, maxPage), keep, maxPageBytes)
+}

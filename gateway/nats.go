@@ -1,0 +1,106 @@
+package gateway
+
+import (
+	"context"
+	"crypto/tls"
+	"fmt"
+	"net"
+	"slices"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"golang.org/x/sync/semaphore"
+
+	"github.com/scopewire/scopewire/deploy"
+	"github.com/scopewire/scopewire/natsauth"
+)
+
+// coldLoads is how many roots may be connecting at once. A node loads an account
+// while it holds its main lock, so a burst would stall everyone else's logins.
+const coldLoads = 4
+
+// broker is the way to NATS, embedded or external.
+type broker struct {
+	keys     *natsauth.Keys
+	embedded *deploy.Embedded // nil for an external cluster
+	url      string
+	options  []nats.Option
+	cold     *semaphore.Weighted
+}
+
+func openBroker(ctx context.Context, s *settings) (b *broker, err error) {
+	b = &broker{url: s.NATSURL, cold: semaphore.NewWeighted(coldLoads), options: []nats.Option{nats.IgnoreDiscoveredServers(), nats.Timeout(3 * time.Second)}}
+	if s.NATSURL == "" {
+		b.embedded, err = deploy.StartEmbedded(ctx, deploy.EmbeddedConfig{
+			DataDir: s.DataDir, Listen: s.NATSListen, WebSocketListen: s.NATSWebSocketListen,
+			AllowedOrigins: s.AllowedOrigins, TLSCert: s.NATSListenCert, TLSKey: s.NATSListenKey, Log: s.Log,
+		})
+		if err != nil {
+			return nil, err
+		}
+		b.keys = b.embedded.Keys()
+		return b, nil
+	}
+	if b.keys, err = natsauth.ReadKeys(s.KeysFile); err != nil {
+		return nil, err
+	}
+	if s.NATSCA != "" {
+		b.options = append(b.options, nats.RootCAs(s.NATSCA))
+	}
+	if s.NATSCert != "" {
+		b.options = append(b.options, nats.ClientCert(s.NATSCert, s.NATSKey))
+	}
+	// A file that cannot be read is reported now, not waited for like a node.
+	probe := nats.Options{TLSConfig: &tls.Config{MinVersion: tls.VersionTLS12}}
+	for _, option := range b.options {
+		if err := option(&probe); err != nil {
+			return nil, fmt.Errorf("TLS for NATS: %w", err)
+		}
+	}
+	return b, nil
+}
+
+// dialer opens the socket of one NATS connection and wraps it.
+type dialer struct {
+	*broker
+	wrap func(net.Conn) net.Conn
+}
+
+func (d dialer) InProcessConn() (net.Conn, error) { return d.wrapped(d.embedded.InProcessConn()) }
+
+func (d dialer) Dial(network, address string) (net.Conn, error) {
+	return d.wrapped((&net.Dialer{Timeout: 3 * time.Second}).Dial(network, address))
+}
+
+func (d dialer) wrapped(conn net.Conn, err error) (net.Conn, error) {
+	if err != nil || d.wrap == nil {
+		return conn, err
+	}
+	return d.wrap(conn), nil
+}
+
+func (d dialer) connect(url string, options []nats.Option) (*nats.Conn, error) {
+	way := nats.SetCustomDialer(d)
+	if d.embedded != nil {
+		way = nats.InProcessServer(d)
+	}
+	return nats.Connect(url, slices.Concat(d.options, []nats.Option{way}, options)...)
+}
+
+func (b *broker) dial(options ...nats.Option) (*nats.Conn, error) {
+	return dialer{broker: b}.connect(b.url, options)
+}
+
+// dialRoot connects to the node that holds the control connection. That one
+// notices a dead node within seconds, so a thousand roots need not each ping it.
+func (g *Gateway) dialRoot(ctx context.Context, wrap func(net.Conn) net.Conn, options ...nats.Option) (*nats.Conn, error) {
+	if err := g.broker.cold.Acquire(ctx, 1); err != nil {
+		return nil, err
+	}
+	defer g.broker.cold.Release(1)
+	url := g.store.Backend().Control.ConnectedUrl()
+	if url == "" {
+		return nil, nats.ErrDisconnected
+	}
+	return dialer{broker: g.broker, wrap: wrap}.connect(url, options)
+}
