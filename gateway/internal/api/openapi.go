@@ -10,6 +10,9 @@ import (
 	"strings"
 
 	"github.com/danielgtaylor/huma/v2"
+
+	"github.com/scopewire/scopewire/accounts"
+	"github.com/scopewire/scopewire/gateway/internal/claimbus"
 )
 
 const bearerScheme = "apiKey"
@@ -24,7 +27,7 @@ func (c *call) serveOpenAPI() error {
 
 // describe returns the OpenAPI document of the route table.
 func (a *API) describe() ([]byte, error) {
-	schemas := huma.NewMapRegistry("#/components/schemas/", huma.DefaultSchemaNamer)
+	schemas := huma.NewMapRegistry("#/components/schemas/", schemaName)
 	doc := &huma.OpenAPI{
 		OpenAPI: "3.1.0",
 		Info:    &huma.Info{Title: "Scopewire", Version: cmp.Or(a.cfg.Version, "devel"), Description: "The HTTP API of a multi-tenant realtime gateway on NATS."},
@@ -36,6 +39,17 @@ func (a *API) describe() ([]byte, error) {
 		doc.AddOperation(a.routes[i].operation(schemas))
 	}
 	return json.Marshal(doc)
+}
+
+// schemaName renames the types whose Go names would clash or say too little.
+func schemaName(t reflect.Type, hint string) string {
+	switch t {
+	case reflect.TypeFor[accounts.SigningKey]():
+		return "SigningSecret"
+	case reflect.TypeFor[claimbus.Entry]():
+		return "Claim"
+	}
+	return huma.DefaultSchemaNamer(t, hint)
 }
 
 func (rt *route) operation(schemas huma.Registry) *huma.Operation {

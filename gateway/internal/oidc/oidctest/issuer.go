@@ -1,0 +1,94 @@
+// Package oidctest runs an identity provider on loopback for tests.
+package oidctest
+
+import (
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"encoding/json"
+	"maps"
+	"net/http"
+	"net/http/httptest"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/MicahParks/jwkset"
+	"github.com/golang-jwt/jwt/v5"
+)
+
+// Audience is the audience of an Issuer's tokens.
+const Audience = "scopewire-test"
+
+// Issuer serves discovery and a key set, and signs id tokens.
+type Issuer struct {
+	URL string
+	// Down makes it answer 502.
+	Down atomic.Bool
+	// Fetches counts the requests for its key set.
+	Fetches atomic.Int64
+
+	t   testing.TB
+	key atomic.Pointer[signingKey]
+}
+
+type signingKey struct {
+	id      string
+	private *ecdsa.PrivateKey
+	public  jwkset.JWKMarshal
+}
+
+// Start returns an Issuer that stops when the test ends.
+func Start(t testing.TB) *Issuer {
+	i := &Issuer{t: t}
+	i.Rotate("first")
+	server := httptest.NewServer(http.HandlerFunc(i.serve))
+	t.Cleanup(server.Close)
+	i.URL = server.URL
+	return i
+}
+
+func (i *Issuer) serve(w http.ResponseWriter, r *http.Request) {
+	var answer any
+	switch {
+	case i.Down.Load():
+		w.WriteHeader(http.StatusBadGateway)
+	case r.URL.Path == "/.well-known/openid-configuration":
+		answer = map[string]string{"issuer": "http://" + r.Host, "jwks_uri": "http://" + r.Host + "/keys"}
+	case r.URL.Path == "/keys":
+		i.Fetches.Add(1)
+		secret := map[string]string{"kty": "oct", "kid": "shared", "k": "c2VjcmV0"} // which a verifier must pass over
+		answer = map[string][]any{"keys": {secret, i.key.Load().public}}
+	default:
+		w.WriteHeader(http.StatusNotFound)
+	}
+	_ = json.NewEncoder(w).Encode(answer) // fails only when the caller has left
+}
+
+// Rotate replaces the signing key with a new one that has the id.
+func (i *Issuer) Rotate(id string) {
+	private, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	if err != nil {
+		i.t.Fatal(err)
+	}
+	public, err := jwkset.NewJWKFromKey(private.Public(), jwkset.JWKOptions{Metadata: jwkset.JWKMetadataOptions{KID: id}})
+	if err != nil {
+		i.t.Fatal(err)
+	}
+	i.key.Store(&signingKey{id: id, private: private, public: public.Marshal()})
+}
+
+// Sign returns an id token for user-1 in the org acme that lasts an hour, with
+// the given claims changed. A nil value removes a claim.
+func (i *Issuer) Sign(changes map[string]any) string {
+	claims := jwt.MapClaims{"iss": i.URL, "aud": Audience, "sub": "user-1", "org": "acme", "exp": time.Now().Add(time.Hour).Unix()}
+	maps.Copy(claims, changes)
+	maps.DeleteFunc(claims, func(_ string, value any) bool { return value == nil })
+	token, key := jwt.NewWithClaims(jwt.SigningMethodES256, claims), i.key.Load()
+	token.Header["kid"] = key.id
+	signed, err := token.SignedString(key.private)
+	if err != nil {
+		i.t.Fatal(err)
+	}
+	return signed
+}
