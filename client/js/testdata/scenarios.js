@@ -244,6 +244,19 @@ const scenarios = {
     equal((await bob.presence('general')).map(({ data }) => data), [9, 2]);
   },
 
+  async unrestorable({ join, control, linkURL }) {
+    const [brief, spec] = ['chat/general/latest', {}]; // it keeps two messages
+    const [ann, bob] = [await join('ann', spec, { url: linkURL }), await join('bob')];
+    const [outrun, forbidden] = [await listen(ann, brief), await listen(ann, 'jobs/a/b')];
+    await Promise.all([bob.publish(brief, 0), outrun.want(0)]);
+    await control('cut');
+    for (let n = 1; n <= 5; n++) await bob.publish(brief, n);
+    spec.patterns = ['chat/#'];
+    await control('revoke', { actor: 'ann' });
+    await control('restore');
+    await Promise.all([outrun.want('gap'), forbidden.want('end')]);
+  },
+
   async deadLink({ join, control, linkURL }) {
     const ann = await join('ann', {}, { url: linkURL, heartbeatMs: 500 });
     const inbox = await listen(ann, LIVE);

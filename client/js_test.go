@@ -1,0 +1,139 @@
+package client_test
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/scopewire/scopewire/internal/browsertest"
+	"github.com/scopewire/scopewire/internal/natstest"
+)
+
+// The scenarios are in js/testdata/scenarios.js.
+
+func TestJavaScriptInChromium(t *testing.T) {
+	t.Parallel()
+	browser := browsertest.Start(t)
+	for _, name := range strings.Fields(`wakingWithAnOldToken renewal throttledTimers deadLink tokens unrestorable
+		messages handlers history services presence claims stockNATSClient`) {
+		overlap(t, name, func(t *testing.T) { runInChromium(t, browser, newWorld(t), name, 0) })
+	}
+}
+
+func TestJavaScriptInNode(t *testing.T) {
+	t.Parallel()
+	for _, name := range strings.Fields("messages tokens deadLink") {
+		overlap(t, name, func(t *testing.T) { runInNode(t, newWorld(t), name, 0) })
+	}
+}
+
+func TestJavaScriptNamesTheRemedyForNoWebSocket(t *testing.T) {
+	t.Parallel()
+	const script = `const { connect } = await import('./js/client.js');
+		delete globalThis.WebSocket;
+		await connect('http://127.0.0.1:1', { token: 't' }).catch((error) => console.log(error.message));`
+	output, err := node(t.Context(), t, "--input-type=module", "--eval", script).CombinedOutput()
+	if err != nil || !strings.Contains(string(output), "pass the WebSocket option") {
+		t.Errorf("%v: %s", err, output)
+	}
+}
+
+func overlap(t *testing.T, name string, test func(*testing.T)) {
+	t.Run(name, func(t *testing.T) {
+		t.Parallel()
+		test(t)
+	})
+}
+
+func runInChromium(t *testing.T, browser *browsertest.Browser, w *world, scenario string, clients int) {
+	control := w.control(clients)
+	if scenario == "stockNATSClient" {
+		bundle := bundleNATSClient(t)
+		control.HandleFunc("GET /nats.js", func(rw http.ResponseWriter, r *http.Request) { http.ServeFile(rw, r, bundle) })
+	}
+	server := httptest.NewServer(control)
+	t.Cleanup(server.Close)
+	// The page gets the client from the gateway, which is another origin.
+	browser.Open(t, server.URL+"/blank").Eval(fmt.Sprintf(`Promise.all([import(%q), import('/scenarios.js')])
+		.then(([scopewire, { run }]) => run(scopewire, location.origin, %q))`, w.url+"/client.js", scenario), nil)
+}
+
+func runInNode(t *testing.T, w *world, scenario string, clients int) {
+	server := httptest.NewServer(w.control(clients))
+	t.Cleanup(server.Close)
+	if output, err := node(w.ctx, t, "--experimental-websocket", "js/testdata/node.js", server.URL, scenario).CombinedOutput(); err != nil {
+		t.Errorf("%v:\n%s", err, output)
+	}
+}
+
+func node(ctx context.Context, t *testing.T, args ...string) *exec.Cmd {
+	t.Helper()
+	if _, err := exec.LookPath("node"); err != nil {
+		browsertest.Missing(t, "this test needs Node.js on PATH")
+	}
+	return exec.CommandContext(ctx, "node", args...)
+}
+
+// bundleNATSClient returns the path of the official client as one ES module.
+func bundleNATSClient(t *testing.T) string {
+	t.Helper()
+	if _, err := os.Stat("js/node_modules/@nats-io/nats-core"); err != nil {
+		browsertest.Missing(t, "this test needs the NATS client: run npm ci in client/js")
+	}
+	path := filepath.Join(t.TempDir(), "nats.js")
+	build := exec.CommandContext(t.Context(), "node_modules/.bin/esbuild", "--bundle", "--format=esm", "--outfile="+path)
+	build.Dir, build.Stdin = "js", strings.NewReader("export { wsconnect, jwtAuthenticator } from '@nats-io/nats-core'")
+	if output, err := build.CombinedOutput(); err != nil {
+		t.Fatalf("%v:\n%s", err, output)
+	}
+	return path
+}
+
+// control serves the scenarios, and does for them what a page cannot.
+func (w *world) control(clients int) *http.ServeMux {
+	link := natstest.NewProxy(w.t, w.url)
+	mux := http.NewServeMux()
+	mux.Handle("GET /", http.FileServer(http.Dir("js/testdata")))
+	mux.HandleFunc("GET /blank", func(rw http.ResponseWriter, _ *http.Request) { fmt.Fprint(rw, "<!doctype html>") })
+	mux.HandleFunc("POST /{action}", func(rw http.ResponseWriter, r *http.Request) {
+		var (
+			spec   tokenSpec
+			answer any
+		)
+		err := json.NewDecoder(r.Body).Decode(&spec)
+		switch action := r.PathValue("action"); action {
+		case "setup":
+			answer = map[string]any{"url": w.url, "linkURL": "http://" + link.Addr(), "natsURL": w.natsURL, "clients": clients}
+		case "mint":
+			answer, err = w.tryMint(r.Context(), spec)
+		case "revoke":
+			err = w.revoke(r.Context(), spec.Actor)
+		case "cut":
+			link.Cut()
+		case "stall":
+			link.Stall()
+		case "restore":
+			link.Restore()
+		case "restart":
+			err = w.restartUnderLoad()
+		case "sockets":
+			answer, err = w.sockets()
+		default:
+			err = fmt.Errorf("there is no action %q", action)
+		}
+		if err == nil {
+			err = json.NewEncoder(rw).Encode(answer)
+		}
+		if err != nil {
+			http.Error(rw, err.Error(), http.StatusInternalServerError)
+		}
+	})
+	return mux
+}
