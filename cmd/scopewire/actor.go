@@ -10,7 +10,7 @@ import (
 	"github.com/scopewire/scopewire/client"
 )
 
-type actorCmd struct {
+type actorCommand struct {
 	controlFlags
 	List        actorList    `cmd:"" help:"List a project's declared actors."`
 	Get         actorGet     `cmd:"" help:"Show an actor."`

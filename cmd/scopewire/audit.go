@@ -8,7 +8,7 @@ import (
 	"github.com/scopewire/scopewire/client"
 )
 
-type auditCmd struct {
+type auditCommand struct {
 	controlFlags
 	Project string `help:"Show only this project's log."`
 	Root    string `help:"Show only this root's log."`
@@ -16,7 +16,7 @@ type auditCmd struct {
 	After   string `placeholder:"CURSOR" help:"Go on where an earlier call ended."`
 }
 
-func (a *auditCmd) Run(ctx context.Context, c *control) (err error) {
+func (a *auditCommand) Run(ctx context.Context, c *control) (err error) {
 	var log client.List[client.AuditEvent]
 	switch page := (client.Page{After: a.After, Limit: a.Limit}); {
 	case a.Root != "":

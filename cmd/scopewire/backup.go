@@ -10,12 +10,12 @@ import (
 	"github.com/scopewire/scopewire/client"
 )
 
-type backupCmd struct {
+type backupCommand struct {
 	controlFlags
 	File string `arg:"" help:"The file to write or replace, or - for standard output."`
 }
 
-func (b *backupCmd) Run(ctx context.Context, c *control) error {
+func (b *backupCommand) Run(ctx context.Context, c *control) error {
 	backup, err := c.api.Backup(ctx)
 	if err != nil {
 		return err

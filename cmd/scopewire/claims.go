@@ -8,7 +8,7 @@ import (
 	"github.com/scopewire/scopewire/client"
 )
 
-type claimsCmd struct {
+type claimsCommand struct {
 	controlFlags
 	List    claimsList    `cmd:"" help:"List the claims that are held in a root."`
 	Release claimsRelease `cmd:"" help:"Take a claim from its holder."`

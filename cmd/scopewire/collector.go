@@ -6,7 +6,7 @@ import (
 	"github.com/scopewire/scopewire/client"
 )
 
-type collectorCmd struct {
+type collectorCommand struct {
 	controlFlags
 	List   collectorList   `cmd:"" help:"List a project's collectors."`
 	Get    collectorGet    `cmd:"" help:"Show a collector."`

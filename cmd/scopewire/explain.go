@@ -9,7 +9,7 @@ import (
 	"github.com/scopewire/scopewire/client"
 )
 
-type explainCmd struct {
+type explainCommand struct {
 	controlFlags
 	Action    address.Permission `arg:"" enum:"publish,subscribe" help:"publish or subscribe."`
 	Topic     string             `arg:"" help:"The address, as a client would write it."`
@@ -19,7 +19,7 @@ type explainCmd struct {
 	Token     string             `help:"Ask about the holder of this token."`
 }
 
-func (e *explainCmd) Run(ctx context.Context, c *control) error {
+func (e *explainCommand) Run(ctx context.Context, c *control) error {
 	question := client.Question{Actor: e.Actor, ActorType: e.ActorType, Topic: e.Topic, Action: e.Action}
 	if e.Actor == "" {
 		if question.Token = e.Token; e.Token == "" {

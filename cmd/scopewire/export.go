@@ -8,7 +8,7 @@ import (
 	"github.com/scopewire/scopewire/client"
 )
 
-type exportCmd struct {
+type exportCommand struct {
 	controlFlags
 	List   exportList   `cmd:"" help:"List what a root offers."`
 	Get    exportGet    `cmd:"" help:"Show an export."`

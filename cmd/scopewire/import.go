@@ -8,7 +8,7 @@ import (
 	"github.com/scopewire/scopewire/client"
 )
 
-type importCmd struct {
+type importCommand struct {
 	controlFlags
 	Offers importOffers `cmd:"" help:"List what other roots offer to a root."`
 	List   importList   `cmd:"" help:"List imports with their status."`

@@ -8,7 +8,7 @@ import (
 	"github.com/scopewire/scopewire/client"
 )
 
-type keyCmd struct {
+type keyCommand struct {
 	controlFlags
 	List   keyList   `cmd:"" help:"List the API keys within this key's reach."`
 	Self   keySelf   `cmd:"" help:"Show what this key reaches."`

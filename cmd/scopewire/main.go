@@ -28,21 +28,21 @@ var version string
 type cli struct {
 	Version kong.VersionFlag `env:"-" help:"Print the version."`
 
-	Project   projectCmd   `cmd:"" help:"Manage projects."`
-	Scope     scopeCmd     `cmd:"" help:"Manage a project's tenants."`
-	Actor     actorCmd     `cmd:"" help:"Manage declared actors."`
-	Room      roomCmd      `cmd:"" help:"Manage an app's rooms."`
-	Key       keyCmd       `cmd:"" help:"Manage API keys."`
-	Token     tokenCmd     `cmd:"" help:"Mint a token and print it."`
-	Revoke    revokeCmd    `cmd:"" help:"End minted tokens."`
-	Export    exportCmd    `cmd:"" help:"Offer streams and services to other roots."`
-	Import    importCmd    `cmd:"" help:"Accept what other roots offer."`
-	Collector collectorCmd `cmd:"" help:"Copy every scope's traffic into one root."`
-	Claims    claimsCmd    `cmd:"" help:"List and release topic claims."`
-	Explain   explainCmd   `cmd:"" help:"Say whether an actor may use an address, and why."`
-	Audit     auditCmd     `cmd:"" help:"Show who changed what."`
-	Backup    backupCmd    `cmd:"" help:"Write all control state to a file."`
-	Restore   restoreCmd   `cmd:"" help:"Load a backup into a fresh deployment."`
+	Project   projectCommand   `cmd:"" help:"Manage projects."`
+	Scope     scopeCommand     `cmd:"" help:"Manage a project's tenants."`
+	Actor     actorCommand     `cmd:"" help:"Manage declared actors."`
+	Room      roomCommand      `cmd:"" help:"Manage an app's rooms."`
+	Key       keyCommand       `cmd:"" help:"Manage API keys."`
+	Token     tokenCommand     `cmd:"" help:"Mint a token and print it."`
+	Revoke    revokeCommand    `cmd:"" help:"End minted tokens."`
+	Export    exportCommand    `cmd:"" help:"Offer streams and services to other roots."`
+	Import    importCommand    `cmd:"" help:"Accept what other roots offer."`
+	Collector collectorCommand `cmd:"" help:"Copy every scope's traffic into one root."`
+	Claims    claimsCommand    `cmd:"" help:"List and release topic claims."`
+	Explain   explainCommand   `cmd:"" help:"Say whether an actor may use an address, and why."`
+	Audit     auditCommand     `cmd:"" help:"Show who changed what."`
+	Backup    backupCommand    `cmd:"" help:"Write all control state to a file."`
+	Restore   restoreCommand   `cmd:"" help:"Load a backup into a fresh deployment."`
 
 	Serve serveCommand `cmd:"" help:"Run the gateway."`
 	Check checkCommand `cmd:"" help:"Check a project document or auth file, and print each actor's root and grants."`

@@ -11,7 +11,7 @@ import (
 	"github.com/scopewire/scopewire/internal/project"
 )
 
-type projectCmd struct {
+type projectCommand struct {
 	controlFlags
 	List             projectList     `cmd:"" help:"List the projects."`
 	Get              projectGet      `cmd:"" help:"Show a project."`

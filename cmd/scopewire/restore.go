@@ -2,12 +2,12 @@ package main
 
 import "context"
 
-type restoreCmd struct {
+type restoreCommand struct {
 	controlFlags
 	File string `arg:"" help:"The file that backup wrote, or - for standard input."`
 }
 
-func (r *restoreCmd) Run(ctx context.Context, c *control) error {
+func (r *restoreCommand) Run(ctx context.Context, c *control) error {
 	backup, err := c.read(r.File)
 	if err != nil {
 		return err

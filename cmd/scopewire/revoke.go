@@ -5,14 +5,14 @@ import (
 	"errors"
 )
 
-type revokeCmd struct {
+type revokeCommand struct {
 	controlFlags
 	Root  string `required:"" help:"The root, such as support-desk.acme."`
 	Actor string `help:"End the tokens minted for this actor."`
 	All   bool   `help:"End the tokens minted for anyone in the root."`
 }
 
-func (r *revokeCmd) Run(ctx context.Context, c *control) error {
+func (r *revokeCommand) Run(ctx context.Context, c *control) error {
 	switch {
 	case r.All == (r.Actor != ""):
 		return usageError{errors.New("give either --actor or --all")}

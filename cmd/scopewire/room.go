@@ -8,7 +8,7 @@ import (
 	"github.com/scopewire/scopewire/client"
 )
 
-type roomCmd struct {
+type roomCommand struct {
 	controlFlags
 	List   roomList   `cmd:"" help:"List an app's declared rooms."`
 	Get    roomGet    `cmd:"" help:"Show a room."`

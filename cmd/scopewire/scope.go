@@ -7,7 +7,7 @@ import (
 	"github.com/scopewire/scopewire/client"
 )
 
-type scopeCmd struct {
+type scopeCommand struct {
 	controlFlags
 	List    scopeList    `cmd:"" help:"List a project's scopes."`
 	Get     scopeGet     `cmd:"" help:"Show a scope."`

@@ -10,7 +10,7 @@ import (
 	"github.com/scopewire/scopewire/client"
 )
 
-type tokenCmd struct {
+type tokenCommand struct {
 	controlFlags
 	Root      string        `required:"" help:"The root, such as support-desk.acme."`
 	Actor     string        `required:"" help:"A declared actor of that root, or any other name."`
@@ -24,7 +24,7 @@ type tokenCmd struct {
 	Format    string        `enum:"token,creds" default:"token" help:"Print the token, or with creds a NATS credentials file."`
 }
 
-func (t *tokenCmd) Run(ctx context.Context, c *control) error {
+func (t *tokenCommand) Run(ctx context.Context, c *control) error {
 	if t.TTL <= 0 {
 		return usageError{fmt.Errorf("--ttl %v: a token lasts from 1s to 24h", t.TTL)}
 	}

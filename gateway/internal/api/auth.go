@@ -73,7 +73,9 @@ func (k caller) outOfReach() error {
 
 // authorize stands before every handler. It compares the key with the path and
 // looks nothing up there, so a refusal does not tell what exists.
-func (c *call) authorize(rt *route) error {
+func (c *call) authorize() error {
+	rt := c.route
+	c.state = c.store.State()
 	if rt.open == anyone {
 		return nil
 	}

@@ -3,10 +3,12 @@ package api
 import (
 	"encoding/json"
 	"fmt"
+	"io"
 	"net/http"
 	"net/http/httptest"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/scopewire/scopewire/internal/natstest"
@@ -176,6 +178,29 @@ func TestWrongKeysAreBrakedAndValidOnesAreNot(t *testing.T) {
 	}
 	f.want(200, admin, "GET /v1/projects", "")
 	f.want(200, "backend-key", "POST /v1/publish", batchOf(1, message))
+}
+
+func TestASlowBodyDoesNotOutliveItsKey(t *testing.T) {
+	f := start(t)
+	for _, operation := range []string{"POST /v1/tokens", "POST /v1/publish"} {
+		key := f.key(`"project": "desk"`)
+		_, text := aim(operation, "desk", "acme", "")
+		body, sender := io.Pipe()
+		r := httptest.NewRequest(http.MethodPost, strings.TrimPrefix(operation, "POST "), body)
+		r.Header.Set("Authorization", "Bearer "+key)
+		mux, w := http.NewServeMux(), httptest.NewRecorder()
+		f.api.Public(mux)
+		f.api.Admin(mux)
+		var serving sync.WaitGroup
+		serving.Go(func() { mux.ServeHTTP(w, r) })
+		_, err := io.WriteString(sender, text) // returns once the handler is reading
+		f.check(err)
+		f.want(204, admin, "DELETE /v1/keys/"+strings.Split(key, ".")[0], "")
+		sender.Close()
+		if serving.Wait(); w.Code != http.StatusUnauthorized {
+			t.Errorf("%s: got %d %s", operation, w.Code, w.Body)
+		}
+	}
 }
 
 func TestWithoutNATS(t *testing.T) {

@@ -64,8 +64,8 @@ type batchError struct {
 	Hint    string `json:"hint,omitzero"`
 }
 
-// batch is one call of the route. Its key is Scopewire's own if the call has a
-// caller, else the auth file's if fileKey is set, else perhaps the backend's.
+// batch is one call of the route. Its key is Scopewire's if own is set,
+// else the auth file's if fileKey is set, else perhaps the backend's.
 type batch struct {
 	*call
 	own     bool
@@ -89,6 +89,10 @@ func (b *batch) run() (answer batchAnswer, err error) {
 	}
 	messages, err := b.read()
 	if err != nil {
+		return answer, err
+	}
+	b.index = nil
+	if err := b.login(); err != nil { // again, since the body may have been slow
 		return answer, err
 	}
 	roots, checked := make([]*accounts.Root, len(messages)), make([]*Publication, len(messages))

@@ -37,7 +37,8 @@ func (c *call) readBody(limit int64) ([]byte, error) {
 		return nil, fault.New(fault.InvalidRequest, "the body did not arrive whole and in time")
 	}
 	_ = control.SetReadDeadline(time.Time{})
-	return data, nil
+	// A slow body must not keep a key alive that has been deleted meanwhile.
+	return data, c.authorize()
 }
 
 // decode reads the body strictly. No body at all is an empty object.

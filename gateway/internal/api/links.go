@@ -184,7 +184,7 @@ func (c *call) putCollector() (collector project.Collector, outcome accounts.Out
 // mayCollect refuses a collector into a root for which the caller does not speak,
 // unless someone who does has made that very one.
 func (c *call) mayCollect(field, slug string, collector project.Collector) error {
-	if stored, err := c.store.State().Collector(slug, collector.Name); err == nil && stored == collector {
+	if stored, err := c.state.Collector(slug, collector.Name); err == nil && stored == collector {
 		return nil
 	}
 	_, err := c.reachRoot(field, collector.To)

@@ -49,7 +49,7 @@ func (c *call) publish() (answer published, err error) {
 	if err := c.decode(&body); err != nil {
 		return answer, err
 	}
-	root, err := c.store.State().ActiveRoot(c.root)
+	root, err := c.state.ActiveRoot(c.root)
 	if err != nil {
 		return answer, err
 	}

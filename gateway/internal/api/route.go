@@ -54,6 +54,7 @@ type handler struct {
 // call is one request that has passed authorisation.
 type call struct {
 	*API
+	route  *route
 	ctx    context.Context
 	w      http.ResponseWriter
 	r      *http.Request
@@ -111,8 +112,8 @@ func writes(answer reflect.Type, run func(*call) error) handler {
 }
 
 func (a *API) serve(rt *route, w http.ResponseWriter, r *http.Request) {
-	c := &call{API: a, ctx: r.Context(), w: w, r: r}
-	answer, err := c.run(rt)
+	c := &call{API: a, route: rt, ctx: r.Context(), w: w, r: r}
+	answer, err := c.run()
 	if err == nil {
 		err = writeAnswer(w, answer)
 	}
@@ -121,9 +122,9 @@ func (a *API) serve(rt *route, w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-func (c *call) run(rt *route) (any, error) {
+func (c *call) run() (any, error) {
 	// A probe or a profile must neither hold up Close nor fail after it.
-	if !rt.stateless {
+	if !c.route.stateless {
 		if !c.serving.TryRLock() {
 			return nil, errShuttingDown()
 		}
@@ -132,11 +133,10 @@ func (c *call) run(rt *route) (any, error) {
 			return nil, errShuttingDown()
 		}
 	}
-	c.state = c.store.State()
-	if err := c.authorize(rt); err != nil {
+	if err := c.authorize(); err != nil {
 		return nil, err
 	}
-	return rt.handler.run(c)
+	return c.route.handler.run(c)
 }
 
 func errShuttingDown() error {
