@@ -1,0 +1,56 @@
+//go:build unix
+
+// Package rig builds scopewire and a stock nats-server, and runs them as
+// processes on loopback. Every process ends with the test that started it.
+package rig
+
+import (
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+)
+
+// Programs are the paths of the built binaries, and of their source.
+type Programs struct {
+	Scopewire, NATS string
+	Module          string
+}
+
+// Build compiles both programs into dir. It runs anywhere inside the module.
+func Build(dir string) (Programs, error) {
+	goMod, err := exec.Command("go", "env", "GOMOD").Output()
+	if err != nil {
+		return Programs{}, fmt.Errorf("find the module: %w", err)
+	}
+	p := Programs{
+		Scopewire: filepath.Join(dir, "scopewire"), NATS: filepath.Join(dir, "nats-server"),
+		Module: filepath.Dir(strings.TrimSpace(string(goMod))),
+	}
+	build := exec.Command("go", "build", "-o", dir+"/", "./cmd/scopewire", "github.com/nats-io/nats-server/v2")
+	build.Dir = p.Module
+	if output, err := build.CombinedOutput(); err != nil {
+		return Programs{}, fmt.Errorf("go build: %w\n%s", err, output)
+	}
+	return p, noteSources(p.Module)
+}
+
+// noteSources looks at every source file. go test keeps a passing result until a
+// file that the test looked at changes, and it cannot see what go build read.
+func noteSources(module string) error {
+	return filepath.WalkDir(module, func(path string, entry fs.DirEntry, err error) error {
+		switch {
+		case err != nil:
+			return err
+		case entry.Name() == ".git" || entry.Name() == "node_modules":
+			if entry.IsDir() {
+				return fs.SkipDir
+			}
+		case filepath.Ext(path) == ".go":
+			_, _ = os.Stat(path) // the look is all that counts
+		}
+		return nil
+	})
+}

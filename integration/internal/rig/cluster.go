@@ -1,0 +1,157 @@
+//go:build unix
+
+package rig
+
+import (
+	"fmt"
+	"net/http"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/scopewire/scopewire/internal/natstest"
+)
+
+// Cluster is stock nats-server processes that run the files of scopewire init.
+type Cluster struct {
+	Dir, KeysFile string
+	Nodes         []*Node
+
+	t        testing.TB
+	programs Programs
+}
+
+// Node is one nats-server process.
+type Node struct {
+	*Process
+	Name, Addr, URL    string
+	Config, Storage    string
+	monitor, routeAddr string
+}
+
+// Cluster runs init for that many nodes, with any further flags, and starts nothing.
+func (p Programs) Cluster(t testing.TB, nodes int, flags ...string) *Cluster {
+	t.Helper()
+	c := &Cluster{Dir: t.TempDir(), t: t, programs: p}
+	c.KeysFile = filepath.Join(c.Dir, "gateway.keys")
+	args := append([]string{"init", "--out", c.Dir}, flags...)
+	for i := range nodes {
+		name, route, monitor := fmt.Sprintf("nats-%d", i+1), natstest.FreePort(t), natstest.FreePort(t)
+		n := &Node{
+			Name: name, Addr: Address(t), Config: filepath.Join(c.Dir, name+".conf"), Storage: filepath.Join(c.Dir, "data", name),
+			monitor: fmt.Sprintf("http://127.0.0.1:%d", monitor), routeAddr: fmt.Sprintf("127.0.0.1:%d", route),
+		}
+		n.URL, n.Process = "nats://"+n.Addr, Command(t, name, p.NATS, "-c", n.Config)
+		c.Nodes = append(c.Nodes, n)
+		args = append(args, fmt.Sprintf("--node=%s:%d", n.Addr, route), fmt.Sprintf("--monitor-port=%d", monitor))
+	}
+	p.Run(t, args...).Exits(0)
+	return c
+}
+
+// Up starts the nodes that do not run, and waits until all take connections.
+func (c *Cluster) Up() *Cluster {
+	c.t.Helper()
+	for _, n := range c.Nodes {
+		if !n.Running() {
+			n.Start()
+		}
+	}
+	for _, n := range c.Nodes {
+		n.waitFor("/healthz?js-server-only=true")
+	}
+	return c
+}
+
+// WaitCurrent waits until the node has caught up on every stream.
+func (n *Node) WaitCurrent() {
+	n.t.Helper()
+	n.waitFor("/healthz")
+}
+
+func (n *Node) waitFor(path string) {
+	n.t.Helper()
+	n.Until("answered "+path, func() bool {
+		status, _ := n.Monitor(path)
+		return status == http.StatusOK
+	})
+}
+
+// Monitor gets a page of the node's monitoring port.
+func (n *Node) Monitor(path string) (int, string) { return Get(nil, n.monitor+path, "") }
+
+// Edit replaces what a pattern matches in the node's configuration.
+func (n *Node) Edit(pattern, replacement string) {
+	n.t.Helper()
+	text, err := os.ReadFile(n.Config)
+	Check(n.t, err)
+	matcher := regexp.MustCompile(pattern)
+	if !matcher.Match(text) {
+		n.t.Fatalf("%s holds nothing like %s", n.Config, pattern)
+	}
+	Check(n.t, os.WriteFile(n.Config, matcher.ReplaceAll(text, []byte(replacement)), 0o600))
+}
+
+// Gateway returns a gateway on the given nodes, or on all. It has not started.
+func (c *Cluster) Gateway(nodes ...*Node) *Gateway {
+	c.t.Helper()
+	if len(nodes) == 0 {
+		nodes = c.Nodes
+	}
+	var urls []string
+	for _, n := range nodes {
+		urls = append(urls, n.URL)
+	}
+	return c.programs.Serve(c.t, "--keys", c.KeysFile, "--nats-url", strings.Join(urls, ","))
+}
+
+// Links are proxies that break and mend together.
+type Links []*natstest.Proxy
+
+// Cut closes every connection, and refuses new ones.
+func (l Links) Cut() { l.each((*natstest.Proxy).Cut) }
+
+// Stall holds back all bytes, and tells neither end.
+func (l Links) Stall() { l.each((*natstest.Proxy).Stall) }
+
+// Restore forwards again.
+func (l Links) Restore() { l.each((*natstest.Proxy).Restore) }
+
+func (l Links) each(do func(*natstest.Proxy)) {
+	for _, proxy := range l {
+		do(proxy)
+	}
+}
+
+// ProxiedGateway is Gateway, with links to the nodes that can be broken.
+func (c *Cluster) ProxiedGateway() (*Gateway, Links) {
+	c.t.Helper()
+	var links Links
+	var stands []*Node
+	for _, n := range c.Nodes {
+		proxy := natstest.NewProxy(c.t, n.Addr)
+		links, stands = append(links, proxy), append(stands, &Node{URL: "nats://" + proxy.Addr()})
+	}
+	return c.Gateway(stands...), links
+}
+
+// ProxyRoutes puts a proxy into every route, and returns for each node the links
+// that join it to the others. Call it before Up.
+func (c *Cluster) ProxyRoutes() []Links {
+	c.t.Helper()
+	links := make([]Links, len(c.Nodes))
+	for i, from := range c.Nodes {
+		// Nodes also dial what their peers advertise, so that must lead nowhere.
+		from.Edit(`(?m)^  advertise: .*$`, fmt.Sprintf("  advertise: %q", Address(c.t)))
+		for j, to := range c.Nodes {
+			if i != j {
+				proxy := natstest.NewProxy(c.t, to.routeAddr)
+				from.Edit("@"+regexp.QuoteMeta(to.routeAddr), "@"+proxy.Addr())
+				links[i], links[j] = append(links[i], proxy), append(links[j], proxy)
+			}
+		}
+	}
+	return links
+}
