@@ -45,6 +45,24 @@ func TestJavaScriptNamesTheRemedyForNoWebSocket(t *testing.T) {
 	}
 }
 
+func TestJavaScriptPackageHasItsTypes(t *testing.T) {
+	t.Parallel()
+	needPackage(t, "typescript")
+	pack := exec.CommandContext(t.Context(), "npm", "pack", "--dry-run", "--offline")
+	pack.Dir = "js"
+	output, err := pack.CombinedOutput()
+	if err != nil || !strings.Contains(string(output), " client.js") || !strings.Contains(string(output), " types/client.d.ts") {
+		t.Errorf("%v:\n%s", err, output)
+	}
+}
+
+func needPackage(t *testing.T, name string) {
+	t.Helper()
+	if _, err := os.Stat("js/node_modules/" + name); err != nil {
+		browsertest.Missing(t, "this test needs %s: run npm ci in client/js", name)
+	}
+}
+
 func overlap(t *testing.T, name string, test func(*testing.T)) {
 	t.Run(name, func(t *testing.T) {
 		t.Parallel()
@@ -84,9 +102,7 @@ func node(ctx context.Context, t *testing.T, args ...string) *exec.Cmd {
 // bundleNATSClient returns the path of the official client as one ES module.
 func bundleNATSClient(t *testing.T) string {
 	t.Helper()
-	if _, err := os.Stat("js/node_modules/@nats-io/nats-core"); err != nil {
-		browsertest.Missing(t, "this test needs the NATS client: run npm ci in client/js")
-	}
+	needPackage(t, "@nats-io/nats-core")
 	path := filepath.Join(t.TempDir(), "nats.js")
 	build := exec.CommandContext(t.Context(), "node_modules/.bin/esbuild", "--bundle", "--format=esm", "--outfile="+path)
 	build.Dir, build.Stdin = "js", strings.NewReader("export { wsconnect, jwtAuthenticator } from '@nats-io/nats-core'")

@@ -222,15 +222,17 @@ func TestUnsentDataIsBounded(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t)
 	link := natstest.NewProxy(t, w.url)
-	c := w.dial("http://"+link.Addr(), client.Options{Token: w.mint(tokenSpec{Actor: "ann"})})
+	c := w.dial("http://"+link.Addr(), client.Options{Token: w.mint(tokenSpec{Actor: "ann"}), Heartbeat: time.Hour})
 	link.Stall()
-	var err error
-	for i := 0; i < 200 && !errors.Is(err, client.ErrQueueFull); i++ {
-		short, cancel := context.WithTimeout(w.ctx, 10*time.Millisecond)
-		_, err = c.Publish(short, live, make([]byte, 600_000), nil)
-		cancel()
+	const count = 60 // far more than the socket's buffers and the client's 16 MiB
+	outcomes := make(chan error, count)
+	for range count {
+		go func() {
+			_, err := c.Publish(w.ctx, live, make([]byte, 600_000), nil)
+			outcomes <- err
+		}()
 	}
-	wantCode(t, err, client.ErrQueueFull)
+	wantCode(t, receive(w, outcomes), client.ErrQueueFull)
 }
 
 // It does not run beside other tests, whose short tokens need the processor on time.

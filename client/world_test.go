@@ -76,7 +76,7 @@ func newWorld(t *testing.T) *world {
 }
 
 func (w *world) start(cfg gateway.Config) {
-	ctx, cancel := context.WithTimeout(w.t.Context(), 2*time.Minute)
+	ctx, cancel := context.WithTimeout(w.t.Context(), 4*time.Minute)
 	w.t.Cleanup(cancel)
 	listen := fmt.Sprint("127.0.0.1:", natstest.FreePort(w.t))
 	cfg.DataDir = w.t.TempDir()

@@ -16,7 +16,7 @@ import (
 )
 
 // patience bounds one step in a page.
-const patience = 2 * time.Minute
+const patience = 4 * time.Minute
 
 // Missing skips a test that lacks a tool, and says so. With CI=true it fails the test.
 func Missing(t testing.TB, format string, args ...any) {

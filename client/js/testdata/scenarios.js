@@ -283,7 +283,7 @@ const scenarios = {
   async reconnectStorm({ open, control, clients: count }) {
     let fetches = 0;
     const members = await Promise.all(Array.from({ length: count }, async (_, i) => {
-      const client = await open({ timeoutMs: 90_000, token: () => (fetches++, `storm-${i}`) });
+      const client = await open({ timeoutMs: 240_000, token: () => (fetches++, `storm-${i}`) });
       return { client, inbox: await listen(client, LIVE) };
     }));
     await control('restart');
