@@ -142,7 +142,8 @@ func Verify(token string, secretOf func(address.Root) Secret) (*Identity, error)
 		} `json:"nats"`
 		Identity *Identity `json:"scopewire"`
 	}
-	if !ok || payloadErr != nil || sumErr != nil || json.Unmarshal(text, &claims) != nil || claims.Identity == nil {
+	// The decoder skips line breaks, which would give one token many spellings.
+	if !ok || strings.ContainsAny(body, "\r\n") || payloadErr != nil || sumErr != nil || json.Unmarshal(text, &claims) != nil || claims.Identity == nil {
 		return nil, ErrNotOurs
 	}
 	secret := secretOf(claims.Identity.Root)

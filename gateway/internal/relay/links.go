@@ -59,6 +59,9 @@ func callerAccount(msg *nats.Msg) string {
 	const shortestTrueHeader = len(`Nats-Request-Info: {"acc":""}`) + 56
 	unparsed := msg.Size() - len(msg.Subject) - len(msg.Reply) - len(msg.Data) - len("NATS/1.0\n\n")
 	for name, list := range msg.Header {
+		if name == "Status" || name == "Description" {
+			continue // the library may have made these from fewer bytes, in the first line
+		}
 		for _, value := range list {
 			unparsed -= len(name) + len(":\n") + len(value)
 		}

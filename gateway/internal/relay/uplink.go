@@ -19,6 +19,9 @@ const (
 	// drains. No message is under 24 bytes, so queueSize always has room.
 	maxRead   = 32 << 10
 	queueSize = (maxRead + 16<<10) / 24
+	// serverBuffer divides the size of every write buffer in nats-server.
+	serverBuffer = 512
+	maxUnflushed = 64 << 10
 	// ackPatience is how long NATS may take to answer before it counts as gone.
 	ackPatience = 10 * time.Second
 )
@@ -39,8 +42,11 @@ type uplink struct {
 	conn   *nats.Conn
 	queue  chan *nats.Msg // never closed
 	closed chan struct{}
-	marker string       // the subject on which it sends itself markers
-	batch  socket.Batch // reader only
+	marker string // the subject on which it sends itself markers
+
+	// Reader only.
+	batch     socket.Batch
+	unflushed int // bytes read since batch was flushed
 
 	// unconfirmed weighs what was published since a publisher last waited for NATS.
 	unconfirmed atomic.Int64
@@ -78,7 +84,8 @@ func dial(ctx context.Context, r *Relay, root *accounts.Root) (*uplink, error) {
 	return u, nil
 }
 
-func (u *uplink) Read(p []byte) (int, error) {
+func (u *uplink) Read(p []byte) (n int, err error) {
+	p = p[:min(len(p), maxRead)]
 	if len(u.queue) > 0 {
 		now := time.Now()
 		for len(u.queue) > 0 {
@@ -88,9 +95,26 @@ func (u *uplink) Read(p []byte) (int, error) {
 				u.relay.dispatch(msg, now, &u.batch)
 			}
 		}
-		u.batch.Flush()
 	}
-	return u.Conn.Read(p[:min(len(p), maxRead)])
+	// An in-process server hands a backlog over one of its buffers at a time, and
+	// all but the last are full. Writing after each would forgo the batching.
+	if u.unflushed > 0 && u.unflushed%serverBuffer == 0 && u.unflushed < maxUnflushed {
+		if n = u.readSoon(p); n > 0 {
+			u.unflushed += n
+			return n, nil
+		}
+	}
+	u.batch.Flush()
+	u.unflushed, err = u.Conn.Read(p)
+	return u.unflushed, err
+}
+
+// readSoon reads only what is about to arrive. An error shows again at the next read.
+func (u *uplink) readSoon(p []byte) int {
+	_ = u.SetReadDeadline(time.Now().Add(time.Millisecond))
+	n, _ := u.Conn.Read(p)
+	_ = u.SetReadDeadline(time.Time{})
+	return n
 }
 
 // sever breaks the socket, which never blocks. The relay then cleans up.
