@@ -44,6 +44,7 @@ type cli struct {
 	Backup    backupCommand    `cmd:"" help:"Write all control state to a file."`
 	Restore   restoreCommand   `cmd:"" help:"Load a backup into a fresh deployment."`
 
+	Demo  demoCommand  `cmd:"" help:"Run a gateway with two sample tenants, and show them kept apart."`
 	Serve serveCommand `cmd:"" help:"Run the gateway."`
 	Check checkCommand `cmd:"" help:"Check a project document or auth file, and print each actor's root and grants."`
 
