@@ -71,6 +71,37 @@ func (s *Store) pushServiceAccounts(ctx context.Context) error {
 	return nil
 }
 
+// trySigningKey logs in to an empty account of its own, if another key signed the
+// accounts in use. NATS stores an account whoever signed it and then refuses its
+// users, so one gateway with the wrong key file could lock everybody out.
+func (s *Store) trySigningKey(ctx context.Context, dial func(...nats.Option) (*nats.Conn, error)) error {
+	secret := s.keys.Secret.Derive("trial", s.keys.OperatorSigningSeed)
+	trial, err := s.keys.SignAccount(secret, &natsauth.Account{Name: "scopewire-trial", Signers: []string{natsauth.GatewaySigner}, MaxConnections: -1}, 1)
+	if err != nil {
+		return err
+	}
+	held, err := s.cluster.lookup(ctx, s.keys.ControlSecret().Account())
+	if err != nil || !slices.ContainsFunc(held, func(token string) bool { return token != "" && issuer(token) != issuer(trial) }) {
+		return err
+	}
+	if _, err := s.cluster.push(ctx, trial); err != nil {
+		return err
+	}
+	conn, err := dial(nats.UserJWTAndSeed(secret.GatewayUser(0)), nats.NoReconnect())
+	if err == nil {
+		conn.Close()
+	}
+	return err
+}
+
+func issuer(token string) string {
+	claims, err := jwt.DecodeAccountClaims(token)
+	if err != nil {
+		return ""
+	}
+	return claims.Issuer
+}
+
 // Lasting returns the options of a connection that a gateway keeps for life. It
 // notices a dead node within seconds, reconnects for ever, and fails a publish
 // while it is down rather than sending it late.
@@ -105,22 +136,32 @@ func (s *Store) boot(ctx context.Context, dial func(...nats.Option) (*nats.Conn,
 		return err
 	}
 	refusals := 0
+	untrusted := func(err error) error {
+		if !errors.Is(err, nats.ErrAuthorization) {
+			return s.cluster.explain(err)
+		}
+		if refusals++; refusals < 5 { // a node may not have the account yet
+			return err
+		}
+		return fmt.Errorf("%w: NATS does not trust the key file's operator signing key: the nodes' operator JWT must list it; "+
+			"in a rotation, restart the nodes first, and afterwards use only the new gateway.keys", errHopeless)
+	}
+	err = s.retry(ctx, "try the signing key", func(ctx context.Context) error { return untrusted(s.trySigningKey(ctx, dial)) })
+	if err != nil {
+		return err
+	}
 	err = s.retry(ctx, "open the control account", func(ctx context.Context) (err error) {
 		if err := s.pushServiceAccounts(ctx); err != nil {
 			return s.cluster.explain(err)
 		}
 		token, seed := s.keys.ControlSecret().GatewayUser(0)
 		s.control, err = dial(Lasting(s.name+" control", token, seed)...)
-		if errors.Is(err, nats.ErrAuthorization) {
-			if refusals++; refusals == 5 {
-				return fmt.Errorf("%w: NATS stored the control account but does not trust it; the key file's operator signing key must be listed in the cluster's operator JWT", errHopeless)
-			}
-		}
-		return err
+		return untrusted(err)
 	})
 	if err != nil {
 		return err
 	}
+	s.Steer(s.control)
 	s.journal, s.maxToken = journal{conn: s.control}, s.largestToken(dial)
 	return s.retry(ctx, "open control state in JetStream", func(ctx context.Context) error {
 		// A node that started after the first push needs the accounts to hold a replica.

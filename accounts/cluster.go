@@ -32,6 +32,7 @@ type cluster struct {
 	// size is the number of nodes that JetStream counts, and reachable the number
 	// that are routed to each other now.
 	size, reachable int
+	steered         []*nats.Conn
 }
 
 type node struct {
@@ -115,6 +116,7 @@ type nodeStats struct {
 // surveyResult says what has happened since the previous survey.
 type surveyResult struct {
 	rewired  bool // a node restarted or a route broke, so messages may be lost
+	silence  bool // a node fell silent or spoke again, so messages may be overtaken
 	returned bool // a node answers that did not, so it may have missed updates
 }
 
@@ -150,11 +152,15 @@ func (c *cluster) survey(ctx context.Context) (surveyResult, error) {
 		now := &node{wiring: fmt.Sprint(s.Server.ID, routes), version: s.Server.Ver, jetStream: s.Server.JetStream, clustered: s.Server.Cluster != ""}
 		was := c.nodes[name]
 		result.rewired = result.rewired || was != nil && was.wiring != now.wiring
+		result.silence = result.silence || was != nil && was.misses > missesUntilDown
 		result.returned = result.returned || was == nil || was.misses > 1 || was.wiring != now.wiring
 		if c.nodes[name] = now; now.jetStream && !now.clustered {
 			size = 1
 		}
 		size = max(size, s.Statsz.JetStream.Meta.Size)
+	}
+	for _, n := range c.nodes {
+		result.silence = result.silence || n.misses == missesUntilDown
 	}
 	if c.reachable = len(routed); size > 0 {
 		c.size = size
@@ -264,6 +270,7 @@ func (c *cluster) checkOffer(ctx context.Context) error {
 // explain turns a failed system request into the setting that causes it.
 func (c *cluster) explain(err error) error {
 	switch {
+	case err == nil:
 	case errors.Is(c.conn.LastError(), nats.ErrPermissionViolation):
 		return fmt.Errorf("%w: the system user must be allowed to publish to %s and to subscribe to %s.>: %w",
 			errHopeless, strings.Join(natsauth.SystemSubjects(), ", "), natsauth.SystemInbox, c.conn.LastError())
@@ -280,18 +287,5 @@ func (s *Store) Barrier(ctx context.Context) {
 		const patience = 250 * time.Millisecond
 		// Any request that each node answers will do, and a failure only cuts the wait short.
 		_, _ = s.cluster.gather(ctx, "$SYS.REQ.ACCOUNT.none.CLAIMS.LOOKUP", "", patience, s.cluster.allLive)
-	}
-}
-
-func (s *Store) watchCluster(ctx context.Context) {
-	for pause(ctx, syncInterval) {
-		result, _ := s.cluster.survey(ctx) // keepInSync reports a lost connection
-		if result.rewired {
-			s.log.Warn("the NATS cluster has changed: a node restarted or a route broke")
-			call(s.hooks.Disturbed)
-		}
-		if result.returned {
-			s.repairs.everything()
-		}
 	}
 }

@@ -102,6 +102,9 @@ type syncMark struct {
 // Open waits until ctx ends for NATS to be reachable, sets up the control
 // account on first use and reads all state. Call Start before serving.
 func Open(ctx context.Context, cfg Config) (_ *Store, err error) {
+	if cfg.Log == nil {
+		cfg.Log = slog.Default()
+	}
 	s := &Store{
 		id: rand.Text(), name: cfg.Name, alone: cfg.Alone, keys: cfg.Keys, log: cfg.Log, repairs: newRepairs(),
 		writing: semaphore.NewWeighted(1), syncing: semaphore.NewWeighted(1), stop: func() {},

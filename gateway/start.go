@@ -77,6 +77,7 @@ func (g *Gateway) openServices(ctx context.Context) (err error) {
 		return fmt.Errorf("open the store account: %w", err)
 	}
 	g.onClose(stored.Close)
+	g.store.Steer(stored)
 
 	if services.Claims, err = claimbus.Open(ctx, claimbus.Config{Conn: backend.Control, Replicas: backend.Replicas, Gateway: backend.Gateway, Log: log}); err != nil {
 		return fmt.Errorf("open the claim registry: %w", err)

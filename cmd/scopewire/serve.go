@@ -106,6 +106,9 @@ func (c *serveCommand) config(log *slog.Logger) (gateway.Config, error) {
 			return cfg, fmt.Errorf("--admin-key-file: %w", err)
 		}
 	}
+	if c.DrainTime < 0 {
+		return cfg, usageError{errors.New("--drain-time cannot be negative")}
+	}
 	if err := cfg.Validate(); err != nil {
 		return cfg, usageError{err}
 	}

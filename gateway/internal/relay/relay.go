@@ -147,8 +147,10 @@ func (r *Relay) setLink(link *uplink) {
 func (r *Relay) run(ctx context.Context) {
 	defer close(r.done)
 	for failures, first := 0, true; ctx.Err() == nil; {
+		before := r.status.Load()
 		link, err := r.connect(ctx)
 		if err != nil {
+			first = first && r.status.Load() == before // clients may have used a link that then failed
 			if failures++; failures == 5 && !errors.Is(err, fault.BrokerUnavailable) {
 				r.cfg.Log.Warn("cannot connect to a root's account", "root", r.name, "error", err)
 			}
@@ -195,11 +197,13 @@ func (r *Relay) connect(ctx context.Context) (*uplink, error) {
 	resubscribed := len(r.feeds) > 0
 	r.setLink(link)
 	r.mu.Unlock()
-	if resubscribed {
-		if err := r.confirm(ctx, link); err != nil {
-			r.disconnect(link)
-			return nil, err
-		}
+	// A Drop that came during the dial found nothing to break.
+	if err = r.cfg.Store.Ready(); err == nil && resubscribed {
+		err = r.confirm(ctx, link)
+	}
+	if err != nil {
+		r.disconnect(link)
+		return nil, err
 	}
 	return link, nil
 }
