@@ -1,0 +1,153 @@
+//go:build unix
+
+package integration
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/coder/websocket"
+	"github.com/nats-io/nats.go"
+
+	"github.com/scopewire/scopewire/client"
+	"github.com/scopewire/scopewire/integration/internal/rig"
+	"github.com/scopewire/scopewire/internal/wiretest"
+)
+
+// catchUpTime is how long a node or gateway that a 202 named may take, once it is back.
+const catchUpTime = 10 * time.Second
+
+// ledger makes changes through both gateways, and remembers the acknowledged ones.
+type ledger struct {
+	*chaos
+	actors []string
+
+	revokedMu sync.Mutex
+	revoked   []revocation
+}
+
+type revocation struct {
+	token    string
+	pending  []string
+	at       time.Time
+	calmThen time.Duration
+}
+
+// door is one way in. try returns nil if it admits the token, and an error that
+// matches refusal if it refuses it.
+type door struct {
+	name    string
+	try     func(token string) error
+	refusal error
+}
+
+func (c *chaos) doors() []door {
+	var doors []door
+	for _, n := range c.cluster.Nodes {
+		doors = append(doors, door{n.Name, func(token string) error { return knock(n.URL, token) }, nats.ErrAuthorization})
+	}
+	for _, g := range c.gateways {
+		doors = append(doors, door{"gateway " + g.Addr, func(token string) error { return knockGateway(g, token) }, client.ErrAccessDenied})
+	}
+	return doors
+}
+
+func knockGateway(g *rig.Gateway, token string) error {
+	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Second)
+	defer cancel()
+	conn, _, err := websocket.Dial(ctx, "ws://"+g.Addr+"/ws", nil) //nolint:bodyclose // the library closes it
+	if err != nil {
+		return err
+	}
+	defer conn.CloseNow()
+	if err := conn.Write(ctx, websocket.MessageText, fmt.Appendf(nil, `{"type":"auth","token":%q}`, token)); err != nil {
+		return err
+	}
+	answer, err := wiretest.Read(ctx, conn)
+	if err != nil || answer["success"] == true {
+		return err
+	}
+	if answer["error"] == "too_many_attempts" {
+		return client.ErrAccessDenied // what an address hears after many refusals, but never for a valid token
+	}
+	return client.Code(answer.String("error"))
+}
+
+func (l *ledger) keepChanging(ctx context.Context) {
+	for i := 0; pause(ctx, 500*time.Millisecond); i++ {
+		root, name := chaosRoot(i), fmt.Sprintf("hand-%d", i)
+		_, scope, _ := strings.Cut(root, ".")
+		if _, _, err := l.api.PutActor(ctx, "harbor", client.Actor{Ref: name, Name: name, ActorType: "user", ScopeSlug: scope}); err == nil {
+			l.count("actors created")
+			l.actors = append(l.actors, name)
+		}
+		token, err := l.api.Mint(ctx, client.TokenRequest{Root: root, Actor: "temp-" + name, TTL: 24 * time.Hour})
+		if err != nil {
+			continue
+		}
+		outcome, err := l.api.Revoke(ctx, root, "temp-"+name)
+		if err != nil {
+			continue
+		}
+		if l.count("revocations"); len(outcome.Pending) > 0 {
+			l.count("revocations answered with 202")
+		}
+		l.revokedMu.Lock()
+		l.revoked = append(l.revoked, revocation{token.Token, outcome.Pending, time.Now(), l.calm()})
+		l.revokedMu.Unlock()
+	}
+}
+
+// keepProbing tries revoked tokens, mostly the latest.
+func (l *ledger) keepProbing(ctx context.Context, d door) {
+	for pause(ctx, 300*time.Millisecond) {
+		l.revokedMu.Lock()
+		revoked := l.revoked
+		l.revokedMu.Unlock()
+		if len(revoked) > 0 {
+			l.probe(d, revoked[len(revoked)-1-int(rand.ExpFloat64()*4)%len(revoked)])
+		}
+	}
+}
+
+// probe reports whether the door refused the token.
+func (l *ledger) probe(d door, r revocation) bool {
+	// Each further fault may hold up a repair, so only calm time counts.
+	excused := time.Since(r.at) < time.Second || len(r.pending) > 0 && l.calm()-r.calmThen < catchUpTime
+	switch err := d.try(r.token); {
+	case errors.Is(err, d.refusal):
+		l.count("revoked tokens refused")
+		return true
+	case err == nil && excused:
+		l.count("revoked tokens admitted inside the stated window")
+	case err == nil:
+		l.broken("%s admitted a token that was revoked at %s, with %q pending", d.name, l.clock(r.at), r.pending)
+		return true // once is enough
+	}
+	return false
+}
+
+func (l *ledger) verify() {
+	for _, d := range l.doors() {
+		for _, r := range l.revoked {
+			rig.Eventually(l.t, d.name+" refuses a revoked token", func() bool { return l.probe(d, r) })
+		}
+	}
+	for _, g := range l.gateways {
+		for _, ref := range l.actors {
+			rig.Eventually(l.t, "gateway "+g.Addr+" answers", func() bool {
+				_, err := g.API.Actor(l.t.Context(), "harbor", ref)
+				if errors.Is(err, client.ErrNotFound) {
+					l.broken("gateway %s has lost the actor %s", g.Addr, ref)
+					return true
+				}
+				return err == nil
+			})
+		}
+	}
+}
