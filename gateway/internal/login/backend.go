@@ -2,6 +2,7 @@ package login
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -20,11 +21,10 @@ import (
 )
 
 const (
-	loginTimeout  = 5 * time.Second
-	checkTimeout  = 2 * time.Second
-	backendCalls  = 128 // at once; more wait, and then fail as retryable
-	maxAnswer     = 16 << 20
-	maxRoomChecks = 256 // remembered per connection
+	loginTimeout = 5 * time.Second
+	checkTimeout = 2 * time.Second
+	backendCalls = 128 // at once; more wait, and then fail as retryable
+	maxAnswer    = 16 << 20
 )
 
 // Backend is NoLag's HTTP auth backend.
@@ -58,13 +58,7 @@ type backendLogin struct {
 	actor     *project.External
 	expiresAt time.Time
 	due       time.Time // for revalidation
-	rooms     []checkedRoom
-}
-
-// checkedRoom is a room check that passed. It is asked again at each revalidation.
-type checkedRoom struct {
-	pattern string
-	rules   json.RawMessage
+	rooms     []Room
 }
 
 func (b *Backend) nextCheck() time.Time {
@@ -97,6 +91,9 @@ func (b *Backend) post(ctx context.Context, path string, timeout time.Duration, 
 		}
 		b.log.Warn("the auth backend did not answer", "path", path, "error", err)
 		return nil, fault.New(fault.ConnectionFailed, "the auth backend did not answer in time: try again shortly")
+	}
+	if path == roomPath && slices.Contains([]int{http.StatusNotFound, http.StatusMethodNotAllowed, http.StatusNotImplemented}, resp.StatusCode) {
+		return nil, nil // the route is optional
 	}
 	if resp.StatusCode != http.StatusOK {
 		return nil, b.failed(path, fmt.Errorf("status %d", resp.StatusCode))
@@ -167,7 +164,7 @@ func (s *Sources) Revalidate(ctx context.Context, pass *Pass) (*Pass, error) {
 	case err != nil || answer.Valid == nil:
 		return renewed, nil //nolint:nilerr // an outage leaves the connection as it is
 	case !*answer.Valid:
-		return nil, fault.New(fault.AccessDenied, "the auth backend no longer accepts the actor %.100s", answer.Reason)
+		return nil, fault.New(fault.AccessDenied, "the auth backend no longer accepts the actor: %.100s", cmp.Or(answer.Reason, "it gave no reason"))
 	}
 	if next.actor, err = b.actor("/revalidate", body); err != nil {
 		return nil, err
@@ -180,50 +177,4 @@ func (s *Sources) Revalidate(ctx context.Context, pass *Pass) (*Pass, error) {
 		next.add(room)
 	}
 	return renewed, nil
-}
-
-func (l *backendLogin) add(room checkedRoom) bool {
-	if room.rules == nil {
-		return false
-	}
-	wider, err := l.actor.WithRules(room.rules)
-	if err == nil {
-		l.actor, l.rooms = wider, append(slices.Clone(l.rooms), room)
-	}
-	return err == nil
-}
-
-// checkRoom returns the grants that the backend adds, or nil if it refuses.
-func (b *Backend) checkRoom(ctx context.Context, actor, pattern string) (json.RawMessage, error) {
-	var answer struct {
-		Allow bool            `json:"allow"`
-		Rules json.RawMessage `json:"allowed_topics"`
-	}
-	_, err := b.post(ctx, "/check-room-access", checkTimeout, map[string]string{"actorTokenId": actor, "pattern": pattern}, &answer)
-	if err != nil || !answer.Allow {
-		return nil, err
-	}
-	return answer.Rules, nil
-}
-
-// CheckRoom asks the backend about a subscription that a pass's grants do not
-// cover. It returns a wider pass, or nil.
-func (s *Sources) CheckRoom(ctx context.Context, pass *Pass, pattern string) *Pass {
-	if pass.backend == nil || len(pass.backend.rooms) >= maxRoomChecks {
-		return nil
-	}
-	next := *pass.backend
-	question := verdictKey("room", pass.account, next.actor.Actor, pattern)
-	if _, refusedLately := s.Backend.verdicts.get(question); refusedLately {
-		return nil
-	}
-	rules, err := s.Backend.checkRoom(ctx, next.actor.Actor, pattern)
-	if err != nil {
-		return nil
-	}
-	if !next.add(checkedRoom{pattern: pattern, rules: rules}) {
-		s.Backend.verdicts.put(question, verdict{}, refusalLife)
-		return nil
-	}
-	return &Pass{account: pass.account, backend: &next}
 }

@@ -20,7 +20,7 @@ const (
 	consentLife = 5 * time.Second
 )
 
-// Target is where the backend lets an API key publish.
+// Target is where the backend lets an API key publish. Topic is relative to Root.
 type Target struct {
 	Root           address.Root
 	Topic, KeyID   string
@@ -63,8 +63,8 @@ func (b *Backend) AuthorizePublish(ctx context.Context, secret, appID, roomID, s
 	if err != nil {
 		return Target{}, b.failed(path, err)
 	}
-	// The pattern spells the scope out, as a client may, and is rewritten like any topic.
-	target := Target{Root: root, Topic: answer.Pattern, KeyID: cmp.Or(answer.KeyID, "server"), MaxMessageSize: answer.MaxSize}
+	// The pattern spells the scope out, as a client may.
+	target := Target{Root: root, Topic: address.Rewrite(answer.Pattern, root.Scope), KeyID: cmp.Or(answer.KeyID, "server"), MaxMessageSize: answer.MaxSize}
 	b.verdicts.put(question, verdict{target: target}, consentLife)
 	return target, nil
 }

@@ -2,6 +2,7 @@ package session
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/scopewire/scopewire/gateway/internal/login"
@@ -34,7 +35,7 @@ func (s *Session) auth(req *wire.Request) error {
 		return nil
 	}
 	logins.WithLabelValues("ok").Inc()
-	restored, err := s.restore(remembered)
+	restored, refused, err := s.restore(remembered)
 	if err != nil {
 		// NoLag's SDKs would look connected and hear nothing, so make them try again.
 		s.End(err)
@@ -44,6 +45,9 @@ func (s *Session) auth(req *wire.Request) error {
 	s.answer(req, "auth", append(sessionFields(id),
 		wire.String("actorTokenId", id.Actor), wire.String("projectId", id.Root.Name.Project), wire.String("actorType", id.ActorType),
 		wire.Int("protocolVersion", int64(s.version)), wire.List("restoredSubscriptions", describe(restored)...))...)
+	for _, notice := range refused {
+		s.conn.Send(notice)
+	}
 	for _, sub := range restored {
 		if err := sub.catchUp(); err != nil {
 			s.End(err)
@@ -104,7 +108,7 @@ func (s *Session) login(ctx context.Context, req *wire.Request) (_ []restore.Sub
 	if err == nil {
 		s.mu.Lock()
 		// A change that came before Join did not reach this session, so look again.
-		if id, err = s.manager.logins.Identify(pass, time.Now()); err == nil {
+		if id, err = s.identifyAgain(pass, id); err == nil {
 			s.tenant, s.record, s.pass = t, record, pass
 			s.adoptLocked(id)
 		}
@@ -120,19 +124,26 @@ func (s *Session) login(ctx context.Context, req *wire.Request) (_ []restore.Sub
 	}
 	s.conn.LoggedIn()
 	if req.Reconnect && id.External != nil && len(id.External.Subscriptions) > 0 {
-		remembered = nil
-		for _, sub := range id.External.Subscriptions {
-			remembered = append(remembered, restore.Subscription{Topic: sub.Topic, Filters: sub.Filters, LoadBalance: sub.LoadBalance, Group: sub.Group, QoS: 1})
-		}
+		return prescribed(id.External.Subscriptions, remembered), nil
 	}
 	return remembered, nil
+}
+
+// identifyAgain says what a pass opens now, and fails if that is no longer the
+// actor and root to which the connection is bound.
+func (s *Session) identifyAgain(pass *login.Pass, bound *login.Identity) (*login.Identity, error) {
+	id, err := s.manager.logins.Identify(pass, time.Now())
+	if err == nil && !isSame(id, bound) {
+		return nil, fault.New(fault.AccessDenied, "the actor has moved to another scope: connect again")
+	}
+	return id, err
 }
 
 func (s *Session) reauth(req *wire.Request) error {
 	ctx, cancel := context.WithTimeout(s.manager.ctx, loginPatience)
 	defer cancel()
 	pass, id, err := s.identify(ctx, req.Token)
-	if err == nil && !s.isSame(id) {
+	if err == nil && !isSame(id, s.identity.Load()) {
 		err = fault.New(fault.ActorMismatch, "the new token is for another actor or root: open a new connection for it")
 	}
 	if err != nil {
@@ -141,15 +152,14 @@ func (s *Session) reauth(req *wire.Request) error {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.pass = pass
+	s.pass = pass.WithRoomsOf(s.pass)
 	s.answer(req, "reauth", sessionFields(id)...)
 	s.recheckLocked()
 	return nil
 }
 
-func (s *Session) isSame(id *login.Identity) bool {
-	current := s.identity.Load()
-	return id.Root.Account == current.Root.Account && id.Actor == current.Actor
+func isSame(a, b *login.Identity) bool {
+	return a.Root.Account == b.Root.Account && a.Actor == b.Actor
 }
 
 // Recheck implements tenant.Member.
@@ -163,9 +173,11 @@ func (s *Session) recheckLocked() {
 	if s.closed || s.pass == nil {
 		return
 	}
-	id, err := s.manager.logins.Identify(s.pass, time.Now())
-	if err == nil && !s.isSame(id) {
-		err = fault.New(fault.AccessDenied, "the actor has moved to another scope: connect again")
+	old := s.identity.Load()
+	id, err := s.identifyAgain(s.pass, old)
+	// The tenant applies the root's limit; an external actor may have a lower one.
+	if err == nil && id.External != nil && id.Limits.MaxConnections != old.Limits.MaxConnections {
+		err = s.tenant.Fits(s, id.Limits.MaxConnections)
 	}
 	if err == nil {
 		s.adoptLocked(id)
@@ -190,7 +202,7 @@ func (s *Session) adoptLocked(id *login.Identity) {
 	s.identity.Store(id)
 	for _, sub := range s.subs {
 		if err := sub.allowedBy(id); err != nil {
-			s.revokeLocked(sub, fault.New(fault.NotAuthorized, "the right to subscribe to this topic has been taken away"))
+			s.revokeLocked(sub, err)
 		}
 	}
 	if c := s.claims.Load(); c != nil {
@@ -238,19 +250,32 @@ func (s *Session) revalidate(pass *login.Pass) {
 }
 
 // checkRoom gives the auth backend a say on a subscription that is not granted.
-func (s *Session) checkRoom(topic string) {
+// It fails only if the backend gave no answer.
+func (s *Session) checkRoom(topic string) error {
 	s.mu.Lock()
 	pass := s.pass
 	s.mu.Unlock()
 	if pass == nil {
-		return
+		return nil
 	}
-	if wider := s.manager.logins.CheckRoom(s.manager.ctx, pass, topic); wider != nil {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		if s.pass == pass {
-			s.pass = wider
-			s.recheckLocked()
-		}
+	room, err := s.manager.logins.CheckRoom(s.manager.ctx, pass, topic)
+	if err != nil {
+		return undecided{fault.New(fault.UnknownTopic, "no grant covers this topic, and the auth backend could not be asked about it: try again shortly")}
 	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if room != nil && s.pass != nil {
+		s.pass = s.pass.WithRoom(*room)
+		s.recheckLocked()
+	}
+	return nil
+}
+
+// undecided is a refusal that stands only because the auth backend is down.
+type undecided struct{ error }
+
+func (u undecided) Unwrap() error { return u.error }
+
+func retryable(err error) bool {
+	return errors.As(err, new(undecided)) || fault.From(err).Code.Retryable()
 }

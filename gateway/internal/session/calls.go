@@ -22,6 +22,8 @@ const (
 	maxCallsOut    = 1024
 	// maxCallsIn is how many of its latest calls a responder can still answer.
 	maxCallsIn = 8192
+	// maxReplyBytes bounds a reply subject, which a direct caller chooses.
+	maxReplyBytes = 512
 )
 
 // calls tracks a connection's requests and those it serves.
@@ -52,7 +54,9 @@ func (s *Session) requestFrame(spelling message.Spelling, d *relay.Delivery) soc
 	}
 	c.last++
 	id := c.last
-	c.replies[id] = d.Reply
+	if c.replies[id] = ""; len(d.Reply) <= maxReplyBytes {
+		c.replies[id] = d.Reply
+	}
 	delete(c.replies, id-maxCallsIn)
 	c.mu.Unlock()
 	return message.Encode(spelling.Format, d.Fields(spelling, wire.String("type", "request"), wire.String("id", strconv.FormatUint(id, 10)))...)
@@ -82,7 +86,7 @@ func (s *Session) request(req *wire.Request) error {
 	switch {
 	case req.MsgRef == "":
 		return fault.New(fault.MalformedFrame, "a request needs a msgRef, which its response repeats")
-	case timeout < 0 || timeout > maxCallTimeout:
+	case req.TimeoutMs < 0 || int64(req.TimeoutMs) > maxCallTimeout.Milliseconds():
 		return fault.New(fault.MalformedFrame, "timeoutMs must be from 1 to %d", maxCallTimeout.Milliseconds())
 	case timeout == 0:
 		timeout = defaultCallTimeout

@@ -29,6 +29,9 @@ func (sink historySink) Gap() { sink.sendGap() }
 // Replay implements history.Sink.
 func (sub *subscription) Replay(ctx context.Context, m *message.Message) error {
 	if !sub.wants(m) {
+		sub.mu.Lock()
+		defer sub.mu.Unlock()
+		sub.queuedLocked(m.Cursor)
 		return nil
 	}
 	sub.replayCount++
@@ -68,19 +71,9 @@ func (sub *subscription) catchUp() error {
 	}
 	s := sub.session
 	id, ctx := s.identity.Load(), s.manager.ctx
-	if !sub.recovered() { // else the client has had them, or is about to
-		err := s.manager.tenants.Retained.Each(ctx, id.Root.Account, sub.pattern, func(m *message.Message) error {
-			if !sub.wants(m) || sub.holds(m.ID) || address.Forbidden(address.Subscribe, m.Address) {
-				return nil
-			}
-			return sub.sendPaced(ctx, m.Frame(sub.spelling), "")
-		})
-		if errors.Is(err, errEnded) {
-			return nil
-		}
-		if err != nil {
-			sub.sendGap() // live messages can flow while JetStream elects a leader
-		}
+	// A client that resumes has had the retained values, or is about to.
+	if !sub.recovered() && !sub.sendRetained(func(*message.Message) bool { return true }) {
+		return nil
 	}
 	if sub.history != nil && !sub.started {
 		sub.started = true
@@ -89,9 +82,28 @@ func (sub *subscription) catchUp() error {
 		}
 	}
 	if hooks := id.Hooks(sub.pattern); hooks.Hydration != nil && !address.HasWildcard(sub.pattern) {
-		s.manager.background(func() { sub.hydrate(ctx, hookSource(id, sub.pattern, hooks)) })
+		sub.startHydration(hookSource(id, sub.pattern, hooks))
 	}
 	return nil
+}
+
+// sendRetained sends those retained values that the subscription wants and that
+// are news to the client. It reports false if the subscription has ended.
+func (sub *subscription) sendRetained(isNews func(*message.Message) bool) bool {
+	s := sub.session
+	err := s.manager.tenants.Retained.Each(s.manager.ctx, s.identity.Load().Root.Account, sub.pattern, func(m *message.Message) error {
+		if !isNews(m) || !sub.wants(m) || sub.holds(m.ID) || address.Forbidden(address.Subscribe, m.Address) {
+			return nil
+		}
+		return sub.sendPaced(s.manager.ctx, m.Frame(sub.spelling), "")
+	})
+	if errors.Is(err, errEnded) {
+		return false
+	}
+	if err != nil {
+		sub.sendGap() // live messages can flow while JetStream elects a leader
+	}
+	return true
 }
 
 func (sub *subscription) holds(id string) bool {
@@ -117,9 +129,28 @@ func (sub *subscription) replay(ctx context.Context) error {
 	return err
 }
 
+// startHydration calls the hook, unless a call for this subscription is in flight
+// already, whose answer will do.
+func (sub *subscription) startHydration(source webhook.Source) {
+	sub.mu.Lock()
+	defer sub.mu.Unlock()
+	if sub.ended || sub.stopHydration != nil {
+		return
+	}
+	ctx, cancel := context.WithCancel(sub.session.manager.ctx)
+	sub.stopHydration = cancel
+	sub.session.manager.background(func() {
+		defer cancel()
+		sub.hydrate(ctx, source)
+	})
+}
+
 func (sub *subscription) hydrate(ctx context.Context, source webhook.Source) {
 	s := sub.session
 	data, err := s.manager.tenants.Webhooks.Hydrate(ctx, source)
+	sub.mu.Lock()
+	sub.stopHydration = nil
+	sub.mu.Unlock()
 	if err != nil || len(data.Bytes) == 0 {
 		return // the webhook service records a failure
 	}

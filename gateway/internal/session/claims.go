@@ -104,7 +104,7 @@ func (s *Session) claim(req *wire.Request) error {
 		defer close(ask.done)
 		defer cancel()
 		entry, err := c.holder.Claim(ctx, request)
-		if errors.Is(err, context.Canceled) {
+		if err != nil && ctx.Err() != nil {
 			err = fault.New(fault.ClaimDenied, "the wait for %s was given up", request.Prefix)
 		}
 		c.mu.Lock()
@@ -147,14 +147,17 @@ func (s *Session) claimLost(prefix, reason string) {
 		s.sendClaimLost(prefix, reason)
 	}
 	c.mu.Unlock()
-	lost, err := claims.ParsePrefix(prefix)
-	if err != nil {
-		return
+	if lost, err := claims.ParsePrefix(prefix); err == nil {
+		s.endMounts(lost, reason, func(string) bool { return true })
 	}
+}
+
+// endMounts ends those serves under a prefix whose claim has gone.
+func (s *Session) endMounts(prefix claims.Prefix, reason string, gone func(addr string) bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, sub := range s.subs {
-		if sub.mounted && tenant.IsInbox(sub.pattern) && !address.HasWildcard(sub.pattern) && address.Overlap(lost.Address()+"/#", sub.pattern) {
+		if sub.mounted && tenant.IsInbox(sub.pattern) && !address.HasWildcard(sub.pattern) && address.Overlap(prefix.Address()+"/#", sub.pattern) && gone(sub.pattern) {
 			s.revokeLocked(sub, fault.New(fault.TopicClaimed, "the claim on %s has ended: %s", prefix, reason))
 		}
 	}
@@ -199,5 +202,10 @@ func (s *Session) release(req *wire.Request) error {
 		return err
 	}
 	s.answer(req, "released", wire.String("prefix", req.Prefix))
+	// What was released may have been only a wait or a delegation.
+	s.endMounts(prefix, "released", func(addr string) bool {
+		_, held := s.tenant.Claims.Lookup(addr)
+		return !held || s.tenant.Claims.Check(c.holder, claimbus.Serve, addr) != nil
+	})
 	return nil
 }

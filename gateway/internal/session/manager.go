@@ -95,6 +95,12 @@ func (m *Manager) Drain(ctx context.Context, over time.Duration) {
 func (m *Manager) Close(ctx context.Context) {
 	m.mu.Lock()
 	m.draining = true
+	m.mu.Unlock()
+	// A session that closes itself knows which messages its client still gets.
+	for _, member := range m.tenants.Members() {
+		member.End(shuttingDown())
+	}
+	m.mu.Lock()
 	m.stop()
 	m.mu.Unlock()
 	m.sockets.Close(ctx)

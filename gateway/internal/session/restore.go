@@ -1,24 +1,34 @@
 package session
 
 import (
+	"errors"
 	"slices"
 	"strings"
 
 	"github.com/scopewire/scopewire/address"
 	"github.com/scopewire/scopewire/gateway/internal/restore"
+	"github.com/scopewire/scopewire/gateway/internal/socket"
 	"github.com/scopewire/scopewire/internal/fault"
+	"github.com/scopewire/scopewire/internal/project"
 	"github.com/scopewire/scopewire/internal/wire"
 )
 
-// restore opens the remembered subscriptions that the actor may still have.
-func (s *Session) restore(remembered []restore.Subscription) (restored []*subscription, err error) {
+// restore opens the remembered subscriptions that the actor may still have, and
+// returns a notice for each of the others.
+func (s *Session) restore(remembered []restore.Subscription) (restored []*subscription, refused []socket.Frame, err error) {
 	for i, wanted := range remembered {
 		sub, err := s.open(wanted, restoring)
-		if err == nil {
+		switch {
+		case err == nil:
 			restored = append(restored, sub)
-		} else if fault.From(err).Code.Retryable() {
+		case !retryable(err):
+			refused = append(refused, s.endedFrame(subscriptionKey{topic: wanted.Topic}, err))
+		default:
 			s.unrestored = remembered[i:]
-			return nil, err
+			if errors.As(err, new(undecided)) {
+				err = fault.New(fault.ConnectionFailed, "the auth backend could not be asked about a subscription to restore: connect again")
+			}
+			return nil, nil, err
 		}
 	}
 	if len(remembered) > 0 {
@@ -26,7 +36,27 @@ func (s *Session) restore(remembered []restore.Subscription) (restored []*subscr
 		defer s.mu.Unlock()
 		s.saveLocked()
 	}
-	return restored, nil
+	return restored, refused, nil
+}
+
+// prescribed returns the subscriptions that the auth file or backend lists, each
+// resuming where the remembered one on its topic stopped.
+func prescribed(listed []project.Subscription, remembered []restore.Subscription) []restore.Subscription {
+	cursors := map[string]string{}
+	for _, sub := range remembered {
+		cursors[sub.Topic] = sub.Cursor
+	}
+	var subs []restore.Subscription
+	seen := map[string]bool{}
+	for _, sub := range listed {
+		if !seen[sub.Topic] {
+			seen[sub.Topic] = true
+			subs = append(subs, restore.Subscription{
+				Topic: sub.Topic, Filters: sub.Filters, LoadBalance: sub.LoadBalance, Group: sub.Group, QoS: 1, Cursor: cursors[sub.Topic],
+			})
+		}
+	}
+	return subs
 }
 
 // describe lists restored subscriptions in the shape that every NoLag SDK reads.
@@ -87,7 +117,8 @@ func (s *Session) checkpoint() {
 	}
 }
 
-// position returns the cursor of the last message that was queued for the client.
+// position returns the cursor of the last message that was queued for the client,
+// or that it did not want.
 func (sub *subscription) position() string {
 	sub.mu.Lock()
 	defer sub.mu.Unlock()

@@ -24,6 +24,9 @@ const (
 	// Frames other than accepted publishes and replies are paced, not refused: past
 	// the burst, the session reads no faster than this many a second.
 	paceRate, paceBurst = 500, 2000
+	// maxRepeated bounds what an answer repeats of its request, and so what is kept
+	// while an answer is awaited.
+	maxRepeated = 4096
 )
 
 // Session is one connection.
@@ -54,7 +57,9 @@ type Session struct {
 	lostLink atomic.Bool
 	// ending is set before the session closes its socket, which drops later frames.
 	ending atomic.Bool
-	calls  calls
+	// heldBytes is what all subscriptions together are holding back.
+	heldBytes atomic.Int64
+	calls     calls
 
 	// mu is never held across I/O, since a revocation waits for it.
 	mu           sync.Mutex
@@ -122,6 +127,9 @@ func (s *Session) keepPace() {
 }
 
 func (s *Session) handle(req *wire.Request) error {
+	if len(req.MsgRef) > maxRepeated {
+		return fault.New(fault.MalformedFrame, "msgRef may have %d bytes", maxRepeated)
+	}
 	if req.Type == "auth" {
 		return s.auth(req)
 	}
@@ -188,7 +196,13 @@ func (a authority) Lobby(slug string) ([]string, bool) { return a.identity.Load(
 type subject struct{ msgRef, topic, prefix, id, roomID, lobbyID string }
 
 func subjectOf(req *wire.Request) subject {
-	return subject{req.MsgRef, req.Topic, req.Prefix, req.ID, req.RoomID, req.LobbyID}
+	short := func(text string) string {
+		if len(text) > maxRepeated { // it may be the very thing that was refused as too long
+			return ""
+		}
+		return text
+	}
+	return subject{short(req.MsgRef), short(req.Topic), short(req.Prefix), short(req.ID), short(req.RoomID), short(req.LobbyID)}
 }
 
 // known returns the error as a client may see it, and logs one that it may not.
@@ -212,14 +226,14 @@ func (s *Session) errorFrame(about subject, err error) socket.Frame {
 		detail = wire.String("detail", string(bad.Detail))
 	}
 	if code == fault.MessageTooLarge {
-		maxSize = wire.Int("maxSizeBytes", s.identity.Load().Limits.MaxMessageSize)
+		if maxSize = wire.Int("maxSizeBytes", s.identity.Load().Limits.MaxMessageSize); about.topic == "" && about.roomID != "" {
+			maxSize = wire.Int("maxSizeBytes", presence.MaxDataBytes)
+		}
 	}
-	// What is repeated may be the very thing that was refused as too long.
-	repeat := func(key, text string) wire.Field { return wire.If(len(text) <= 4096, wire.OptString(key, text)) }
 	return s.frame("error", wire.String("error", string(code)), wire.If(code.Number() != 0, wire.Int("code", int64(code.Number()))),
-		wire.OptString("hint", known.Hint), wire.If(code.Retryable(), wire.Bool("retryable", true)), detail, maxSize,
-		repeat("msgRef", about.msgRef), repeat("topic", about.topic), repeat("prefix", about.prefix),
-		repeat("id", about.id), repeat("roomId", about.roomID), repeat("lobbyId", about.lobbyID))
+		wire.OptString("hint", known.Hint), wire.If(retryable(err), wire.Bool("retryable", true)), detail, maxSize,
+		wire.OptString("msgRef", about.msgRef), wire.OptString("topic", about.topic), wire.OptString("prefix", about.prefix),
+		wire.OptString("id", about.id), wire.OptString("roomId", about.roomID), wire.OptString("lobbyId", about.lobbyID))
 }
 
 // End implements tenant.Member.
@@ -259,7 +273,8 @@ func (s *Session) disconnectFrame(reason fault.Code, hint string) socket.Frame {
 
 // Farewell implements socket.Handler.
 func (s *Session) Farewell(reason fault.Code, hint string) socket.Frame {
-	if reason == fault.SlowConsumer || reason == fault.IdleTimeout {
+	// The socket has been dropping frames since before this call.
+	if !s.ending.Swap(true) {
 		s.lostLink.Store(true)
 	}
 	return s.disconnectFrame(reason, hint)

@@ -4,21 +4,28 @@ import (
 	"cmp"
 	"errors"
 	"slices"
+	"strings"
 
 	"github.com/scopewire/scopewire/address"
 	"github.com/scopewire/scopewire/gateway/internal/claimbus"
 	"github.com/scopewire/scopewire/gateway/internal/message"
 	"github.com/scopewire/scopewire/gateway/internal/relay"
 	"github.com/scopewire/scopewire/gateway/internal/restore"
+	"github.com/scopewire/scopewire/gateway/internal/socket"
 	"github.com/scopewire/scopewire/gateway/internal/tenant"
 	"github.com/scopewire/scopewire/internal/fault"
 	"github.com/scopewire/scopewire/internal/wire"
 )
 
-const maxGroupBytes = 255
+const (
+	maxGroupBytes = 255
+	// maxCursorBytes is more than any cursor has, so a longer one is cut, not kept.
+	maxCursorBytes = 512
+)
 
 func (s *Session) subscribe(req *wire.Request) error {
-	wanted := restore.Subscription{Topic: req.Topic, Filters: req.Filters, LoadBalance: req.LoadBalance, Group: req.LoadBalanceGroup, QoS: req.QoS, Cursor: req.Since}
+	wanted := restore.Subscription{Topic: req.Topic, Filters: req.Filters, LoadBalance: req.LoadBalance, Group: req.LoadBalanceGroup, QoS: req.QoS}
+	wanted.Cursor = strings.Clone(req.Since[:min(len(req.Since), maxCursorBytes)])
 	sub, err := s.open(wanted, subscribing)
 	if err != nil {
 		return err
@@ -38,13 +45,16 @@ func (s *Session) setFilters(req *wire.Request) error {
 	if old == nil {
 		return fault.New(fault.NotSubscribed, "subscribe to the topic first")
 	}
-	wanted := old.wanted
+	wanted, before := old.wanted, old.filters.Load()
 	wanted.Filters, wanted.Cursor = req.Filters, ""
 	sub, err := s.open(wanted, subscribing)
 	if err != nil {
 		return err
 	}
 	s.answer(req, "filtersUpdated", wire.String("topic", req.Topic), filtersField(req.Filters))
+	if before != nil {
+		sub.sendRetained(func(m *message.Message) bool { return !admits(before, m) })
+	}
 	sub.release()
 	return nil
 }
@@ -92,14 +102,7 @@ func (s *Session) open(wanted restore.Subscription, why purpose) (*subscription,
 		return nil, err
 	}
 	old := s.find(sub.key)
-	if old != nil && why == subscribing && wanted.Cursor == "" && !wanted.LoadBalance && !old.wanted.LoadBalance {
-		// Only the filters change, so the stream of messages need not be touched.
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		old.wanted = wanted
-		old.filters.Store(sub.filters.Load())
-		old.holding.Store(true)
-		s.saveLocked()
+	if old != nil && why == subscribing && s.refilter(old, sub) {
 		return old, nil
 	}
 	if err = sub.connect(); err == nil {
@@ -107,12 +110,26 @@ func (s *Session) open(wanted restore.Subscription, why purpose) (*subscription,
 	}
 	if err != nil {
 		sub.stop()
-		if old == nil {
-			sub.unmount()
-		}
+		sub.unmount()
 		return nil, err
 	}
 	return sub, nil
+}
+
+// refilter gives old the filters of sub if nothing else differs, so that the
+// stream of messages need not be touched.
+func (s *Session) refilter(old, sub *subscription) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.subs[old.key] != old || sub.wanted.Cursor != "" || sub.wanted.LoadBalance || old.wanted.LoadBalance {
+		return false
+	}
+	// Whatever the new filters admit must follow the answer.
+	old.holding.Store(true)
+	old.wanted = sub.wanted
+	old.filters.Store(sub.filters.Load())
+	s.saveLocked()
+	return true
 }
 
 func (s *Session) check(wanted restore.Subscription, why purpose) (*subscription, error) {
@@ -129,8 +146,7 @@ func (s *Session) check(wanted restore.Subscription, why purpose) (*subscription
 		sub.spelling.Scope = id.Root.Name.Scope
 	}
 	if sub.allowedBy(id) != nil {
-		s.checkRoom(wanted.Topic)
-		if err := sub.allowedBy(s.identity.Load()); err != nil {
+		if err := cmp.Or(s.checkRoom(wanted.Topic), sub.allowedBy(s.identity.Load())); err != nil {
 			return nil, err
 		}
 	}
@@ -287,8 +303,16 @@ func (s *Session) revokeLocked(sub *subscription, reason error) {
 	if sub.mounted {
 		s.manager.background(sub.unmount)
 	}
+	s.conn.Send(s.endedFrame(sub.key, reason))
+}
+
+// endedFrame tells a client that the gateway has ended a subscription.
+func (s *Session) endedFrame(key subscriptionKey, reason error) socket.Frame {
 	known := s.known(reason)
-	s.conn.Send(s.frame("unsubscribed", wire.String("topic", sub.key.topic), wire.String("reason", string(known.Code)),
+	if known.Code == fault.UnknownTopic {
+		known = fault.New(fault.NotAuthorized, "the right to subscribe to this topic has been taken away")
+	}
+	return s.frame("unsubscribed", wire.String("topic", key.topic), wire.String("reason", string(known.Code)),
 		wire.OptString("hint", known.Hint), wire.If(known.Code.Retryable(), wire.Bool("retryable", true)),
-		wire.If(sub.key.serving, wire.Bool("serving", true))))
+		wire.If(key.serving, wire.Bool("serving", true)))
 }

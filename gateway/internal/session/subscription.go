@@ -2,6 +2,7 @@ package session
 
 import (
 	"cmp"
+	"context"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -18,6 +19,7 @@ import (
 	"github.com/scopewire/scopewire/internal/wire"
 )
 
+// maxHeldBytes bounds what one connection's subscriptions hold back together.
 const maxHeldBytes = 4 << 20
 
 type subscriptionKey struct {
@@ -54,6 +56,8 @@ type subscription struct {
 	held    *heldFrames
 	ended   bool
 	queued  string // see position
+	// stopHydration ends the call in flight. There is at most one.
+	stopHydration context.CancelFunc
 }
 
 type heldFrames struct {
@@ -87,8 +91,12 @@ func (sub *subscription) recovered() bool {
 // stop ends deliveries: nothing is queued after it returns.
 func (sub *subscription) stop() {
 	sub.mu.Lock()
-	sub.ended, sub.held = true, nil
+	sub.ended = true
+	sub.forgetHeldLocked()
 	sub.holding.Store(true)
+	if sub.stopHydration != nil {
+		sub.stopHydration()
+	}
 	sub.mu.Unlock()
 	if sub.listener != nil {
 		sub.listener.Close()
@@ -98,21 +106,42 @@ func (sub *subscription) stop() {
 	}
 }
 
+func (sub *subscription) forgetHeldLocked() {
+	if sub.held != nil {
+		sub.session.heldBytes.Add(-int64(sub.held.bytes))
+		sub.held = nil
+	}
+}
+
+// unmount gives up an ended serve's claim, unless the connection still serves the
+// address, perhaps in its other spelling.
 func (sub *subscription) unmount() {
-	if s := sub.session; sub.mounted {
+	if !sub.mounted {
+		return
+	}
+	s, inUse := sub.session, false
+	s.mu.Lock()
+	for _, other := range s.subs {
+		inUse = inUse || other.mounted && other.pattern == sub.pattern
+	}
+	s.mu.Unlock()
+	if !inUse {
 		_ = s.holder().Unmount(s.manager.ctx, sub.pattern) // the claim has ended whatever NATS says
 	}
+}
+
+func admits(keys *[]string, m *message.Message) bool {
+	if keys == nil {
+		return true
+	}
+	_, found := slices.BinarySearch(*keys, m.Filter)
+	return found
 }
 
 // wants applies echo, filters and claims to a message.
 func (sub *subscription) wants(m *message.Message) bool {
 	s := sub.session
-	if keys := sub.filters.Load(); keys != nil {
-		if _, found := slices.BinarySearch(*keys, m.Filter); !found {
-			return false
-		}
-	}
-	if s.sent(m) {
+	if !admits(sub.filters.Load(), m) || s.sent(m) {
 		return false
 	}
 	holder, action := s.holder(), readAction(m.Address)
@@ -127,6 +156,8 @@ func (sub *subscription) wants(m *message.Message) bool {
 func (sub *subscription) Deliver(d *relay.Delivery) bool {
 	s := sub.session
 	switch {
+	case s.ending.Load():
+		return false // so that a pool tries another member
 	case sub.key.serving && !d.Call, d.InHistory && sub.history != nil, !sub.wants(d.Message):
 		return false
 	case sub.key.serving:
@@ -141,6 +172,22 @@ func (sub *subscription) Deliver(d *relay.Delivery) bool {
 func (sub *subscription) Live(m *message.Message, batch *socket.Batch) {
 	if sub.wants(m) {
 		sub.send(m.Frame(sub.spelling), m, batch)
+	} else {
+		sub.skip(m.Cursor)
+	}
+}
+
+// skip moves the position past a message that the client does not want. Otherwise
+// a reconnect would replay its own unechoed messages, or report a gap once
+// messages that its filters refused have expired.
+func (sub *subscription) skip(cursor string) {
+	sub.mu.Lock()
+	defer sub.mu.Unlock()
+	switch h := sub.held; {
+	case h == nil:
+		sub.queuedLocked(cursor)
+	case !h.overflowed:
+		h.cursor = cursor
 	}
 }
 
@@ -169,7 +216,8 @@ func (sub *subscription) hold(frame socket.Frame, id, cursor string) (held, ende
 	if sub.held == nil {
 		sub.held = &heldFrames{}
 	}
-	if h := sub.held; h.bytes <= maxHeldBytes {
+	if h, total := sub.held, &sub.session.heldBytes; !h.overflowed && total.Load() <= maxHeldBytes {
+		total.Add(int64(len(frame)))
 		h.frames, h.ids, h.bytes = append(h.frames, frame), append(h.ids, id), h.bytes+len(frame)
 		h.cursor = cmp.Or(cursor, h.cursor)
 	} else {
@@ -197,7 +245,7 @@ func (sub *subscription) release() {
 		batch.Flush()
 		sub.queuedLocked(h.cursor)
 	}
-	sub.held = nil
+	sub.forgetHeldLocked()
 	sub.holding.Store(false)
 }
 

@@ -109,6 +109,25 @@ func (t *Tenant) Join(m Member, limit int64) error {
 	return nil
 }
 
+// Fits fails if limit (if not 0) connections joined before the member.
+func (t *Tenant) Fits(m Member, limit int64) error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if limit == 0 || int64(len(t.joined)) <= limit {
+		return nil
+	}
+	earlier, own := int64(0), t.joined[m]
+	for _, order := range t.joined {
+		if order >= own {
+			continue
+		}
+		if earlier++; earlier == limit {
+			return overLimit(limit)
+		}
+	}
+	return nil
+}
+
 // Leave undoes Join.
 func (t *Tenant) Leave(m Member) {
 	t.mu.Lock()

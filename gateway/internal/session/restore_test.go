@@ -1,0 +1,149 @@
+package session_test
+
+import (
+	"testing"
+
+	"github.com/scopewire/scopewire/internal/gatewaytest"
+	"github.com/scopewire/scopewire/internal/wiretest"
+)
+
+func restored(t *testing.T, c *client) string {
+	t.Helper()
+	return column(t, c.Auth, "restoredSubscriptions", "topic")
+}
+
+// replayed expects a replay of exactly this data.
+func replayed(c *client, topic string, data ...any) {
+	c.Expect(frame{"type": "replayStart", "topic": topic})
+	for _, item := range data {
+		c.Expect(frame{"type": "message", "topic": topic, "data": item, "isReplay": true})
+	}
+	c.Expect(frame{"type": "replayEnd", "topic": topic, "replayed": len(data)})
+}
+
+func TestRestore(t *testing.T) {
+	t.Parallel()
+	first, second := pair(t)
+	c := cases{t, first, unlimited}
+
+	c.run("on another gateway, with filters and mode", func(t *testing.T, s site) {
+		const full = "chat/acme/general/messages"
+		ann, bob := s.join("ann"), s.join("bob")
+		ann.Want(subscribe(full, "filters", []any{"a", []string{"b", "c"}}, "qos", 0), subscribed)
+		ann.Want(subscribe(typing, "loadBalance", true, "loadBalanceGroup", "g"), subscribed)
+		ann.Want(serve(treeInbox), serving)
+		ann.Subscribe("dropped")
+		ann.Want(build("unsubscribe", "dropped", nil), frame{"type": "unsubscribed"})
+		s.leave(ann)
+
+		for _, other := range []*client{
+			s.in("globex").login(s.in("globex").token("ann"), reconnect), s.login(s.token("cat"), reconnect), s.login(s.token("ann"), reconnect, frame{"clientId": "phone"}),
+		} {
+			equal(t, "restored for someone else", restored(t, other), "")
+		}
+		ann = s.on(second).login(s.token("ann"), reconnect)
+		wiretest.Match(t, ann.Auth, frame{"restoredSubscriptions": []frame{
+			{"topic": full, "name": full, "qos": 0, "filters": []any{"a", []string{"b", "c"}}, "loadBalance": false},
+			{"topic": typing, "name": typing, "qos": 1, "filters": []any{}, "loadBalance": true, "loadBalanceGroup": "g"},
+		}})
+		bob.Publish(messages, "unfiltered")
+		bob.Want(publish(messages, "a", "filter", "a"), published)
+		bob.Publish(typing, "pooled")
+		hears(t, ann, bob, "a pooled")
+	})
+
+	c.run("grants are checked again", func(t *testing.T, s site) {
+		ann := s.join("ann")
+		ann.Subscribe(messages)
+		ann.Subscribe(typing)
+		s.leave(ann)
+		ann = s.login(s.token("ann", messages), reconnect)
+		equal(t, "restored", restored(t, ann), messages)
+		ann.Expect(frame{"type": "unsubscribed", "topic": typing, "reason": "not_authorized"})
+		bob := s.join("bob")
+		bob.Publish(typing, 1)
+		bob.Publish(messages, 2)
+		ann.Message(messages, 2)
+	})
+
+	c.run("a fresh login forgets", func(t *testing.T, s site) {
+		ann := s.join("ann")
+		ann.Subscribe(messages)
+		s.leave(ann)
+		s.leave(s.join("ann"))
+		equal(t, "restored", restored(t, s.login(s.token("ann"), reconnect)), "")
+	})
+
+	c.run("a replay leaves out what the client did not want", func(t *testing.T, s site) {
+		ann, watcher := s.join("ann"), s.join("watcher")
+		ann.Subscribe(journal)
+		ann.Want(subscribe(recent, "filters", []string{"mine"}), subscribed)
+		watcher.Subscribe(journal)
+		watcher.Subscribe(recent)
+		ann.Want(publish(journal, "own", "echo", false), published)
+		watcher.Message(journal, "own")
+		for i := range 5 { // more than the topic keeps
+			watcher.Publish(recent, i)
+			watcher.Message(recent, i)
+		}
+		for _, topic := range []string{journal, recent} { // the gateway is done with those once it delivers these
+			ann.Want(publish(topic, "last", "echo", false), published)
+			watcher.Message(topic, "last")
+		}
+		s.leave(ann)
+		watcher.Want(publish(recent, "missed", "filter", "mine"), published)
+		ann = s.on(second).login(s.token("ann"), reconnect)
+		for f := ann.Next(); f["type"] != "replayEnd"; f = ann.Next() {
+			equal(t, "its own message is replayed", f["data"] == "own", false)
+		}
+		replayed(ann, recent, "missed")
+	})
+
+	c.run("a replay that is no longer whole is a gap", func(t *testing.T, s site) {
+		ann, bob := s.join("ann"), s.join("bob")
+		ann.Subscribe(recent)
+		s.leave(ann)
+		for i := range 5 {
+			bob.Publish(recent, i)
+		}
+		ann = s.login(s.token("ann"), reconnect)
+		ann.Expect(frame{"type": "gap", "topic": recent})
+		bob.Publish(recent, "live")
+		ann.Message(recent, "live")
+	})
+
+	c.run("a client that returns before its old link is missed resumes from two heartbeats back", func(t *testing.T, s site) {
+		old, bob := s.join("ann"), s.join("bob")
+		old.Subscribe(journal)
+		for i := range 3 {
+			bob.Publish(journal, i)
+			old.Message(journal, i)
+			// The position moves just after the frame is queued.
+			old.Drain()
+			old.SendRaw(nil)
+			old.Expect(frame{"type": "heartbeat"})
+			old.Drain()
+		}
+		replayed(s.login(s.token("ann"), reconnect), journal, 2)
+	})
+}
+
+func TestRestart(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, gatewaytest.Start(t), "", "")
+	token := s.token("ann")
+	ann := s.login(token)
+	ann.Subscribe(journal)
+	ann.Subscribe(messages)
+	ann.Publish(journal, "seen")
+	ann.Message(journal, "seen")
+	ann.Want(publish(messages, "kept", "retain", true), published)
+	ann.Message(messages, "kept")
+	s.gw.Restart()
+	wiretest.Match(t, ann.Closed(1012)[0], frame{"type": "disconnect", "reason": "shutting_down", "retryable": true})
+
+	s.join("bob").Publish(journal, "missed")
+	ann = s.login(token, reconnect)
+	replayed(ann, journal, "missed")
+	ann.Message(messages, "kept")
+}
