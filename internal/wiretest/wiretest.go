@@ -83,7 +83,7 @@ func Socket(t testing.TB, baseURL string) *websocket.Conn {
 	t.Helper()
 	ctx, cancel := context.WithTimeout(context.Background(), Patience)
 	defer cancel()
-	conn, _, err := websocket.Dial(ctx, strings.Replace(baseURL, "http", "ws", 1)+"/ws", nil) //nolint:bodyclose // the library closes it
+	conn, _, err := websocket.Dial(ctx, strings.Replace(baseURL, "http", "ws", 1)+"/ws", nil)
 	if err != nil {
 		t.Fatalf("dial: %v", err)
 	}
