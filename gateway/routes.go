@@ -22,23 +22,22 @@ func (g *Gateway) route() {
 	g.all, g.public, g.admin = http.NewServeMux(), http.NewServeMux(), http.NewServeMux()
 	for _, mux := range []*http.ServeMux{g.all, g.public, g.admin} {
 		// The console's live tail needs these two wherever it is served.
-		mux.HandleFunc("GET /ws", g.serveWebSocket)
+		mux.HandleFunc("GET /ws", func(w http.ResponseWriter, r *http.Request) {
+			if !s.origins.Allows(r) && (mux == g.public || !console.IsOwnPage(r)) {
+				http.Error(w, "this page's origin is not in --allowed-origins", http.StatusForbidden)
+				return
+			}
+			g.sessions.Accept(w, r, guard.ClientIP(r, s.proxies))
+		})
 		console.MountClient(mux)
 		if mux != g.admin {
 			routes.Public(mux)
 		}
 		if mux != g.public {
 			routes.Admin(mux)
+			console.Mount(mux)
 		}
 	}
-}
-
-func (g *Gateway) serveWebSocket(w http.ResponseWriter, r *http.Request) {
-	if !g.settings.origins.Allows(r) {
-		http.Error(w, "this page's origin is not in --allowed-origins", http.StatusForbidden)
-		return
-	}
-	g.sessions.Accept(w, r, guard.ClientIP(r, g.settings.proxies))
 }
 
 // ServeHTTP serves every route. To keep the control API off the public address,

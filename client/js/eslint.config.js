@@ -1,11 +1,13 @@
 import js from '@eslint/js';
 import globals from 'globals';
 
+// Covers the whole repository, so paths start at its top.
 export default [
-  { ignores: ['types'] },
+  { ignores: ['client/js/types'] },
   js.configs.recommended,
   {
     languageOptions: { ecmaVersion: 2022, globals: globals['shared-node-browser'] },
     rules: { eqeqeq: 'error', 'no-var': 'error', 'prefer-const': 'error', 'no-shadow': 'error' },
   },
+  { files: ['**/page/*.js'], languageOptions: { globals: globals.browser } },
 ];

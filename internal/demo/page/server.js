@@ -1,0 +1,19 @@
+// The demo's few actions on the server, which stand in for an application's backend.
+import { ScopewireError } from '/client.js';
+
+/** @typedef {{scope: string, name: string, root: string, account: string, isActive: boolean, actors: string[]}} Tenant */
+/** @typedef {{tenants: Tenant[], shared: boolean}} State */
+
+/**
+ * @param {string} method
+ * @param {string} route Under `/demo/`.
+ * @returns {Promise<any>}
+ */
+export async function call(method, route) {
+  const response = await fetch(`/demo/${route}`, { method }).catch((cause) => {
+    throw new ScopewireError('disconnected', 'the demo has stopped: run scopewire demo again', { cause });
+  });
+  const answer = await response.json();
+  if (!response.ok) throw new ScopewireError(answer.code, answer.detail);
+  return answer;
+}
