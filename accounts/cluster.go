@@ -224,9 +224,11 @@ func (c *cluster) push(ctx context.Context, token string) (absent []string, err 
 	return c.absent(stored), nil
 }
 
+func lookupSubject(account string) string { return "$SYS.REQ.ACCOUNT." + account + ".CLAIMS.LOOKUP" }
+
 // lookup returns each node's JWT for an account; a node that has none gives "".
 func (c *cluster) lookup(ctx context.Context, account string) ([]string, error) {
-	answers, err := c.gather(ctx, "$SYS.REQ.ACCOUNT."+account+".CLAIMS.LOOKUP", "", pushWait, c.allLive)
+	answers, err := c.gather(ctx, lookupSubject(account), "", pushWait, c.allLive)
 	tokens := make([]string, len(answers))
 	for i, answer := range answers {
 		tokens[i] = string(answer)
@@ -280,12 +282,16 @@ func (c *cluster) explain(err error) error {
 	return err
 }
 
+// noAccount is a key that no node has a JWT for. It must be well formed, or nodes
+// log an error and do not answer.
+var noAccount = natsauth.Secret("no account").Account()
+
 // Barrier returns once every other node has had time to hear of what this
 // gateway's node was told before the call, such as a new subscription.
 func (s *Store) Barrier(ctx context.Context) {
 	if s.cluster.live() > 1 {
 		const patience = 250 * time.Millisecond
 		// Any request that each node answers will do, and a failure only cuts the wait short.
-		_, _ = s.cluster.gather(ctx, "$SYS.REQ.ACCOUNT.none.CLAIMS.LOOKUP", "", patience, s.cluster.allLive)
+		_, _ = s.cluster.gather(ctx, lookupSubject(noAccount), "", patience, s.cluster.allLive)
 	}
 }

@@ -165,4 +165,9 @@ func TestTLSCluster(t *testing.T) {
 	if got := await(listener, "message"); got.String("data") != "42" {
 		t.Errorf("got %v", got)
 	}
+	for _, node := range cluster.Nodes {
+		if strings.Contains(node.Log(), "[ERR] DirResolver") {
+			t.Errorf("%s could not answer a gateway's request", node.Name)
+		}
+	}
 }
