@@ -1,0 +1,177 @@
+//go:build linux
+
+// Bench measures Scopewire beside Centrifugo and nats-server's own WebSocket
+// port, on loopback, and prints Markdown tables. Run it inside the module:
+//
+//	go run ./integration/bench
+//	go run ./integration/bench -only fanout,rooms -profile /tmp/profiles
+//	go run ./integration/bench -soak 20m
+//
+// Every run has fresh servers, and fails if a delivery is lost, repeated or out of
+// order. The exit status is 1 after a failed run; a missed target is only printed.
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"os/signal"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+)
+
+const centrifugoVersion = "v6.9.1"
+
+// bench is the command's settings.
+type bench struct {
+	only, systems []string
+	runs, repeats int
+	scale         float64
+	soak          time.Duration
+	profiles      string
+
+	scopewire, centrifugo, nats string // paths of programs
+	dir                         string // for everything temporary
+	out, progress               io.Writer
+}
+
+func main() {
+	b := &bench{out: os.Stdout, progress: os.Stderr}
+	only := flag.String("only", "", "scenarios, with commas: fanout, rooms, idle, roots, noisy, tenfold, json, tls, cluster, control, soak (default all but soak)")
+	systems := flag.String("systems", strings.Join(allSystems, ","), "systems to measure, with commas")
+	flag.IntVar(&b.runs, "runs", 0, "interleaved runs of each case (default 3, and 1 of control)")
+	flag.IntVar(&b.repeats, "repeats", 3, "most runs of a scenario to repeat because other work disturbed them; 0 repeats none")
+	flag.Float64Var(&b.scale, "scale", 1, "multiplies counts, rates and durations; below 1 for a smoke test")
+	flag.DurationVar(&b.soak, "soak", 0, "run the soak for this long, and nothing else that -only does not name (20m with -only soak)")
+	flag.StringVar(&b.profiles, "profile", "", "save Scopewire's CPU and heap profiles in this `folder`; profiling costs it some CPU")
+	flag.StringVar(&b.scopewire, "scopewire", "", "`path` of scopewire (default: build it)")
+	flag.StringVar(&b.nats, "nats-server", "", "`path` of nats-server (default: build it)")
+	flag.StringVar(&b.centrifugo, "centrifugo", "", "`path` of centrifugo (default: go install "+centrifugoVersion+" into the user's cache folder)")
+	flag.Parse()
+	b.only, b.systems = list(*only), list(*systems)
+	if err := b.check(flag.Args()); err != nil {
+		fmt.Fprintln(os.Stderr, "bench:", err)
+		os.Exit(2)
+	}
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	err := b.run(ctx)
+	if stop(); err != nil {
+		fmt.Fprintln(os.Stderr, "bench:", err)
+		os.Exit(1)
+	}
+}
+
+func list(text string) []string {
+	return strings.FieldsFunc(text, func(r rune) bool { return r == ',' || r == ' ' })
+}
+
+func (b *bench) check(args []string) error {
+	if len(args) > 0 || !(b.scale > 0) || b.runs < 0 || b.repeats < 0 || b.soak < 0 {
+		return errors.New("give only flags, a -scale above 0, and no negative numbers: see -help")
+	}
+	for _, name := range b.only {
+		if name != "soak" && !slices.ContainsFunc(b.scenarios(), func(s scenario) bool { return s.name == name }) {
+			return fmt.Errorf("-only: there is no scenario %q: see -help", name)
+		}
+	}
+	for _, name := range b.systems {
+		if !slices.Contains(allSystems, name) {
+			return fmt.Errorf("-systems: %q is not one of %s", name, strings.Join(allSystems, ", "))
+		}
+	}
+	if slices.Contains(b.only, "soak") {
+		b.soak = cmp.Or(b.soak, 20*time.Minute)
+	}
+	return nil
+}
+
+func (b *bench) run(ctx context.Context) (err error) {
+	if b.dir, err = os.MkdirTemp("", "scopewire-bench"); err != nil {
+		return err
+	}
+	defer os.RemoveAll(b.dir)
+	chosen := b.chosen()
+	if err := b.findPrograms(ctx, chosen); err != nil {
+		return err
+	}
+	fmt.Fprintf(b.out, "# Benchmark\n\n%s. Loopback; the load generator shares the cores. Scale %g.\n", hardware(), b.scale)
+	fmt.Fprint(b.out, "Figures are medians, with ranges. CPU and anonymous RSS are summed over a system's processes.\n")
+	for _, s := range chosen {
+		if ctx.Err() == nil {
+			err = errors.Join(err, b.play(ctx, s))
+		}
+	}
+	if b.soak > 0 && ctx.Err() == nil {
+		_, failure := b.try(ctx, "soak", (*trial).soak)
+		err = errors.Join(err, failure)
+	}
+	return cmp.Or(err, ctx.Err())
+}
+
+// chosen returns the scenarios and cases that the flags select.
+func (b *bench) chosen() (chosen []scenario) {
+	for _, s := range b.scenarios() {
+		s.cases = slices.DeleteFunc(s.cases, func(c variant) bool { return !slices.Contains(b.systems, c.load.system) })
+		if len(s.cases) > 0 && (slices.Contains(b.only, s.name) || len(b.only) == 0 && b.soak == 0) {
+			chosen = append(chosen, s)
+		}
+	}
+	return chosen
+}
+
+// findPrograms builds what is needed and was not given.
+func (b *bench) findPrograms(ctx context.Context, chosen []scenario) error {
+	needs := map[string]bool{scopewire: b.soak > 0}
+	for _, s := range chosen {
+		for _, c := range s.cases {
+			needs[c.load.system] = true
+			needs[natsWebSocket] = needs[natsWebSocket] || c.load.cluster
+		}
+	}
+	build := func(env []string, args ...string) error {
+		fmt.Fprintln(b.progress, "go", strings.Join(args, " "))
+		cmd := exec.CommandContext(ctx, "go", args...)
+		cmd.Env = append(os.Environ(), env...)
+		if output, err := cmd.CombinedOutput(); err != nil {
+			return fmt.Errorf("go %s: %w\n%s", args[0], err, output)
+		}
+		return nil
+	}
+	var err error
+	if needs[scopewire] && b.scopewire == "" {
+		b.scopewire = filepath.Join(b.dir, "scopewire")
+		err = build(nil, "build", "-o", b.scopewire, "github.com/scopewire/scopewire/cmd/scopewire")
+	}
+	if err == nil && (needs[natsWebSocket] || needs[centrifugoNATS]) && b.nats == "" {
+		b.nats = filepath.Join(b.dir, "nats-server")
+		err = build(nil, "build", "-o", b.nats, "github.com/nats-io/nats-server/v2")
+	}
+	if err != nil || !needs[centrifugo] && !needs[centrifugoNATS] || b.centrifugo != "" {
+		return err
+	}
+	cache, err := os.UserCacheDir()
+	if err != nil {
+		return fmt.Errorf("%w: pass -centrifugo", err)
+	}
+	b.centrifugo = filepath.Join(cache, "scopewire-bench", centrifugoVersion, "centrifugo")
+	if _, err := os.Stat(b.centrifugo); err == nil {
+		return nil
+	}
+	return build([]string{"GOBIN=" + filepath.Dir(b.centrifugo)}, "install", "github.com/centrifugal/centrifugo/v6@"+centrifugoVersion)
+}
+
+// count scales a number of things.
+func (b *bench) count(full, least int) int { return max(int(float64(full)*b.scale), least) }
+
+// span scales a duration.
+func (b *bench) span(full time.Duration) time.Duration {
+	return max(time.Duration(float64(full)*b.scale), 100*time.Millisecond)
+}
