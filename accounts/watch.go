@@ -36,14 +36,16 @@ func (c *cluster) astray() []*nats.Conn {
 
 func (s *Store) watchCluster(ctx context.Context) {
 	var suspects []*nats.Conn
-	for pause(ctx, syncInterval) {
-		result, err := s.cluster.survey(ctx)
-		if err != nil {
-			continue // keepInSync reports a lost connection
-		}
-		if result.rewired || result.silence {
+	for disturbed := false; pause(ctx, syncInterval); {
+		// The notice comes one round late: a new route goes on losing messages until it
+		// has learnt of every subscription, and a notice covers only what went before.
+		if disturbed {
 			s.log.Warn("the NATS cluster has changed: a node or a route went or came back")
 			call(s.hooks.Disturbed)
+		}
+		result, err := s.cluster.survey(ctx)
+		if disturbed = result.rewired || result.silence; err != nil {
+			continue // keepInSync reports a lost connection
 		}
 		if result.returned {
 			s.repairs.everything()
