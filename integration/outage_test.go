@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -69,32 +70,51 @@ func TestEachNodeCanBeLost(t *testing.T) {
 	}
 }
 
-func TestLeavesANodeThatIsCutOff(t *testing.T) {
+func TestLeavesANodeThatFails(t *testing.T) {
 	t.Parallel()
-	cluster := programs.Cluster(t, 3)
-	routes := cluster.ProxyRoutes()
-	cluster.Up()
-	g, links := cluster.ProxiedGateway()
-	links[1:].Cut() // so that all its connections begin on the first node
-	edda := login(t, g, importHarbor(t, g.Up().API)["edda"])
-	token := mint(t, g.API, east, "guest")
-	for _, node := range cluster.Nodes {
-		node.WaitCurrent()
-	}
-	links.Restore()
-	routes[0].Cut()
+	for name, begin := range map[string]func(*rig.Node, rig.Links) (end func()){
+		"routes cut":     func(_ *rig.Node, routes rig.Links) func() { routes.Cut(); return routes.Restore },
+		"routes stalled": func(_ *rig.Node, routes rig.Links) func() { routes.Stall(); return routes.Restore },
+		"frozen": func(node *rig.Node, _ rig.Links) func() {
+			node.Signal(syscall.SIGSTOP)
+			return func() { node.Signal(syscall.SIGCONT) }
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			cluster := programs.Cluster(t, 3)
+			routes := cluster.ProxyRoutes()
+			cluster.Up()
+			g, links := cluster.ProxiedGateway()
+			links[1:].Cut() // so that all its connections begin on the first node
+			edda := login(t, g, importHarbor(t, g.Up().API)["edda"])
+			edda.Subscribe(calls)
+			token := mint(t, g.API, east, "guest")
+			for _, node := range cluster.Nodes {
+				node.WaitCurrent()
+			}
+			links.Restore()
+			began, end := time.Now(), begin(cluster.Nodes[0], routes[0])
 
-	publishSoon(t, edda, logbook, "stored by the other two")
-	insist(t, "a revocation names the node", func() error {
-		outcome, err := g.API.Revoke(bounded(t), east, "guest")
-		if err == nil && !slices.Contains(outcome.Pending, "NATS node nats-1") {
-			t.Errorf("pending: %q, want nats-1", outcome.Pending)
-		}
-		return err
-	})
-	routes[0].Restore()
-	for _, node := range cluster.Nodes {
-		node.Until("refused the token", func() bool { return errors.Is(knock(node.URL, token.Token), nats.ErrAuthorization) })
+			g.Until("left the node", func() bool { return strings.Contains(g.Log(), "lost the connection to NATS") })
+			t.Logf("left after %s", time.Since(began))
+			await(edda, "gap")
+			publishSoon(t, edda, logbook, "stored by the other two")
+			t.Logf("stored after %s", time.Since(began))
+			insist(t, "a revocation names the node", func() error {
+				outcome, err := g.API.Revoke(bounded(t), east, "guest")
+				if err == nil && !slices.Contains(outcome.Pending, "NATS node nats-1") {
+					t.Errorf("pending: %q, want nats-1", outcome.Pending)
+				}
+				return err
+			})
+			began = time.Now()
+			end()
+			for _, node := range cluster.Nodes {
+				node.Until("refused the token", func() bool { return errors.Is(knock(node.URL, token.Token), nats.ErrAuthorization) })
+			}
+			t.Logf("repaired after %s", time.Since(began))
+		})
 	}
 }
 

@@ -318,7 +318,7 @@ func TestKilledAndRestartedAtOnce(t *testing.T) {
 
 func TestDrain(t *testing.T) {
 	t.Parallel()
-	const clients, over = 40, 4 * time.Second
+	const clients, over = 80, 8 * time.Second
 	cluster := programs.Cluster(t, 1).Up()
 	one, two := cluster.Gateway(), cluster.Gateway()
 	one.Args = append(one.Args, "--drain-time", over.String())

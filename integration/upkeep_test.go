@@ -84,6 +84,20 @@ func TestBackupAndRestore(t *testing.T) {
 	mint(t, client.NewAPI(g.URL, key.Key), east, "new")
 }
 
+func TestRestoreOntoEmbeddedNATS(t *testing.T) {
+	t.Parallel()
+	old, fresh := programs.Embedded(t).Up(), programs.Embedded(t)
+	importHarbor(t, old.API)
+	token := mint(t, old.API, east, "guest")
+	backup, err := old.API.Backup(bounded(t))
+	rig.Check(t, err)
+	rig.Check(t, os.Link(filepath.Join(old.DataDir, "gateway.keys"), filepath.Join(fresh.DataDir, "gateway.keys")))
+	_, err = fresh.Up().API.Restore(bounded(t), backup)
+	rig.Check(t, err)
+	login(t, fresh, token.Token)
+	rig.Check(t, knock(fresh.NATSURL, token.Token))
+}
+
 func TestRotateOperatorKey(t *testing.T) {
 	t.Parallel()
 	cluster, one, two, tokens := pair(t)
