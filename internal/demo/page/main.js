@@ -40,7 +40,7 @@ async function refresh() {
   shared = state.shared;
   panes.forEach((pane, i) => pane.update(state.tenants[i]));
   byId('share').textContent = shared ? 'Withdraw the feed' : 'Share the feed with Globex';
-  byId('link').textContent = shared ? 'Acme exports its news feed, and Globex has imported it.' : 'Acme’s news feed is not shared, so Globex gets none of it.';
+  byId('link').textContent = shared ? 'Acme exports its news, and Globex imports it.' : 'Acme’s news does not reach Globex.';
 }
 
 async function follow() {

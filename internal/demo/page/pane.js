@@ -160,7 +160,7 @@ export class Pane {
     const address = `chat/${other.scope}/general/messages`;
     await this.#client(0).subscribe(address, (message) => this.#say(message)).then(
       () => this.#event('warn', 'Subscribed', ' to ', code(address)),
-      (error) => this.#refused('Refused', error));
+      (error) => this.#refused(`Refused ${address}`, error));
   }
 
   /** Both people ask for one ticket. Whoever held it lets go first. */

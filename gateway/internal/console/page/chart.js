@@ -42,9 +42,9 @@ export class Trend {
     const top = Math.ceil(Math.max(1, ...this.samples.flatMap((sample) => measures.map((measure) => (sample[measure] ?? 0) * 1.1))));
     const lines = measures.map((measure, i) => {
       const points = this.samples.flatMap(({ at, [measure]: value }) => (value === undefined ? [] : [[100 - ((now - at) * 100) / span, 100 - (value * 100) / top]]));
-      return points.length > 1 && svg('g', { class: `series-${i}` },
+      return points.length > 0 && svg('g', { class: `series-${i}` },
         svg('polygon', { points: [[points[0][0], 100], ...points, [points[points.length - 1][0], 100]].join(' ') }),
-        svg('polyline', { points: points.join(' ') }));
+        svg('polyline', { points: [points[0], ...points].join(' ') })); // a lone point shows as a dot
     });
     const picture = svg('svg', { class: `chart ${kind}`, viewBox: '0 0 100 100', preserveAspectRatio: 'none', 'aria-hidden': 'true' }, ...lines);
     return { picture, top, seconds: Math.round(span / 1000) };
@@ -64,7 +64,7 @@ export function chart(title, labels) {
     fill(element,
       h('h2', {}, title),
       h('p', {}, ...measures.map((measure, i) => h('span', { class: `reading series-${i}` }, h('b', {}, trend.reading(measure)), ` ${labels[measure]}`))),
-      h('small', {}, count(top)),
+      h('small', { class: 'scale' }, `scale 0 to ${count(top)}`),
       picture,
       h('div', { class: 'row spread' }, h('small', {}, `${seconds} s ago`), h('small', {}, 'now')));
   }

@@ -13,6 +13,7 @@ export function explain({ api, root }) {
     const who = token ? { token } : { actor, actorType: actorType === 'user' ? undefined : actorType };
     const { allowed, subject, reason } = await api.send('POST', path`roots/${root}/explain`, { ...who, topic, action });
     fill(result, card(facts({ Answer: allowed ? badge('allowed', 'good') : badge('refused', 'bad'), Why: reason, Subject: code(subject) })));
+    result.scrollIntoView({ block: 'nearest' });
   }
   return stack(card(h('h2', {}, 'May someone use an address?'), form(ask,
     h('div', { class: 'fields' }, field('Actor', input('actor', { placeholder: 'user-42' })), field('Type, if not declared', actorTypes()), field('Or a token', input('token', { class: 'mono', placeholder: 'eyJ…' }))),

@@ -70,6 +70,7 @@ function showSignIn(cause) {
   document.title = 'Scopewire console';
   fill(byId('sections'));
   fill(byId('session'));
+  fill(byId('notice'));
   const key = input('key', { type: 'password', required: true });
   const why = h('div', {}, Boolean(cause) && problem(cause));
   const entry = form((values) => {
@@ -133,6 +134,7 @@ function route() {
 }
 
 addEventListener('hashchange', route);
+for (const event of ['pointerdown', 'keydown']) addEventListener(event, () => fill(byId('notice')));
 const kept = stored((storage) => storage.getItem(STORED_KEY));
 if (kept) signIn(kept).catch((error) => (error.code === 'unauthorized' ? signOut(error) : showSignIn(error)));
 else showSignIn();

@@ -1,7 +1,7 @@
 // One root: its load, account and limits, and suspending or deleting its scope.
 import { path, splitRoot } from './api.js';
 import { Trend, chart } from './chart.js';
-import { code, facts, h } from './dom.js';
+import { code, facts, fill, h } from './dom.js';
 import { activity, ask, card, count, field, input, live, note, notify, stack } from './widgets.js';
 
 /** @typedef {import('./widgets.js').Context} Context */
@@ -14,7 +14,8 @@ export function overview(context) {
   const charts = [chart('Connections', { connections: 'at the gateway door' }), chart('Messages a second', { published: 'published', delivered: 'delivered' })];
   let active = true;
   const toggle = h('button', { onclick: () => setActive(context, !active, view.refresh) });
-  const actions = card(h('h2', {}, 'Manage'), whyNotManage(context) ?? h('div', { class: 'row' },
+  const status = h('div', { class: 'row' });
+  const summary = h('div', { class: 'row spread', hidden: true }, status, whyNotManage(context) ?? h('div', { class: 'row' },
     toggle, h('button', { class: 'danger', onclick: () => remove(context) }, 'Delete')));
   const view = live(signal, {
     load: () => api.get(path`roots/${root}`),
@@ -22,7 +23,8 @@ export function overview(context) {
     draw(info) {
       active = info.isActive;
       toggle.textContent = active ? 'Suspend' : 'Resume';
-      actions.hidden = false;
+      fill(status, h('h2', {}, info.scope ? info.name : 'Actors without a scope'), activity(active));
+      summary.hidden = false;
       return stack(h('div', { class: 'columns' }, ...charts.map(({ element }) => element)), h('div', { class: 'columns' }, identity(info), limits(info)));
     },
     update(info) {
@@ -30,15 +32,12 @@ export function overview(context) {
       charts.forEach(({ draw }) => draw(trend));
     },
   });
-  actions.hidden = true;
-  return stack(view.element, actions);
+  return stack(summary, view.element);
 }
 
 /** @param {Root} info */
 function identity(info) {
   return card(h('h2', {}, 'Root'), facts({
-    Status: activity(info.isActive),
-    Name: info.name,
     Project: info.project,
     Scope: info.scope ?? 'none',
     Subjects: code(`${info.root}.>`),
@@ -63,7 +62,7 @@ function limits({ limits: l }) {
 /** @param {Context} context */
 function whyNotManage({ api, root }) {
   const { project, scope } = splitRoot(root);
-  if (!scope) return note('This root holds the project’s actors that have no scope. It is suspended or deleted only with its project.');
+  if (!scope) return note('This root is suspended or deleted only with its project.');
   if (!api.can('manage') || !api.reachesProject(project)) return note('Suspending or deleting a scope needs the admin key, or a project’s key that can manage.');
   return undefined;
 }

@@ -14,7 +14,7 @@ const slugRule = { required: true, maxlength: 100, pattern: '[a-z0-9]([a-z0-9\\-
 export function roots(context) {
   const { api, signal, query } = context;
   if (!api.can('read')) return withoutList(context);
-  const search = input('q', { type: 'search', placeholder: 'Part of a project’s or scope’s slug', value: query.get('q') ?? '' });
+  const search = input('q', { type: 'search', placeholder: 'Part of a slug', value: query.get('q') ?? '' });
   /** @type {Map<string, ReturnType<typeof rootRow>>} The rows on show. */
   let rows = new Map();
   const list = paged(signal, {

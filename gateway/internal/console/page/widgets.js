@@ -48,18 +48,14 @@ export function time(when) {
   return !Number.isNaN(date.getTime()) && h('time', { title: date.toISOString() }, date.toLocaleString(undefined, { dateStyle: 'medium', timeStyle: 'medium' }));
 }
 
-/** @type {ReturnType<typeof setTimeout> | undefined} */
-let noticeTimer;
-
 /**
- * Confirms a change, and names the nodes that have not acknowledged it.
+ * Confirms a change, and names the nodes that have not acknowledged it. The notice
+ * stays until the user's next click or key.
  * @param {string} text
  * @param {{pending?: string[]}} [outcome]
  */
 export function notify(text, { pending } = {}) {
   fill(byId('notice'), text, pending && ` Not yet acknowledged by ${pending.join(', ')}.`);
-  clearTimeout(noticeTimer);
-  noticeTimer = setTimeout(() => fill(byId('notice')), pending ? 30_000 : 5000);
 }
 
 /**
@@ -99,7 +95,10 @@ export function form(action, ...children) {
     event.preventDefault();
     const values = Object.fromEntries([...new FormData(element)].map(([name, value]) => [name, String(value).trim()]));
     fill(failure);
-    whileBusy(event.submitter ?? element, () => action(values)).catch((error) => fill(failure, problem(error)));
+    whileBusy(event.submitter ?? element, () => action(values)).catch((error) => {
+      fill(failure, problem(error));
+      failure.scrollIntoView({ block: 'nearest' });
+    });
   });
   return element;
 }
@@ -221,11 +220,12 @@ export function paged(signal, { load, draw, shape = (item) => item, update, limi
     },
   });
   /** @param {string[]} trail */
-  function turn(trail) {
+  async function turn(trail) {
     cursors = trail;
     following = '';
     previous.disabled = cursors.length < 2;
-    return list.refresh();
+    await list.refresh();
+    if (list.element.getBoundingClientRect().top < 0) list.element.scrollIntoView();
   }
   return { element: stack(list.element, pager), refresh: list.refresh, restart: () => turn(['']) };
 }
