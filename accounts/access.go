@@ -1,6 +1,7 @@
 package accounts
 
 import (
+	"context"
 	"errors"
 	"slices"
 	"strings"
@@ -199,10 +200,25 @@ func (s *State) mintedAccess(c *Credential, now time.Time) (*Access, error) {
 		}
 		access.Grants, access.ruled = address.NewGrants(listed), nil
 	}
-	if id.Claims != nil {
+	if id.OwnClaims {
+		access.Claims = claimsInside(actor.Claims, id.Claims)
+	} else if id.Claims != nil {
 		access.Claims = id.Claims
 	}
 	return access, nil
+}
+
+// claimsInside returns the listed prefixes that one of own covers.
+func claimsInside(own, listed []string) []string {
+	segments := func(prefix string) string {
+		if !strings.Contains(prefix, "/") {
+			prefix = strings.ReplaceAll(prefix, ".", "/")
+		}
+		return strings.TrimSuffix(prefix, "/") + "/"
+	}
+	return without(listed, func(prefix string) bool {
+		return !slices.ContainsFunc(own, func(o string) bool { return strings.HasPrefix(segments(prefix), segments(o)) })
+	})
 }
 
 // inside returns the part of the listed grants that own still covers.
@@ -268,8 +284,8 @@ func (s *State) allowedImports(actorType string, tokens ...string) []string {
 
 // AccessOf says what the rules give a name in a root, as a token minted for it
 // without grants would have. The actor type matters for an ad hoc actor only.
-func (s *State) AccessOf(name address.Root, actor, actorType string, now time.Time) (*Access, error) {
-	root, subject, _, err := s.subjectOf(name, actor, actorType, now)
+func (s *State) AccessOf(ctx context.Context, name address.Root, actor, actorType string, now time.Time) (*Access, error) {
+	root, subject, _, err := s.subjectOf(name, actor, actorType, s.callerKeyOf(ctx).Root != "", now)
 	if err != nil {
 		return nil, err
 	}

@@ -97,7 +97,13 @@ func (t *tx) sign(root *rootRecord, account *natsauth.Account, record accountRec
 			Account: t.keys.StoreAccount(), Subject: key(nudge, strconv.FormatInt(record.IssuedAt, 10)), Local: "_SCOPEWIRE." + nudge,
 		})
 	}
-	if record.JWT, err = t.keys.SignAccount(root.secret, account, record.IssuedAt); err != nil {
+	if record.JWT, err = t.keys.SignAccount(root.secret, account, record.IssuedAt); err != nil && !t.putsLink {
+		// A link that NATS would refuse must not stand in the way of a revocation.
+		t.log.Error("a root's links carry no traffic until one of them is changed", "root", root.Name, "error", err)
+		account.Exports, account.Imports = nil, nil
+		record.JWT, err = t.keys.SignAccount(root.secret, account, record.IssuedAt)
+	}
+	if err != nil {
 		return fault.New(fault.Conflict, "%v", err)
 	}
 	t.put(record, kindAccount, root.Account)

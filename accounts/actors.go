@@ -98,9 +98,9 @@ func (s *Store) writeActor(ctx context.Context, slug, ref string, next func(*tx)
 		if err := t.checkActor(p, &actor, &old.Actor); err != nil {
 			return err
 		}
-		owner := ownership{FromDocument: old.FromDocument, Suspended: actor.Status == statusDisabled}
-		event.Action = "actor." + verb(created, old.current().Status != statusDisabled, !owner.Suspended)
-		token := t.putActor(slug, actor, owner)
+		wasActive, isActive := old.current().Status != statusDisabled, actor.Status != statusDisabled
+		event.Action = "actor." + verb(created, wasActive, isActive)
+		token := t.putActor(slug, actor, old.after(wasActive, isActive))
 		info = (&actorRecord{Actor: actor, KeyID: token.KeyID}).info(slug)
 		info.AccessToken = token.AccessToken
 		return nil

@@ -73,6 +73,10 @@ func (s *Store) CreateKey(ctx context.Context, k Key) (created Key, secret strin
 		} else if k.Project != "" {
 			_, err = t.project(k.Project)
 		}
+		const maxKeys = 1000
+		if t.Keys(Page{Limit: maxKeys - 1}, func(other Key) bool { return other.Project == k.Project && other.Root == k.Root }).Next != "" {
+			return fault.New(fault.QuotaExceeded, "a project or root may have %d keys: delete one first", maxKeys)
+		}
 		k.ID, secret = t.newCredential(kindAPIKey, apiKeyPrefix)
 		k.CreatedAt, event.Target = t.now.UTC().Truncate(time.Second), k.ID
 		t.put(apiKeyRecord{Key: k, Hash: hashSecret(secret)}, kindAPIKey, k.ID)

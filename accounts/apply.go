@@ -1,7 +1,6 @@
 package accounts
 
 import (
-	"bytes"
 	"context"
 	"crypto/rand"
 	"encoding/hex"
@@ -39,17 +38,13 @@ type Applied struct {
 }
 
 // Apply stores a project document. What an earlier document made and this one
-// leaves out is deleted; what was made through other methods is left alone, and
-// their suspensions stand. A document that is refused changes nothing.
+// leaves out is deleted. What other methods made is left alone, and so is what
+// they changed unless the document's entry has changed too; suspensions stand. A document that is refused changes nothing.
 func (s *Store) Apply(ctx context.Context, doc *Document, mode ApplyMode) (*Applied, error) {
 	if err := doc.Check(); err != nil {
 		return nil, err
 	}
-	canonical, err := json.Marshal(doc)
-	if err != nil {
-		return nil, invalid("document", err)
-	}
-	slug, digest := doc.Slug(), hex.EncodeToString(hashSecret(string(canonical)))
+	slug, digest := doc.Slug(), digestOf(doc)
 	outside := map[string]*outsideExport{}
 	for _, i := range doc.Imports {
 		if i.Token != "" {
@@ -119,7 +114,7 @@ func (a *applying) settings(old *projectRecord) error {
 	for i := range apps {
 		apps[i].Rooms = nil
 	}
-	if !sameJSON(apps, old.apps) {
+	if digestOf(apps) != digestOf(old.apps) {
 		plain, err := json.Marshal(apps)
 		if err != nil {
 			return err
@@ -145,33 +140,43 @@ func (a *applying) settings(old *projectRecord) error {
 	return nil
 }
 
-func sameJSON(a, b any) bool {
-	textA, errA := json.Marshal(a)
-	textB, errB := json.Marshal(b)
-	return errA == nil && errB == nil && bytes.Equal(textA, textB)
-}
-
-// claim notes that the document names a record. It returns the ownership to
-// store, and false if the record is not the document's to change. When that
-// hides a difference, the answer says so.
-func (a *applying) claim(what string, same func() bool, tokens ...string) (ownership, bool) {
+// claim notes that the document names a record, which current returns as it is
+// in force. It returns the ownership to store, and false if the record is not to
+// be touched. Where the record and the document then differ, the answer says so.
+func (a *applying) claim(what string, declared any, current func() any, tokens ...string) (ownership, bool) {
 	k := key(tokens...)
 	a.kept[k] = true
 	owner, missing := a.ownerOf(k)
-	if missing {
-		return ownership{FromDocument: true}, true
+	digest := digestOf(declared)
+	warn := func(text string) { a.Warnings = append(a.Warnings, what+" "+text) }
+	switch {
+	case missing:
+	case owner.Declared != "" && owner.Declared != digest:
+		if owner.Suspended {
+			warn("stays suspended: resume it through its own route")
+		} else if digestOf(current()) != owner.Declared {
+			warn("had been changed through its own route, and the document's new entry replaces that")
+		}
+	default:
+		if digestOf(current()) != digest {
+			warn("was made or changed through its own route, and is left as it is")
+		}
+		return owner, false
 	}
-	if !owner.FromDocument && !same() {
-		a.Warnings = append(a.Warnings, fmt.Sprintf("%s was not made by a document and is left as it is: change it through its own route", what))
-	}
-	return owner, owner.FromDocument
+	owner.Declared = digest
+	return owner, true
+}
+
+func digestOf(value any) string {
+	text, _ := json.Marshal(value) // it came from JSON, or will fail to be stored
+	return hex.EncodeToString(hashSecret(string(text))[:16])
 }
 
 // dropped lists the keys of what an earlier document made and this one leaves out.
 func (a *applying) dropped(kind string) []string {
 	var keys []string
 	for k := range under[any](a.State, kind, a.slug) {
-		if owner, _ := a.ownerOf(k); owner.FromDocument && !a.kept[k] {
+		if owner, _ := a.ownerOf(k); owner.Declared != "" && !a.kept[k] {
 			keys = append(keys, k)
 		}
 	}
@@ -182,14 +187,14 @@ func (a *applying) scopes() error {
 	a.ensureRoot(address.Root{Project: a.slug})
 	for _, scope := range a.doc.AccessScopes {
 		name := address.Root{Project: a.slug, Scope: scope.Slug}
-		old := get[rootRecord](a.State, kindRoot, name.String())
-		same := func() bool { return old.Implicit || sameJSON(old.current(), (&rootRecord{Scope: scope}).current()) }
-		owner, ours := a.claim("scope "+scope.Slug, same, kindRoot, name.String())
-		// A scope that an auth source named has no settings that anyone chose.
-		if ours || old.Implicit {
-			next := a.rootOrNew(name)
-			next.Scope, next.Implicit = scope, false
-			next.ownership = ownership{FromDocument: true, Suspended: owner.Suspended}
+		next := a.rootOrNew(name)
+		scope.IsActive = new(scope.Active())
+		if next.Implicit { // an auth source named it, so it has no settings that anyone chose
+			next.Scope, next.Implicit, next.Declared = scope, false, digestOf(scope)
+			a.putRoot(next)
+		}
+		if owner, ours := a.claim("scope "+scope.Slug, scope, func() any { return next.current() }, kindRoot, name.String()); ours {
+			next.Scope, next.ownership = scope, owner
 			a.putRoot(next)
 		}
 	}
@@ -200,8 +205,8 @@ func (a *applying) rooms() error {
 	for _, app := range a.doc.Apps {
 		for _, room := range app.Rooms {
 			k := key(kindRoom, a.slug, app.Slug, room.Slug)
-			same := func() bool { return sameJSON(get[roomRecord](a.State, k).current(), room) }
-			if owner, ours := a.claim("room "+app.Slug+"/"+room.Slug, same, k); ours {
+			current := func() any { return get[roomRecord](a.State, k).current() }
+			if owner, ours := a.claim("room "+app.Slug+"/"+room.Slug, room, current, k); ours {
 				a.put(roomRecord{ownership: owner, App: app.Slug, Room: room}, k)
 			}
 		}
@@ -216,7 +221,7 @@ func (a *applying) actors() error {
 	for _, actor := range a.doc.Actors {
 		k := key(kindActor, a.slug, keyToken(actor.Ref))
 		old := get[actorRecord](a.State, k)
-		owner, ours := a.claim(fmt.Sprintf("actor %q", actor.Ref), func() bool { return sameJSON(old.current(), actor) }, k)
+		owner, ours := a.claim(fmt.Sprintf("actor %q", actor.Ref), actor, func() any { return old.current() }, k)
 		if ours {
 			a.Actors = append(a.Actors, a.putActor(a.slug, actor, owner))
 		} else {
@@ -237,7 +242,7 @@ func (a *applying) actors() error {
 func (a *applying) links() error {
 	var puts []func() error
 	add := func(what string, declared any, stored func() any, put func(ownership) error, tokens ...string) {
-		if owner, ours := a.claim(what, func() bool { return sameJSON(stored(), declared) }, tokens...); ours {
+		if owner, ours := a.claim(what, declared, stored, tokens...); ours {
 			puts = append(puts, func() error { return put(owner) })
 		}
 	}

@@ -39,13 +39,6 @@ type Event struct {
 	Target  string `json:"target,omitzero"`
 }
 
-type callerKey struct{}
-
-// WithCaller names who makes the changes that get ctx, for the audit log.
-func WithCaller(ctx context.Context, name string) context.Context {
-	return context.WithValue(ctx, callerKey{}, name)
-}
-
 func projectEvent(action, slug, target string) *Event {
 	return &Event{Action: action, Project: slug, Target: target}
 }

@@ -54,7 +54,7 @@ func (s *Store) Restore(ctx context.Context, backup []byte) (Outcome, error) {
 	}
 	return s.change(ctx, &Event{Action: "state.restore"}, func(t *tx) error {
 		for _, kind := range []string{kindProject, kindAccount} {
-			if len(list(t.State, Page{Limit: 1}, func(*any) (bool, bool) { return true, true }, kind).Items) > 0 {
+			if t.count(kind) > 0 {
 				return fault.New(fault.Conflict, "this deployment already holds state: restore into a fresh one")
 			}
 		}

@@ -32,6 +32,11 @@ type Outcome struct {
 // change commits an edit together with all that follows from it, and waits for
 // every gateway and node to enforce it. A non-nil event goes into the audit log.
 func (s *Store) change(ctx context.Context, event *Event, edit func(*tx) error) (Outcome, error) {
+	done, err := s.takeTurn(ctx)
+	if err != nil {
+		return Outcome{}, err
+	}
+	defer done()
 	var unsigned []address.Root
 	t, err := s.transact(ctx, func(t *tx) (err error) {
 		if err := edit(t); err != nil {
@@ -99,11 +104,8 @@ func (s *Store) signAll(ctx context.Context, roots []address.Root) (accounts []s
 	for len(roots) > 0 {
 		var rest []address.Root
 		t, err := s.transact(ctx, func(t *tx) (err error) {
-			if rest, err = t.signAccounts(roots); err != nil {
-				// One account that cannot be signed must not hold up the others.
-				s.log.Error("cannot sign an account", "error", err)
-			}
-			return nil
+			rest, err = t.signAccounts(roots)
+			return err
 		})
 		if err != nil {
 			return accounts, err

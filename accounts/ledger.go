@@ -18,6 +18,8 @@ const (
 	// direct tokens all end and its list starts empty.
 	maxRevoked   = 4000
 	maxBoundKeys = 1000
+	// maxLedgers bounds a root's records. Past it, all of its minted tokens end.
+	maxLedgers = 50_000
 )
 
 // ledgerRecord holds what is known of one actor's minted tokens in one root. An
@@ -151,7 +153,12 @@ func (t *tx) capRevocations() {
 			continue
 		}
 		seen[l.Root] = true
-		if root, err := t.Root(l.Root); err == nil && len(t.deadKeys(root, t.now, t.now.Add(spentAfter))) > maxRevoked {
+		root, err := t.Root(l.Root)
+		switch {
+		case err != nil:
+		case t.count(kindLedger, l.Root.String()) > maxLedgers:
+			t.revokeRoot(*root.record)
+		case len(t.deadKeys(root, t.now, t.now.Add(spentAfter))) > maxRevoked:
 			next := *root.record
 			next.DirectEpoch++
 			t.putRoot(next)

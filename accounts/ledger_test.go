@@ -123,8 +123,8 @@ func TestFullRevocationListEndsOnlyDirectTokens(t *testing.T) {
 // The records of format 1 must keep opening in every later version.
 func TestFormatOneRecordsOpen(t *testing.T) {
 	keys := &natsauth.Keys{Secret: make(natsauth.Secret, 32)}
-	got, err := decode(keys, "actor.p.a", []byte(`{"format":1,"value":{"fromDocument":true,"suspended":true,"keyId":"k","actor":{"ref":"a","name":"A","actorType":"user"}}}`))
-	if a, _ := got.value.(*actorRecord); err != nil || !a.FromDocument || a.KeyID != "k" || a.current().Active(time.Now()) {
+	got, err := decode(keys, "actor.p.a", []byte(`{"format":1,"value":{"declared":"d","suspended":true,"keyId":"k","actor":{"ref":"a","name":"A","actorType":"user"}}}`))
+	if a, _ := got.value.(*actorRecord); err != nil || a.Declared != "d" || a.KeyID != "k" || a.current().Active(time.Now()) {
 		t.Fatalf("%+v, %v", got.value, err)
 	}
 	for k, data := range map[string]string{"actor.p.a": `{"format":2,"value":{}}`, "novelty.x": `{"format":1,"value":{}}`} {

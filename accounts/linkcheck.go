@@ -12,10 +12,11 @@ import (
 
 // These bounds keep an account JWT well under the size that NATS accepts.
 const (
-	maxExports         = 200 // per root
-	maxOutsideAccounts = 200 // per root, over all its exports
-	maxImports         = 64  // per root, and again per project
-	maxCollectors      = 16  // per project
+	maxExports         = 200  // per root
+	maxOutsideAccounts = 200  // per root, over all its exports
+	maxImporters       = 2000 // likewise
+	maxImports         = 64   // per root, and again per project
+	maxCollectors      = 16   // per project
 )
 
 // checkLinks refuses the links that this transaction put if NATS would accept
@@ -23,6 +24,7 @@ const (
 func (t *tx) checkLinks() error {
 	for _, k := range slices.Concat(t.written(kindExport), t.written(kindImport), t.written(kindProjectImport), t.written(kindCollector)) {
 		var err error
+		t.putsLink = t.putsLink || t.writes[k] != nil
 		switch found, _ := t.tree.Get([]byte(k)); r := found.value.(type) {
 		case *exportRecord:
 			err = t.checkExport(r)
@@ -49,43 +51,41 @@ func checkMappable(what, pattern string) error {
 }
 
 func (s *State) checkExport(e *exportRecord) error {
-	count, outside := 0, 0
+	count, outside, named := 0, 0, 0
 	for _, other := range under[exportRecord](s, kindExport, e.Root.String()) {
-		count, outside = count+1, outside+len(other.Signers)
+		count, outside, named = count+1, outside+len(other.Signers), named+len(other.Export.To)
 		// NATS lets a token for a final * import > instead, if any export holds that.
 		widenable := func(x *exportRecord) bool { return len(x.Signers) > 0 && strings.HasSuffix(x.Export.Address, "+") }
-		if other != e && (widenable(e) || widenable(other)) && other.Export.Kind == e.Export.Kind && address.Overlap(e.Export.Address, other.Export.Address) {
-			return fault.New(fault.Conflict, "exports %s and %s overlap, and one ends in + and goes to an outside account, which could then import more than it is offered",
+		if other != e && (widenable(e) || widenable(other)) && other.Export.Kind == e.Export.Kind && address.App(e.Export.Address) == address.App(other.Export.Address) {
+			return fault.New(fault.Conflict, "exports %s and %s share an app, and one ends in + and goes to an outside account, which could then import more than it is offered",
 				e.Export.Name, other.Export.Name)
 		}
 	}
-	if count > maxExports || outside > maxOutsideAccounts {
-		return fault.New(fault.QuotaExceeded, "a root may have %d exports, with %d outside accounts in all", maxExports, maxOutsideAccounts)
+	if count > maxExports || outside > maxOutsideAccounts || named > maxImporters {
+		return fault.New(fault.QuotaExceeded, "a root may have %d exports, which in all may name %d importers and %d outside accounts: export to project.* instead",
+			maxExports, maxImporters, maxOutsideAccounts)
 	}
 	return checkMappable("export "+e.Export.Name, e.Export.Address)
 }
 
 func (t *tx) checkImport(i *importRecord, at importSite) error {
-	// A root's import meets its own and its project's; a project's meets all of them.
-	neighbours := [][]string{{at.kind, at.owner()}}
-	if at.kind == kindProjectImport {
-		neighbours = append(neighbours, []string{kindImport, at.root.Project})
-	} else if at.root.Scope != "" {
-		neighbours = append(neighbours, []string{kindProjectImport, at.root.Project})
+	// A project's import does not give way to a scope's, or one tenant could block it.
+	sites := []importSite{at}
+	if at.root.Scope != "" {
+		sites = append(sites, importSite{kind: kindProjectImport, root: at.root})
 	}
 	l, count := t.resolve(i, at, t.now), 0
-	for _, tokens := range neighbours {
-		for k, other := range under[importRecord](t.State, tokens...) {
-			otherAt := siteOf(k, other)
-			if otherAt.kind == at.kind {
+	for _, site := range sites {
+		for _, other := range under[importRecord](t.State, site.kind, site.owner()) {
+			if site == at {
 				count++
 			}
 			switch {
-			case other == i, otherAt.kind == kindImport && at.kind == kindProjectImport && other.Root.Scope == "":
+			case other == i:
 			case other.Import.Name == i.Import.Name:
-				return fault.New(fault.Conflict, "the name %s is taken by an import of %s: choose another", i.Import.Name, otherAt.owner())
-			case l.doubles(t.resolve(other, otherAt, t.now)):
-				return fault.New(fault.Conflict, "import %s overlaps import %s of %s, so some messages would arrive twice", i.Import.Name, other.Import.Name, otherAt.owner())
+				return fault.New(fault.Conflict, "the name %s is taken by an import of %s: choose another", i.Import.Name, site.owner())
+			case l.doubles(t.resolve(other, site, t.now)):
+				return fault.New(fault.Conflict, "import %s overlaps import %s of %s, so some messages would arrive twice", i.Import.Name, other.Import.Name, site.owner())
 			}
 		}
 	}

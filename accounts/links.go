@@ -122,8 +122,8 @@ func splitLiterals(text, separator string, wildcards ...string) (literals, rest 
 	return strings.Join(parts[:first], separator), separator + strings.Join(parts[first:], separator)
 }
 
-// links resolves all that a root imports, its project's imports first. An
-// exporter can widen an address later; then the later of two links rests.
+// links resolves all that a root imports, its project's imports first. Of two
+// that have come to clash, the later rests.
 func (s *State) links(name address.Root, now time.Time) []link {
 	var links []link
 	add := func(at importSite) {
@@ -132,7 +132,8 @@ func (s *State) links(name address.Root, now time.Time) []link {
 				continue // a project's import of one of its own scopes
 			}
 			l := s.resolve(i, at, now)
-			if l.status == linkActive && slices.ContainsFunc(links, func(o link) bool { return o.status == linkActive && l.doubles(o) }) {
+			clashes := func(o link) bool { return o.Import.Name == i.Import.Name || o.status == linkActive && l.doubles(o) }
+			if l.status == linkActive && slices.ContainsFunc(links, clashes) {
 				l.status = linkOverlaps
 			}
 			links = append(links, l)
@@ -210,14 +211,23 @@ func unixOrZero(t time.Time) int64 {
 // addExport keeps only the widest exports, since NATS refuses one that lies
 // inside another. All are private, and each activation token names its own subject.
 func addExport(account *natsauth.Account, export natsauth.Export) {
-	inside := func(a, b natsauth.Export) bool {
-		// The library takes a final * to hold a >.
-		widens := strings.HasSuffix(a.Subject, ">") && !strings.HasSuffix(b.Subject, ">")
-		return a.Service == b.Service && !widens && jwt.Subject(a.Subject).IsContainedIn(jwt.Subject(b.Subject))
+	for i, other := range account.Exports {
+		inner, outer := export.Subject, other.Subject
+		if !jwt.Subject(inner).IsContainedIn(jwt.Subject(outer)) {
+			inner, outer = outer, inner
+		}
+		if other.Service != export.Service || !jwt.Subject(inner).IsContainedIn(jwt.Subject(outer)) {
+			continue
+		}
+		// NATS takes a final * to hold a >, and so refuses that pair too. Widen to hold both.
+		if export.Subject = outer; strings.HasSuffix(inner, ">") {
+			export.Subject = outer[:len(outer)-1] + ">"
+		}
+		account.Exports = slices.Delete(account.Exports, i, i+1)
+		addExport(account, export)
+		return
 	}
-	if !slices.ContainsFunc(account.Exports, func(e natsauth.Export) bool { return inside(export, e) }) {
-		account.Exports = append(slices.DeleteFunc(account.Exports, func(e natsauth.Export) bool { return inside(e, export) }), export)
-	}
+	account.Exports = append(account.Exports, export)
 }
 
 // Route is the far end of a link, as the importing root sees it.

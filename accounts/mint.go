@@ -52,7 +52,7 @@ type Token struct {
 
 // Mint returns a token. Only a token that is bound to a public key costs a write.
 func (s *Store) Mint(ctx context.Context, request TokenRequest) (*Token, error) {
-	m := minting{TokenRequest: request, maxDirect: s.maxToken}
+	m := minting{TokenRequest: request, maxDirect: s.maxToken, blind: s.State().callerKeyOf(ctx).Root != ""}
 	if err := m.check(); err != nil {
 		return nil, err
 	}
@@ -62,8 +62,13 @@ func (s *Store) Mint(ctx context.Context, request TokenRequest) (*Token, error) 
 	if request.PublicKey == "" {
 		return m.mint(s.State(), time.Now())
 	}
+	done, err := s.takeTurn(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer done()
 	var token *Token
-	_, err := s.transact(ctx, func(t *tx) (err error) {
+	_, err = s.transact(ctx, func(t *tx) (err error) {
 		l := t.ledger(m.root, m.Actor, t.now)
 		// The same key may come back straight after it was revoked, perhaps under
 		// another name, and only the issue time tells the new token from the old.
@@ -78,8 +83,9 @@ func (s *Store) Mint(ctx context.Context, request TokenRequest) (*Token, error) 
 		if token.ExpiresAt.After(bound.ExpiresAt) {
 			bound.ExpiresAt = token.ExpiresAt
 		}
-		if l.Bound[m.PublicKey] = bound; len(l.Bound) > maxBoundKeys {
-			return fault.New(fault.QuotaExceeded, "the actor has tokens for %d public keys: use a key again, or revoke the actor", maxBoundKeys)
+		if l.Bound[m.PublicKey] = bound; len(l.Bound) > maxBoundKeys || t.count(kindLedger, m.root.String()) >= maxLedgers {
+			return fault.New(fault.QuotaExceeded, "an actor may have tokens for %d public keys, and a root for %d actors: use a key again, or revoke some",
+				maxBoundKeys, maxLedgers)
 		}
 		t.putLedger(l)
 		return nil
@@ -98,6 +104,7 @@ type minting struct {
 	direct      bool
 	maxDirect   int
 	issuedAfter int64
+	blind       bool // see subjectOf
 }
 
 var queueName = regexp.MustCompile(`^([A-Za-z0-9_:-]+(\.[A-Za-z0-9_:-]+)*|\*)$`)
@@ -140,15 +147,16 @@ func (m *minting) check() (err error) {
 	return nil
 }
 
-// subjectOf returns the declared actor of that name, or else an ad hoc one.
-func (s *State) subjectOf(name address.Root, actor, actorType string, now time.Time) (_ *Root, _ *Actor, declared bool, _ error) {
+// subjectOf returns the declared actor of that name, or else an ad hoc one. A
+// blind caller must not learn that another root has declared the name.
+func (s *State) subjectOf(name address.Root, actor, actorType string, blind bool, now time.Time) (_ *Root, _ *Actor, declared bool, _ error) {
 	root, err := s.ActiveRoot(name)
 	if err != nil {
 		return nil, nil, false, err
 	}
 	a := get[actorRecord](s, kindActor, name.Project, keyToken(actor))
 	switch {
-	case a == nil:
+	case a == nil, blind && a.root(name.Project) != name:
 		return root, &Actor{Ref: actor, ActorType: cmp.Or(actorType, "user")}, false, nil
 	case a.root(name.Project) != name:
 		err = fault.New(fault.Forbidden, "the name %q is not available in %s: a declared actor belongs to one root", actor, name)
@@ -161,7 +169,7 @@ func (s *State) subjectOf(name address.Root, actor, actorType string, now time.T
 }
 
 func (m *minting) mint(s *State, now time.Time) (*Token, error) {
-	root, actor, declared, err := s.subjectOf(m.root, m.Actor, m.ActorType, now)
+	root, actor, declared, err := s.subjectOf(m.root, m.Actor, m.ActorType, m.blind, now)
 	if err != nil {
 		return nil, err
 	}
@@ -183,6 +191,7 @@ func (m *minting) mint(s *State, now time.Time) (*Token, error) {
 		Root: m.root, Actor: m.Actor, ActorType: actor.ActorType, Declared: declared, Grants: m.Grants, Claims: m.Claims,
 		Signer: gatewayOnlySigner, RootEpoch: root.record.Epoch, IssuedAt: max(now.Unix(), m.issuedAfter+1), ExpiresAt: expires,
 	}
+	id.OwnClaims = declared && len(m.Claims) > 0 && len(claimsInside(actor.Claims, m.Claims)) == len(m.Claims)
 	if l := get[ledgerRecord](s, kindLedger, m.root.String(), keyToken(m.Actor)); l != nil {
 		id.ActorEpoch = l.mintEpoch(now)
 	}

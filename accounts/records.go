@@ -46,11 +46,20 @@ func keyToken(text string) string { return keyEscapes.Replace(address.Escape(tex
 
 var keyEscapes = strings.NewReplacer("%", "=", ":", "=3A", "$", "=24")
 
-// ownership says who may change a record: applying a document touches only
-// what a document made, and never lifts a suspension.
+// ownership says what applying a document may do to a record. It touches only
+// what a document made, only if the document's entry has changed, and never
+// lifts a suspension.
 type ownership struct {
-	FromDocument bool `json:"fromDocument,omitzero"`
-	Suspended    bool `json:"suspended,omitzero"`
+	// Declared is the digest of the document's entry, if a document made the record.
+	Declared  string `json:"declared,omitzero"`
+	Suspended bool   `json:"suspended,omitzero"`
+}
+
+// after returns the ownership once the API has set a record active or not. An
+// edit of something that a document deactivated does not make that a suspension.
+func (o ownership) after(wasActive, isActive bool) ownership {
+	o.Suspended = !isActive && (wasActive || o.Suspended)
+	return o
 }
 
 type owned interface{ owner() ownership }

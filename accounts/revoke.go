@@ -166,8 +166,13 @@ func (c *comparison) actor(recordKey string) {
 	oldRecord, newRecord := get[actorRecord](c.before, recordKey), get[actorRecord](c.State, recordKey)
 	if oldRecord == nil {
 		// Tokens may have been minted under this name while it was ad hoc.
-		if newRecord != nil && c.before.liveAccount(newRecord.root(slug)) != "" && !newRecord.current().Active(c.now) {
-			c.revokeActor(newRecord.root(slug), newRecord.Actor.Ref, bothDoors, c.now)
+		if newRecord == nil {
+			return
+		}
+		declared := newRecord.current()
+		if root, err := c.ActiveRoot(newRecord.root(slug)); err == nil && c.before.liveAccount(root.Name) != "" &&
+			(!declared.Active(c.now) || c.shrinks(c.grants(root, &Actor{ActorType: declared.ActorType}, c.now), c.grants(root, declared, c.now))) {
+			c.revokeActor(root.Name, declared.Ref, bothDoors, c.now)
 		}
 		return
 	}

@@ -57,9 +57,9 @@ func (s *Store) PutRoom(ctx context.Context, slug, app string, room Room) (Outco
 		if created = old == nil; created {
 			old = &roomRecord{}
 		}
-		owner := ownership{FromDocument: old.FromDocument, Suspended: room.Status == statusDisabled}
-		event.Action = "room." + verb(created, old.current().Status != statusDisabled, !owner.Suspended)
-		t.put(roomRecord{ownership: owner, App: app, Room: room}, kindRoom, slug, app, room.Slug)
+		wasActive, isActive := old.current().Status != statusDisabled, room.Status != statusDisabled
+		event.Action = "room." + verb(created, wasActive, isActive)
+		t.put(roomRecord{ownership: old.after(wasActive, isActive), App: app, Room: room}, kindRoom, slug, app, room.Slug)
 		return nil
 	})
 	outcome.Created = created

@@ -100,7 +100,8 @@ func (s *Store) writeScope(ctx context.Context, slug, scopeSlug string, next fun
 		created = get[rootRecord](t.State, kindRoot, name.String()) == nil
 		r := t.rootOrNew(name)
 		event.Action = "scope." + verb(created, r.active(), scope.Active())
-		r.Scope, r.Suspended, r.Implicit = scope, !scope.Active(), false
+		r.ownership = r.after(r.active(), scope.Active())
+		r.Scope, r.Implicit = scope, false
 		t.putRoot(r)
 		info, _ = r.info()
 		return nil

@@ -48,6 +48,13 @@ func after[T any](s *State, prefix, cursor string) iter.Seq2[string, *T] {
 	}
 }
 
+func (s *State) count(tokens ...string) (n int) {
+	for range under[any](s, tokens...) {
+		n++
+	}
+	return n
+}
+
 // Page asks for part of a list: up to Limit items (default 100) past the cursor
 // After, which is the Next of the previous page.
 type Page struct {

@@ -88,6 +88,7 @@ type Store struct {
 		since time.Time
 	}
 
+	lanes   lanes
 	repairs *repairs
 	stop    context.CancelFunc
 	loops   sync.WaitGroup

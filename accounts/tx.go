@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"crypto/sha256"
 	"errors"
+	"log/slog"
 	"maps"
 	mathrand "math/rand/v2"
 	"slices"
@@ -32,7 +33,10 @@ type tx struct {
 	before *State
 	now    time.Time
 	keys   *natsauth.Keys
-	writes map[string][]byte // nil deletes
+	log    *slog.Logger
+	// putsLink is set by an edit that is refused if NATS would refuse its link.
+	putsLink bool
+	writes   map[string][]byte // nil deletes
 	// err is the first failed put. It fails the transaction.
 	err error
 }
@@ -102,7 +106,7 @@ func (s *Store) transact(ctx context.Context, edit func(*tx) error) (*tx, error)
 			return nil, err
 		}
 		base := s.State()
-		t := &tx{State: base, before: base, now: time.Now(), keys: s.keys, writes: map[string][]byte{}}
+		t := &tx{State: base, before: base, now: time.Now(), keys: s.keys, log: s.log, writes: map[string][]byte{}}
 		if err := cmp.Or(edit(t), t.err); err != nil || len(t.writes) == 0 {
 			return t, err
 		}

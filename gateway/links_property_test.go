@@ -23,7 +23,7 @@ func TestRandomLinks(t *testing.T) {
 	t.Parallel()
 	gw := gatewaytest.Start(t)
 	store := gw.Accounts()
-	patterns := []string{"a", "a/#", "a/+", "a/x", "a/x/#", "a/+/y", "b/#", "b/x/y"}
+	patterns := []string{"a", "a/#", "a/+", "a/x", "a/x/#", "a/+/y", "a/+/+", "b/#", "b/x/y"}
 	addresses := []string{"a", "a/x", "a/y", "a/x/y", "a/y/y", "b", "b/x/y", "c/x"}
 	for seed := range uint64(8) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {

@@ -128,6 +128,13 @@ func TestMint(t *testing.T) {
 			t.Errorf("the largest token has only %d bytes", len(largest.Token))
 		}
 	})
+	t.Run("a root's key cannot tell that another root declares a name", func(t *testing.T) {
+		key, _, _, err := gw.Accounts().CreateKey(t.Context(), accounts.Key{Name: "k", Root: "p.south"})
+		check(t, err)
+		token, err := gw.Accounts().Mint(accounts.WithCaller(t.Context(), key.ID), accounts.TokenRequest{Root: "p.south", Actor: "ann"})
+		check(t, err)
+		login(t, gw, token.Token).Want(frame{"type": "subscribe", "topic": "ops/pager/alerts"}, frame{"error": "unknown_topic"})
+	})
 	type request = accounts.TokenRequest
 	for name, c := range map[string]struct {
 		request request

@@ -61,15 +61,23 @@ func TestApply(t *testing.T) {
 		check(t, err)
 		editAnn(func(a *accounts.Actor) { a.Status = "disabled" })(d, store, "kept")
 		d.put(store.PutScope(t.Context(), "kept", accounts.Scope{Slug: "south", Name: "South", IsActive: new(false)}))
-		applied, err := apply(t, gw, strings.Replace(desk("kept"), `{"slug": "east", "name": "East"}`, `{"slug": "west", "name": "Other"}`, 1), accounts.Update)
-		if check(t, err); len(applied.Warnings) != 1 || !strings.Contains(applied.Warnings[0], "scope west") {
+		staff := []accounts.TypeGrant{{ActorType: "service", Permission: "pubSub"}}
+		d.change(store.PutRoom(t.Context(), "kept", "chat", accounts.Room{Slug: "billing", Name: "B", TypeGrants: staff}))
+		applied, err := apply(t, gw, strings.Replace(strings.Replace(desk("kept"), "Ann", "Anne", 1), `{"slug": "east", "name": "East"}`, `{"slug": "west", "name": "Other"}`, 1), accounts.Update)
+		if check(t, err); len(applied.Warnings) != 4 || !strings.Contains(applied.Warnings[1], "scope west") {
 			t.Errorf("warnings: %v", applied.Warnings)
 		}
-		login(t, gw, wes.AccessToken, "chat/extra/messages")
+		wantRights(login(t, gw, wes.AccessToken, "chat/extra/messages"), narrowed)
 		wantRefused(t, gw, tokens["ann"])
 		wantRefused(t, gw, tokens["sue"])
 		_, err = store.State().Scope("kept", "east")
 		wantErr(t, err, fault.NotFound)
+	})
+	t.Run("an edit of an inactive scope is no suspension", func(t *testing.T) {
+		gw.Apply(strings.Replace(desk("idle"), `"name": "North"`, `"name": "North", "isActive": false`, 1))
+		done{t}.put(store.UpdateScope(t.Context(), "idle", "north", func(s *accounts.Scope) error { s.Description = "soon"; return nil }))
+		gw.Apply(desk("idle"))
+		login(t, gw, gw.Token("idle.north", "ann").Token)
 	})
 	t.Run("once does not undo later changes", func(t *testing.T) {
 		gw.Apply(desk("once"))

@@ -70,6 +70,10 @@ var revocations = map[string]revocation{
 	"revoke an ad hoc actor": {effects: map[string]effect{"listed": ended}, change: func(d done, s *accounts.Store, slug string) {
 		d.change(s.Revoke(d.Context(), root(slug, "north"), "ticket"))
 	}},
+	"declare an ad hoc actor with less": {effects: map[string]effect{"ad hoc": ended}, change: func(d done, s *accounts.Store, slug string) {
+		readOnly := []accounts.AppAccess{{AppSlug: "chat", Permission: address.Subscribe}}
+		d.put(s.PutActor(d.Context(), slug, accounts.Actor{Ref: "guest", Name: "G", ActorType: "user", ScopeSlug: "north", AppAccess: readOnly}))
+	}},
 	"revoke a root": {effects: onAllBut("south"), change: func(d done, s *accounts.Store, slug string) {
 		d.change(s.Revoke(d.Context(), root(slug, "north"), ""))
 	}},
@@ -286,4 +290,25 @@ func TestEveryNodeEndsWithTheLatestAccount(t *testing.T) {
 		_, freshErr := natstest.TryDirect(t, cluster.NodeURL(2), fresh.Token, fresh.InboxPrefix)
 		return oldErr != nil && freshErr == nil
 	})
+}
+
+func TestNarrowingOneActorSparesTheOthers(t *testing.T) {
+	t.Parallel()
+	cluster := natstest.Operator(t, 1)
+	first, second := gatewaytest.Start(t, gatewaytest.On(cluster)), gatewaytest.Start(t, gatewaytest.On(cluster))
+	first.Apply(desk("p"))
+	editAnn(func(a *accounts.Actor) { a.Claims = []string{"chat"} })(done{t}, first.Accounts(), "p")
+	token := first.Mint(accounts.TokenRequest{Root: "p.north", Actor: "ann", Claims: []string{"chat.general"}})
+	c, d := login(t, second, token.Token, general, "ops/pager/alerts"), direct(t, cluster.URL(), token)
+	other := direct(t, cluster.URL(), first.Token("p.north", "guest"))
+	c.Want(frame{"type": "claim", "prefix": "chat.general"}, frame{"type": "claimed"})
+	editAnn(func(a *accounts.Actor) { a.AppAccess[0].Permission, a.Claims = address.Publish, nil })(done{t}, first.Accounts(), "p")
+	c.Expect(frame{"type": "unsubscribed", "topic": "ops/pager/alerts"})
+	c.Expect(frame{"type": "claimLost", "prefix": "chat.general"})
+	d.WaitClosed()
+	other.Send("p.north.chat.general.messages", "1")
+	c.Message(general, 1)
+	second.Restart()
+	login(t, second, token.Token).Want(frame{"type": "subscribe", "topic": "ops/pager/alerts"}, frame{"error": "unknown_topic"})
+	wantRefusedDirect(t, cluster.URL(), token)
 }

@@ -91,7 +91,7 @@ func (r runtime) IsDeclared(slug, actor string) bool {
 	return r.logins.File.Declared(slug, actor) != nil
 }
 
-func (r runtime) Explain(_ context.Context, root *accounts.Root, q api.Question) (api.Answer, error) {
+func (r runtime) Explain(ctx context.Context, root *accounts.Root, q api.Question) (api.Answer, error) {
 	check := address.CheckPattern
 	if q.Action == address.Publish {
 		check = address.Check
@@ -101,7 +101,7 @@ func (r runtime) Explain(_ context.Context, root *accounts.Root, q api.Question)
 		return api.Answer{}, err
 	}
 	answer, now := api.Answer{Subject: root.Name.Subject(pattern)}, time.Now()
-	id, err := r.logins.Describe(root, q.Token, q.Actor, q.ActorType, now)
+	id, err := r.logins.Describe(ctx, root, q.Token, q.Actor, q.ActorType, now)
 	if errors.Is(err, fault.InvalidRequest) {
 		return answer, err
 	}

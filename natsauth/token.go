@@ -27,6 +27,8 @@ type Identity struct {
 	// Grants is nil when the project's rules decide.
 	Grants []address.Grant `json:"grants,omitzero"`
 	Claims []string        `json:"claims,omitzero"`
+	// OwnClaims is set when Claims lay inside the declared actor's, and shrink with those.
+	OwnClaims bool `json:"ownClaims,omitzero"`
 	// Signer names the signing key, among those derived from the root's secret.
 	Signer     string `json:"signer"`
 	RootEpoch  int64  `json:"rootEpoch,omitzero"`

@@ -91,7 +91,7 @@ func TestLookups(t *testing.T) {
 	r := project.NewRules(d.Apps, d.Actors)
 	equal(t, r.Lobby("site"), []string{"yard/gate"})
 	equal(t, r.HistoryPatterns(), []string{"yard/+/jobs"})
-	equal(t, []bool{r.Closed("yard/shed/x"), r.Closed("yard/new/x"), r.History("yard/new/jobs") != nil, r.History("yard/a/b/jobs") != nil}, []bool{true, false, true, false})
+	equal(t, []bool{r.History("yard/new/jobs") != nil, r.History("yard/a/b/jobs") != nil}, []bool{true, false})
 	equal(t, []bool{r.Reaches(&d.Actors[0], "yard", "gate", now), r.Reaches(&d.Actors[0], "yard", "vault", now)}, []bool{true, false})
 	equal(t, r.Hooks("yard/new/jobs").Trigger.URL+" "+r.Hooks("yard/new/gps").Trigger.URL, "https://example.com/jobs https://example.com/all")
 	equal(t, testing.AllocsPerRun(10, func() { r.Hooks("yard/a/jobs"); r.History("yard/a/jobs") }), 0.0)

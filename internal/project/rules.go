@@ -119,14 +119,6 @@ func (r *Rules) HasRoom(app, room string) bool {
 	return found != nil
 }
 
-// Closed reports whether the address lies in a declared app or room whose
-// status is not active.
-func (r *Rules) Closed(addr string) bool {
-	appSlug, roomSlug, _ := split(addr)
-	app, room := r.find(appSlug, roomSlug)
-	return app != nil && !activeStatus(app.Status) || room != nil && !room.active
-}
-
 // Lobby returns, sorted, the "app/room" of every active room in the lobbies
 // with that slug, across active apps.
 func (r *Rules) Lobby(slug string) []string { return r.lobbies[slug] }

@@ -81,7 +81,9 @@ func quote(msg *nats.Msg) {
 	if !strings.HasPrefix(msg.Reply, "_R_.") || len(info) != 1 || json.Unmarshal([]byte(info[0]), &caller) != nil {
 		return
 	}
-	if err := msg.Respond(fmt.Appendf(nil, `{"account":%q,"cents":4200}`, caller.Account)); err != nil {
+	// The header lets gateways drop an answer that the caller aimed at an address.
+	answer := &nats.Msg{Header: nats.Header{"Scopewire-Reply": {"1"}}, Data: fmt.Appendf(nil, `{"account":%q,"cents":4200}`, caller.Account)}
+	if err := msg.RespondMsg(answer); err != nil {
 		log.Println(err)
 	}
 }

@@ -138,7 +138,7 @@ func TestARootKeyFollowsItsRoot(t *testing.T) {
 	f := start(t)
 	key, mint := f.key(`"root": "desk.acme"`), `{"root": "desk.acme", "actor": "alice"}`
 	f.want(200, key, "POST /v1/tokens", mint, `"token":"ey`)
-	f.want(403, key, "POST /v1/tokens", `{"root": "desk.acme", "actor": "bob"}`, "!globex")
+	f.want(200, key, "POST /v1/tokens", `{"root": "desk.acme", "actor": "bob"}`, "!globex")
 	f.want(200, key, "GET /v1/roots", "", "desk.acme", "!globex", "!desk._")
 	f.want(200, key, "GET /v1/roots/desk.acme/audit", "", "key.create", "!globex")
 	f.want(200, admin, "PATCH /v1/projects/desk/scopes/acme", `{"isActive": false}`)

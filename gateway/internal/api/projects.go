@@ -48,7 +48,7 @@ func projectRoutes() []route {
 		},
 		{
 			pattern: "PATCH" + one, id: "patchProject", summary: "Suspend or resume a project",
-			right: accounts.CanManage, body: reflect.TypeFor[projectPatch](), handler: changes((*call).patchProject),
+			body: reflect.TypeFor[projectPatch](), handler: changes((*call).patchProject),
 		},
 		{
 			pattern: "DELETE" + one, id: "deleteProject", summary: "Delete a project with all its data", right: accounts.CanManage,

@@ -75,6 +75,9 @@ func (in *intake) receive(msg *nats.Msg) {
 	if msg.Reply != "" && msg.Header.Get("Scopewire-Stamp") != "" {
 		return // a gateway's request
 	}
+	if caller := message.CallerAccount(msg); message.IsReply(msg) || caller != account && msg.Header["Nats-Request-Info"] != nil {
+		return // it came over a link, and stored it would pass for the root's own
+	}
 	m, mark := s.config.Stamper.Read(msg, addr, message.Origin{Account: account, Address: addr}, time.Now())
 	if mark != (message.Mark{}) {
 		return

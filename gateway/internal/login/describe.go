@@ -1,6 +1,7 @@
 package login
 
 import (
+	"context"
 	"errors"
 	"slices"
 	"strings"
@@ -14,13 +15,13 @@ import (
 
 // Describe returns the identity that a token, or else an actor's name, has in a
 // root, without logging it in. It says nothing about other roots.
-func (s *Sources) Describe(root *accounts.Root, token, actor, actorType string, now time.Time) (*Identity, error) {
+func (s *Sources) Describe(ctx context.Context, root *accounts.Root, token, actor, actorType string, now time.Time) (*Identity, error) {
 	state := s.Store.State()
 	if token == "" {
 		if e := s.File.Declared(root.Name.Project, actor); e != nil && e.Root == root.Name && root.Active {
 			return externalIdentity(root, e, &accounts.Access{}), nil
 		}
-		access, err := state.AccessOf(root.Name, actor, actorType, now)
+		access, err := state.AccessOf(ctx, root.Name, actor, actorType, now)
 		if err != nil {
 			return nil, err
 		}

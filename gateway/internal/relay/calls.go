@@ -107,11 +107,14 @@ func (r *Relay) Reply(ctx context.Context, subject string, data wire.Payload, fa
 	if err != nil {
 		return err
 	}
-	msg := &nats.Msg{Subject: subject, Data: data.Bytes}
+	msg := &nats.Msg{Subject: subject, Data: data.Bytes, Header: nats.Header{}}
 	if failure != "" {
 		msg.Data, msg.Header = nil, nats.Header{serviceErrorHeader: {errorText(failure)}, serviceCodeHeader: {"500"}}
 	} else if contentType := data.ContentType(); contentType != "" {
-		msg.Header = nats.Header{"Content-Type": {contentType}}
+		msg.Header.Set("Content-Type", contentType)
+	}
+	if strings.HasPrefix(subject, natsauth.LinkReplies) {
+		msg.Header.Set(message.ReplyHeader, "1")
 	}
 	return publishError(link.conn.PublishMsg(msg))
 }

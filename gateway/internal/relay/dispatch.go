@@ -18,6 +18,7 @@ import (
 const (
 	dropBadSubject = "bad_subject"
 	dropBadCaller  = "unknown_caller"
+	dropStrayReply = "stray_reply"
 	dropNoLink     = "link_ended"
 	dropDuplicate  = "duplicate"
 	dropNoMember   = "no_pool_member"
@@ -76,6 +77,10 @@ func (r *Relay) read(f *feed, msg *nats.Msg, now time.Time, batch *socket.Batch)
 		r.drop(dropBadSubject)
 		return nil
 	}
+	if message.IsReply(msg) {
+		r.drop(dropStrayReply)
+		return nil
+	}
 	if address.Forbidden(address.Subscribe, addr) {
 		return nil // a call to a partner, heard through a wide wildcard
 	}
@@ -90,9 +95,12 @@ func (r *Relay) read(f *feed, msg *nats.Msg, now time.Time, batch *socket.Batch)
 			r.drop(dropNoLink)
 			return nil
 		}
+		if app == address.Scopes && message.CallerAccount(msg) != route.Account {
+			return nil // a partner's call to that scope, which is not the scope speaking
+		}
 		fromRoot, origin.Account, origin.Address, path = route.From, route.Account, farAddress, app
 	case strings.HasPrefix(msg.Reply, natsauth.LinkReplies):
-		account := callerAccount(msg)
+		account := message.CallerAccount(msg)
 		if account == "" {
 			r.drop(dropBadCaller)
 			return nil
@@ -106,11 +114,12 @@ func (r *Relay) read(f *feed, msg *nats.Msg, now time.Time, batch *socket.Batch)
 	default:
 		// A plain publish over a service link names its account too, but so can any
 		// local client. Only a stamp that fits makes it true.
-		if account := callerAccount(msg); account != "" {
+		if account := message.CallerAccount(msg); account != "" {
 			claimedRoot, origin.Account = r.rootName(account), account
 		}
 	}
 	m, mark := r.cfg.Stamper.Read(msg, addr, origin, now)
+	local := fromRoot == "" && claimedRoot == ""
 	if mark.Writer == "" {
 		claimedRoot = ""
 	} else if mark.Writer += path; !f.advance(mark) { // one message may come by two links
@@ -122,7 +131,7 @@ func (r *Relay) read(f *feed, msg *nats.Msg, now time.Time, batch *socket.Batch)
 		r.cfg.Metrics.Latency.Observe(now.Sub(m.Time).Seconds())
 	}
 	d.Message, m.FromRoot = m, cmp.Or(fromRoot, claimedRoot)
-	d.InHistory = m.FromRoot == "" && (m.Stored || mark.Writer == "" && r.Root().Rules.History(addr) != nil)
+	d.InHistory = local && (m.Stored || mark.Writer == "" && r.Root().Rules.History(addr) != nil)
 	return d
 }
 

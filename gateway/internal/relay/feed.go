@@ -166,7 +166,7 @@ func (r *Relay) holdPoolLocked(subject string, pool Pool) *feed {
 	}
 	f := r.holdLocked(feedKey{subject, hex.EncodeToString(r.poolSecret.Derive(kind, subject, pool.Group, pool.Filter)[:16])})
 	if f.pool == nil {
-		f.pool, f.handover = &pool, r.holdLocked(feedKey{subject: private + "pool." + f.queue + ".*"})
+		f.pool, f.handover = &pool, r.holdLocked(feedKey{subject: r.private + "pool." + f.queue + ".*"})
 		f.handover.handle = func(msg *nats.Msg, batch *socket.Batch) { r.takeOver(f, msg, batch) }
 	}
 	return f
@@ -216,7 +216,7 @@ type Bus struct{ *Relay }
 // Publish sends data to the gateways that subscribe to the subject.
 func (b Bus) Publish(subject string, data []byte) error {
 	link := b.status.Load().link
-	if link == nil || link.conn.Publish(private+subject, data) != nil {
+	if link == nil || link.conn.Publish(b.private+subject, data) != nil {
 		return unavailable()
 	}
 	return nil
@@ -227,7 +227,7 @@ func (b Bus) Publish(subject string, data []byte) error {
 func (b Bus) Subscribe(subject string, fn func(subject string, data []byte)) (cancel func()) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	f := b.holdLocked(feedKey{subject: private + subject})
-	f.handle = func(msg *nats.Msg, _ *socket.Batch) { fn(msg.Subject[len(private):], msg.Data) }
+	f := b.holdLocked(feedKey{subject: b.private + subject})
+	f.handle = func(msg *nats.Msg, _ *socket.Batch) { fn(msg.Subject[len(b.private):], msg.Data) }
 	return (&Listener{relay: b.Relay, feeds: []*feed{f}}).Close
 }

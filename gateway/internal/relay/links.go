@@ -1,11 +1,8 @@
 package relay
 
 import (
-	"encoding/json"
 	"strings"
 	"time"
-
-	"github.com/nats-io/nats.go"
 
 	"github.com/scopewire/scopewire/accounts"
 	"github.com/scopewire/scopewire/address"
@@ -43,34 +40,4 @@ func (r *Relay) rootName(account string) string {
 		return name.String()
 	}
 	return account
-}
-
-// callerAccount reads the header that NATS appends to a message that crosses a
-// service link. It returns "" if there is none that can be relied on.
-func callerAccount(msg *nats.Msg) string {
-	values := msg.Header["Nats-Request-Info"]
-	if len(values) == 0 {
-		return ""
-	}
-	// The client library stops reading headers at an empty line, and splits them
-	// at a bare newline. A caller could use both to put a forgery where NATS does
-	// not look and hide the true header behind it. Then at least that header's
-	// bytes are missing from what was parsed.
-	const shortestTrueHeader = len(`Nats-Request-Info: {"acc":""}`) + 56
-	unparsed := msg.Size() - len(msg.Subject) - len(msg.Reply) - len(msg.Data) - len("NATS/1.0\n\n")
-	for name, list := range msg.Header {
-		if name == "Status" || name == "Description" {
-			continue // the library may have made these from fewer bytes, in the first line
-		}
-		for _, value := range list {
-			unparsed -= len(name) + len(":\n") + len(value)
-		}
-	}
-	var info struct {
-		Account string `json:"acc"`
-	}
-	if unparsed >= shortestTrueHeader || json.Unmarshal([]byte(values[len(values)-1]), &info) != nil {
-		return ""
-	}
-	return info.Account
 }

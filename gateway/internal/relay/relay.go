@@ -6,6 +6,7 @@ package relay
 import (
 	"context"
 	"crypto/rand"
+	"encoding/hex"
 	"errors"
 	"log/slog"
 	mathrand "math/rand/v2"
@@ -25,8 +26,6 @@ import (
 )
 
 const (
-	// private starts the subjects of gateways' own traffic. No token reaches it.
-	private = "_SCOPEWIRE."
 	// failoverWait is how long after losing NATS a client's request waits for
 	// another node rather than failing.
 	failoverWait = 3 * time.Second
@@ -50,9 +49,12 @@ type Relay struct {
 	account    string
 	id         string // names this relay in stamps and subjects
 	poolSecret natsauth.Secret
-	restored   func()
-	stop       context.CancelFunc
-	done       chan struct{}
+	// private starts the subjects of gateways' own traffic. No token reaches it, and
+	// it is unguessable, since a caller can have a partner's answer sent anywhere.
+	private  string
+	restored func()
+	stop     context.CancelFunc
+	done     chan struct{}
 
 	root   atomic.Pointer[accounts.Root]
 	status atomic.Pointer[status]
@@ -85,6 +87,7 @@ func Open(cfg *Config, root *accounts.Root, restored func()) *Relay {
 		cfg: cfg, name: root.Name, account: root.Account, id: rand.Text()[:16], poolSecret: root.Secret("pools"), restored: restored,
 		stop: stop, done: make(chan struct{}), feeds: map[feedKey]*feed{}, bySub: map[*nats.Subscription]*feed{},
 	}
+	r.private = "_SCOPEWIRE." + hex.EncodeToString(root.Secret("subjects")[:12]) + "."
 	r.root.Store(root)
 	// A first connection may have to queue behind other roots', so it gets longer.
 	r.status.Store(&status{since: time.Now().Add(failoverWait), changed: make(chan struct{})})

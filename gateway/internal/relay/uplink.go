@@ -62,7 +62,7 @@ type uplink struct {
 }
 
 func dial(ctx context.Context, r *Relay, root *accounts.Root) (*uplink, error) {
-	u := &uplink{relay: r, queue: make(chan *nats.Msg, queueSize), closed: make(chan struct{}), marker: private + "marker." + r.id}
+	u := &uplink{relay: r, queue: make(chan *nats.Msg, queueSize), closed: make(chan struct{}), marker: r.private + "marker." + r.id}
 	conn, err := r.cfg.Dial(ctx, func(raw net.Conn) net.Conn { u.Conn = raw; return u },
 		nats.Name("scopewire gateway"), nats.UserJWTAndSeed(root.GatewayUser()), nats.NoReconnect(),
 		nats.PingInterval(15*time.Second), nats.FlusherTimeout(ackPatience),
