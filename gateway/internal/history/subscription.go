@@ -39,6 +39,10 @@ type Subscription struct {
 	began    uint64 // nothing up to here is owed
 	joinedAt uint64 // nothing up to here is delivered live
 	owedGap  bool
+
+	// knownLast is a sequence that the leader has had for this subscription. Asking
+	// downloads that message, so Start asks again only when it has read that far.
+	knownLast uint64
 }
 
 // Subscribe returns once NATS has the live subscription. Nothing is delivered
@@ -108,7 +112,7 @@ func (sub *Subscription) recover(ctx context.Context, from position, h head) err
 		return nil
 	}
 	from.outage = h.outage
-	sub.recovered, sub.missed = true, int(first.Pending)+1
+	sub.recovered, sub.missed, sub.knownLast = true, int(first.Pending)+1, last.Seq
 	sub.at.Store(&from)
 	return nil
 }
@@ -212,11 +216,17 @@ func (sub *Subscription) fetch(ctx context.Context, at position, through uint64)
 	const pageSize = 128
 	f, sh := sub.feed, sub.feed.shard
 	filter := sh.subject(kindMessage, f.account, f.tokens)
-	err = sh.store.reading(ctx, f.account, func() error {
-		last, err := sh.stream.Last(ctx, filter)
+	err = sh.store.reading(ctx, f.account, func() (err error) {
+		if sub.knownLast <= at.seq {
+			last, err := sh.stream.Last(ctx, filter)
+			if err != nil {
+				return err
+			}
+			sub.knownLast = last.Seq
+		}
 		var page streams.Page
-		if err == nil && last.Seq > at.seq {
-			page, err = sh.stream.Page(ctx, filter, at.seq, min(last.Seq, through), pageSize)
+		if sub.knownLast > at.seq {
+			page, err = sh.stream.Page(ctx, filter, at.seq, min(sub.knownLast, through), pageSize)
 		}
 		if entries = page.Entries; err == nil {
 			lost, err = sh.lost(ctx, f.account, f.tokens, at.seq, nil)
