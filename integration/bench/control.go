@@ -22,17 +22,19 @@ func (t *trial) control(l load) error {
 	if err != nil {
 		return err
 	}
+	fmt.Fprintf(t.progress, "control: stored %d scopes in %.1f s\n", l.scopes, t.figures[importTime])
 	if _, err := t.gather(s, l); err != nil {
 		return err
 	}
+	fmt.Fprintf(t.progress, "control: opened %d roots in %.1f s, at %.0f µs of CPU each\n", l.roots, t.figures[connectTime], t.figures[cpuPerConnect])
 	finishProfile, before := s.gateway.profile(t.span(15*time.Second)), t.usage()
 	revoke := func(i int) (time.Duration, error) { return t.revoke(s, scopeName(i%l.roots), fmt.Sprint("revoked", i)) }
-	if t.figures[revokeP50], t.figures[revokeP99], err = sample(t.count(300, 3), revoke); err != nil {
-		return fmt.Errorf("revoke: %w", err)
+	if t.figures[revokeP50], t.figures[revokeP99], err = t.sample("revoke", t.count(300, 3), revoke); err != nil {
+		return err
 	}
 	create := func(i int) (time.Duration, error) { return t.firstMessage(s, fmt.Sprint("new", i), l.payload) }
-	if t.figures[scopeP50], t.figures[scopeP99], err = sample(t.count(200, 3), create); err != nil {
-		return fmt.Errorf("create a scope: %w", err)
+	if t.figures[scopeP50], t.figures[scopeP99], err = t.sample("new scope", t.count(200, 3), create); err != nil {
+		return err
 	}
 	var minted atomic.Int64
 	start := time.Now()
@@ -48,15 +50,19 @@ func (t *trial) control(l load) error {
 	return errors.Join(err, finishProfile())
 }
 
-// sample takes n times, one after another, and returns their percentiles.
-func sample(n int, take func(i int) (time.Duration, error)) (middle, high float64, err error) {
-	times := make([]time.Duration, n)
-	for i := range times {
-		if times[i], err = take(i); err != nil {
-			return 0, 0, fmt.Errorf("sample %d: %w", i+1, err)
+// sample takes n times one after another, or as many as fit in half a minute,
+// and returns their percentiles.
+func (t *trial) sample(what string, n int, take func(i int) (time.Duration, error)) (middle, high float64, err error) {
+	var times []time.Duration
+	for start := time.Now(); len(times) < n && time.Since(start) < 30*time.Second; {
+		took, err := take(len(times))
+		if err != nil {
+			return 0, 0, fmt.Errorf("%s, sample %d: %w", what, len(times)+1, err)
 		}
+		times = append(times, took)
 	}
 	middle, high = percentiles(times)
+	fmt.Fprintf(t.progress, "control: %s: %d samples of %d, p50 %s ms, p99 %s ms\n", what, len(times), n, number(middle), number(high))
 	return middle, high, nil
 }
 

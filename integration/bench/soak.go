@@ -16,8 +16,10 @@ const (
 	visitEvery = 100 * time.Millisecond
 	// A scope gets visitsPerScope visitors, who stay for the next stayFor visits.
 	visitsPerScope, stayFor = 10, 100
-	// A scope is deleted after scopesKept newer ones. That is longer than its root
-	// takes to go idle, except for every other one, which goes while still active.
+	// Names recur, because each actor's subscriptions are stored for longer than a soak lasts.
+	visitorNames = 300
+	// Every other scope is kept until its root has gone idle, and the rest are
+	// deleted while active. Both counts are of newer scopes, and must be even.
 	scopesKept, deletedEarlyAfter = 120, 20
 	// levelWithin is how far the last quarter may lie above the second.
 	levelWithin = 1.15
@@ -51,7 +53,7 @@ func (t *trial) soak() error {
 	}
 	length := t.bench.soak
 	fmt.Fprintf(t.out, "\n## soak\n\nFor %s: %d rooms of %d at %d publishes a second; every %s a visitor with presence, a claim and history; "+
-		"a scope created and one deleted for every %d visitors. Sessions and history expire after a minute.\n\n", length, l.rooms, l.members, l.rate, visitEvery, visitsPerScope)
+		"a scope created and one deleted for every %d visitors. History expires after a minute.\n\n", length, l.rooms, l.members, l.rate, visitEvery, visitsPerScope)
 	finishProfile, before := s.gateway.profile(length), t.usage()
 	work := []func() error{
 		func() error { return t.drive(c, length) },
@@ -73,10 +75,9 @@ func (t *trial) soak() error {
 	return finishProfile()
 }
 
-// addHistory adds the visitors' app, and makes what they leave behind expire soon.
+// addHistory adds the visitors' app.
 func (g *gateway) addHistory(l load) error {
 	doc := l.document()
-	doc.Project.Limits.SessionExpirySeconds = new(int64(60))
 	var config project.TopicConfig
 	if err := json.Unmarshal([]byte(`{"history": {"maxAge": "1m", "maxMessages": 100}}`), &config); err != nil {
 		return err
@@ -123,12 +124,12 @@ func (t *trial) churn(s *server, length time.Duration) error {
 	return nil
 }
 
-// visit joins a room as a new actor and uses it. Half of the visitors leave
+// visit joins a room and uses it. Half of the visitors leave
 // without a close frame.
 func (t *trial) visit(s *server, scope string, n int, room string) (leave func(), err error) {
 	topic, prefix := "desk/"+room+"/log", fmt.Sprint("visitor.v", n)
 	token, err := s.gateway.api.Mint(t.ctx, client.TokenRequest{
-		Root: rootName(scope), Actor: fmt.Sprint("v", n), Claims: []string{prefix}, Grants: []client.Grant{{Pattern: "desk/" + room + "/#", Permission: pubSub}},
+		Root: rootName(scope), Actor: fmt.Sprint("v", n%visitorNames), Claims: []string{prefix}, Grants: []client.Grant{{Pattern: "desk/" + room + "/#", Permission: pubSub}},
 	})
 	if err != nil {
 		return nil, err
