@@ -97,7 +97,7 @@ func (b *bench) run(ctx context.Context) (err error) {
 	if b.dir, err = os.MkdirTemp("", "scopewire-bench"); err != nil {
 		return err
 	}
-	defer os.RemoveAll(b.dir)
+	defer func() { err = errors.Join(err, os.RemoveAll(b.dir)) }()
 	chosen := b.chosen()
 	if err := b.findPrograms(ctx, chosen); err != nil {
 		return err

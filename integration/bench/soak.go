@@ -94,7 +94,8 @@ func (t *trial) churn(s *server, length time.Duration) error {
 	scope := func(n int) string { return fmt.Sprint("passing", n) }
 	api, leave := s.gateway.api, make([]func(), stayFor)
 	for n, start := 0, time.Now(); time.Since(start) < length; n++ {
-		current := n / visitsPerScope
+		// A late visit is not made up for: a burst would look like growth.
+		current, next := n/visitsPerScope, time.Now().Add(visitEvery)
 		if n%visitsPerScope == 0 {
 			_, _, err := api.PutScope(t.ctx, slug, client.Scope{Slug: scope(current), Name: scope(current)})
 			old := current - []int{scopesKept, deletedEarlyAfter}[current%2]
@@ -117,7 +118,7 @@ func (t *trial) churn(s *server, length time.Duration) error {
 		if leave[n%stayFor], err = t.visit(s, where, n, fmt.Sprint("t", current)); err != nil {
 			return fmt.Errorf("visitor %d: %w", n, err)
 		}
-		if err := t.sleep(time.Until(start.Add(time.Duration(n+1) * visitEvery))); err != nil {
+		if err := t.sleep(time.Until(next)); err != nil {
 			return err
 		}
 	}

@@ -23,7 +23,7 @@ import (
 
 const (
 	// patience bounds each wait, and longestRun a whole run besides the soak's time.
-	patience, longestRun = time.Minute, 5 * time.Minute
+	patience, longestRun = time.Minute, 10 * time.Minute
 	// workers is how many connections or API calls are under way at once.
 	workers = 16
 )
@@ -49,7 +49,6 @@ func (b *bench) try(ctx context.Context, name string, run func(*trial) error) (f
 	if err != nil {
 		return nil, err
 	}
-	defer os.RemoveAll(folder)
 	runtime.GC() // so that the last run's garbage is not collected during this one
 	ctx, cancel := context.WithTimeout(ctx, longestRun+b.soak)
 	defer cancel()
@@ -68,7 +67,7 @@ func (b *bench) try(ctx context.Context, name string, run func(*trial) error) (f
 	for _, port := range t.ports {
 		port.Close()
 	}
-	return t.figures, err
+	return t.figures, errors.Join(err, os.RemoveAll(folder))
 }
 
 // spawn runs a task whose error fails the trial.
