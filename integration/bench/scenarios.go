@@ -186,7 +186,7 @@ func (b *bench) noisy(quiet load) scenario {
 
 func (b *bench) tenfold(usual load) scenario {
 	usual.rooms, usual.roots, usual.rate, usual.duration = b.count(30, 2), 2, b.count(1000, 100), b.span(1500*time.Millisecond)
-	usual.declaredRooms, usual.scopes, usual.grants, usual.claims = b.count(200, 2), b.count(500, 2), 10, b.count(50, 2)
+	usual.declaredRooms, usual.scopes, usual.grants, usual.claims = b.count(200, 2), b.count(200, 2), 10, b.count(50, 2)
 	minted := usual.with(func(l *load) { l.minted = true })
 	s := scenario{
 		name: "tenfold", measure: (*trial).traffic, cases: []variant{{"usual", usual}, {"usual, minted", minted}},
