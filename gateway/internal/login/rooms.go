@@ -79,8 +79,8 @@ func (l *backendLogin) add(room Room) bool {
 	}
 	wider, err := l.actor.WithRules(room.rules)
 	if err == nil {
-		others := slices.DeleteFunc(slices.Clone(l.rooms), func(old Room) bool { return old.pattern == room.pattern })
-		l.actor, l.rooms = wider, append(others, room)
+		l.rooms = slices.DeleteFunc(slices.Clone(l.rooms), func(old Room) bool { return old.pattern == room.pattern })
+		l.actor, l.rooms = wider, append(l.rooms, room)
 	}
 	return err == nil
 }

@@ -147,7 +147,7 @@ func (s *Session) reauth(req *wire.Request) error {
 		err = fault.New(fault.ActorMismatch, "the new token is for another actor or root: open a new connection for it")
 	}
 	if err != nil {
-		s.refuse(req, err)
+		_ = s.refuse(req, err) // only logins are counted by code
 		return nil
 	}
 	s.mu.Lock()

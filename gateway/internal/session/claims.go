@@ -73,13 +73,21 @@ func (s *Session) prefixOf(req *wire.Request) (claims.Prefix, error) {
 	return prefix, nil
 }
 
+// rightsOf refuses an empty list, which further down would mean every right.
+func rightsOf(req *wire.Request) (claims.Rights, error) {
+	if req.Rights != nil && len(req.Rights) == 0 {
+		return 0, fault.New(fault.ClaimDenied, "rights is empty: name at least one, or leave it out for all")
+	}
+	return claims.ParseRights(req.Rights)
+}
+
 func (s *Session) claim(req *wire.Request) error {
 	prefix, err := s.prefixOf(req)
 	if err != nil {
 		return err
 	}
 	request := claimbus.Request{Prefix: prefix.String(), Owner: req.Owner, Wait: req.Wait}
-	if request.Rights, err = claims.ParseRights(req.Rights); err != nil {
+	if request.Rights, err = rightsOf(req); err != nil {
 		return err
 	}
 	if req.TTL != "" {
@@ -171,7 +179,7 @@ func (s *Session) delegate(req *wire.Request) error {
 	if err := project.CheckActorName(req.To); err != nil {
 		return fault.New(fault.MalformedFrame, "to must name an actor: %v", err)
 	}
-	rights, err := claims.ParseRights(req.Rights)
+	rights, err := rightsOf(req)
 	if err == nil {
 		err = s.claiming().holder.Delegate(s.manager.ctx, prefix.String(), req.To, rights)
 	}

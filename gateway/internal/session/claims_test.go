@@ -87,7 +87,7 @@ func TestClaims(t *testing.T) {
 		browser.Want(serve(treeInbox), failure("claim_denied"))
 		a := s.service("tree")
 		a.Want(claim("elsewhere"), failure("claim_denied"))
-		for _, f := range []frame{claim(tree, "ttl", "soon"), claim(tree, "ttl", "-1s"), claim(tree, "rights", []string{"rule"})} {
+		for _, f := range []frame{claim(tree, "ttl", "soon"), claim(tree, "ttl", "-1s"), claim(tree, "rights", []string{"rule"}), claim(tree, "rights", []string{})} {
 			a.Want(f, frame{"type": "error"})
 		}
 		narrow := s.login(s.mint(accounts.TokenRequest{Actor: "narrow", Grants: grant(address.PubSub, messages), Claims: []string{"flowpad"}}).Token)

@@ -171,6 +171,13 @@ func (s site) socket(token string) *websocket.Conn {
 	return conn
 }
 
+// packedSocket is socket in MessagePack, in which large payloads cost least.
+func (s site) packedSocket(token string) *websocket.Conn {
+	s.t.Helper()
+	c, _ := s.sdk(habits{}, token, nil)
+	return c.conn
+}
+
 // api calls one of the root's routes as the admin.
 func (s site) api(method, route string, body frame) (int, frame) {
 	s.t.Helper()
@@ -293,7 +300,7 @@ func publish(topic string, data any, more ...any) frame {
 }
 
 func request(topic string, data any, more ...any) frame {
-	return build("request", topic, append(more, "data", data))
+	return build("request", topic, append([]any{"data", data, "timeoutMs", wiretest.Patience.Milliseconds()}, more...))
 }
 
 // build makes a frame from alternating keys and values.

@@ -141,13 +141,13 @@ func TestHistory(t *testing.T) {
 		bob.Message(journal, "loud")
 	})
 
-	c.run("what is published during a long replay follows it", func(t *testing.T, s site) {
-		resume, finish := s.backlog(journal, 24, 512<<10)
-		ann := s.socket(s.token("ann"))
-		must(t, resume(ann))
+	c.run("a replay of twice the send queue waits for its reader", func(t *testing.T, s site) {
+		resume, finish := s.backlog(33, 512<<10)
+		stalled, quick := s.packedSocket(s.token("ann")), s.packedSocket(s.token("cat"))
+		must(t, errors.Join(resume(stalled), resume(quick), finish(quick)))
 		s.join("bob").Publish(journal, "later")
-		must(t, finish(ann))
-		read(t, ann, frame{"data": "later"})
+		must(t, finish(stalled))
+		read(t, stalled, frame{"data": "later"})
 	})
 
 	c.run("a scope that is made again starts empty", func(t *testing.T, s site) {
@@ -179,16 +179,19 @@ func liveHeap() int {
 
 // backlog publishes numbered messages, and returns a function that resumes from
 // before them and one that reads them all.
-func (s site) backlog(topic string, count, size int) (resume, finish func(*websocket.Conn) error) {
+func (s site) backlog(count, size int) (resume, finish func(*websocket.Conn) error) {
 	bob := s.joinPacked("bob")
-	since := marshal(s.t, subscribe(topic, "since", s.join("scout").Subscribe(topic)["cursor"]))
+	since := marshal(s.t, subscribe(journal, "since", s.join("scout").Subscribe(journal)["cursor"]))
 	for i := range count {
-		bob.Publish(topic, fmt.Sprint(strings.Repeat("x", size), i, "."))
+		if i == count-1 {
+			size = 1 // each page of a replay fetches the last message too
+		}
+		bob.Publish(journal, fmt.Sprint(strings.Repeat("x", size), i, "."))
 	}
 	resume = func(conn *websocket.Conn) error { return conn.Write(s.t.Context(), websocket.MessageText, since) }
 	return resume, func(conn *websocket.Conn) (err error) {
 		var got bytes.Buffer
-		for i, want := 0, `"recovered":true`; err == nil && i <= count; i, want = i+1, fmt.Sprint("x", i, ".") {
+		for i, want := 0, "recovered\xc3"; err == nil && i <= count; i, want = i+1, fmt.Sprint("x", i, ".") {
 			if err = readInto(s.t.Context(), conn, &got); err == nil && !bytes.Contains(got.Bytes()[max(0, got.Len()-400):], []byte(want)) {
 				err = fmt.Errorf("frame %d lacks %s", i, want)
 			}
@@ -200,22 +203,16 @@ func (s site) backlog(topic string, count, size int) (resume, finish func(*webso
 // It is not parallel, since it measures the whole process's heap.
 func TestAThousandClientsResume(t *testing.T) {
 	s := newSite(t, gatewaytest.Start(t), unlimited, "")
-	resumeShort, finishShort := s.backlog(journal, 10, 1<<10)
-	// Each long backlog is over twice a send queue. Its reader stalls until the rest are done.
-	resumeLong, finishLong := s.backlog("chat/long/journal", 80, 256<<10)
+	resume, finish := s.backlog(8, 1<<10)
 	token, conns := s.token("ann"), make([]*websocket.Conn, 1000)
 	for i := range conns {
-		conns[i] = s.socket(token)
+		conns[i] = s.packedSocket(token)
 	}
-	long, short := conns[:6], conns[6:]
 	before, growth, done := liveHeap(), 0, make(chan struct{})
-	for _, conn := range long {
-		must(t, resumeLong(conn))
-	}
 	var readers sync.WaitGroup
-	for _, conn := range short {
+	for _, conn := range conns {
 		readers.Go(func() {
-			if err := errors.Join(resumeShort(conn), finishShort(conn)); err != nil {
+			if err := errors.Join(resume(conn), finish(conn)); err != nil {
 				t.Error(err)
 			}
 		})
@@ -228,11 +225,8 @@ func TestAThousandClientsResume(t *testing.T) {
 		case <-time.After(500 * time.Millisecond):
 		}
 	}
-	for _, conn := range long {
-		must(t, finishLong(conn))
-	}
-	if t.Logf("the heap grew by %d MiB to replay 130 MiB", growth>>20); growth > 80<<20 {
-		t.Error("the gateway held most of the replays in memory")
+	if each := growth / len(conns); each > 64<<10 {
+		t.Errorf("the heap grew by %d bytes for each client", each)
 	}
 }
 

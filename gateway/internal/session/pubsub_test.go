@@ -3,6 +3,7 @@ package session_test
 import (
 	"bytes"
 	"encoding/json"
+	"fmt"
 	"math"
 	"testing"
 
@@ -211,33 +212,32 @@ func TestPubSub(t *testing.T) {
 	})
 
 	c.run("a reader that stalls is closed and its neighbour gets all 50 MB", func(t *testing.T, s site) {
-		stalled, healthy, sender := s.socket(s.token("stalled")), s.socket(s.token("healthy")), s.direct("sender")
+		stalled, healthy, sender := s.packedSocket(s.token("stalled")), s.packedSocket(s.token("healthy")), s.direct("sender")
 		for _, conn := range []*websocket.Conn{stalled, healthy} {
 			write(t, conn, subscribe(messages))
 			read(t, conn, subscribed)
 		}
 		const count, size = 200, 256 << 10
+		payload := make([]byte, size)
+		var got bytes.Buffer
 		for i := range count {
-			payload := append(bytes.Repeat([]byte{'x'}, size), byte('a'+i%26), '"')
-			payload[0] = '"'
+			number := fmt.Appendf(payload[:0], "<%03d>", i)
 			must(t, sender.Publish(s.subject(messages), payload))
-			_, got, err := healthy.Read(patient(t))
-			must(t, err)
-			if !bytes.Contains(got, payload[size-1:]) || len(got) < size {
+			must(t, readInto(t.Context(), healthy, &got))
+			if !bytes.Contains(got.Bytes(), number) || got.Len() < size {
 				t.Fatalf("message %d is not the one that was sent", i)
 			}
 		}
-		var last []byte
+		var last string
 		for n := 0; ; n++ {
-			_, got, err := stalled.Read(patient(t))
-			if err != nil {
+			if err := readInto(t.Context(), stalled, &got); err != nil {
 				equal(t, "close code", websocket.CloseStatus(err), 4008)
 				break
 			}
-			if last = got; n >= count/2 {
+			if last = got.String(); n >= count/2 {
 				t.Fatal("the gateway queued over 25 MB for one reader")
 			}
 		}
-		contains(t, string(last), `"reason":"slow_consumer"`)
+		contains(t, last, "slow_consumer")
 	})
 }
