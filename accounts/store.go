@@ -146,6 +146,7 @@ func (s *Store) Start(ctx context.Context, hooks Hooks) error {
 	}
 	s.started.Store(true)
 	s.loops.Go(func() { s.keepInSync(loopCtx) })
+	s.loops.Go(func() { s.watchStaleness(loopCtx) })
 	s.loops.Go(func() { s.watchCluster(loopCtx) })
 	s.loops.Go(func() { s.watchPeers(loopCtx) })
 	s.loops.Go(func() { s.keepRepairing(loopCtx) })
@@ -223,6 +224,13 @@ func (s *Store) keepInSync(ctx context.Context) {
 		if wait = syncInterval; err != nil {
 			wait /= 5
 		}
+	}
+}
+
+// watchStaleness has a loop of its own, since a Sync can queue behind any number
+// of callers that are each waiting for NATS in vain.
+func (s *Store) watchStaleness(ctx context.Context) {
+	for pause(ctx, syncInterval) {
 		if time.Since(s.synced.Load().at) > staleAfter {
 			call(s.hooks.Stale)
 		}

@@ -43,7 +43,7 @@ func run(m *testing.M) int {
 	flag.Parse()
 	dir, err := os.MkdirTemp("", "scopewire-integration")
 	if err == nil {
-		defer os.RemoveAll(dir)
+		defer os.RemoveAll(dir) //nolint:errcheck // it is a temporary folder
 		programs, err = rig.Build(dir)
 	}
 	if err != nil {
