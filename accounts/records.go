@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	lru "github.com/hashicorp/golang-lru/v2"
@@ -143,6 +144,8 @@ type rootRecord struct {
 	Seats []string `json:"seats,omitzero"`
 
 	secret natsauth.Secret
+	// view is the latest Root made from this record, which its connections share.
+	view *atomic.Pointer[Root]
 }
 
 // credentialRecord is an actor token, hashed, or an HS256 signing key, sealed.
@@ -268,7 +271,7 @@ func newRecord(recordKey string) any {
 	case kindActor:
 		return &actorRecord{}
 	case kindRoot:
-		return &rootRecord{}
+		return &rootRecord{view: &atomic.Pointer[Root]{}}
 	case kindLedger:
 		return &ledgerRecord{}
 	case kindExport:

@@ -150,11 +150,16 @@ func (s *State) Root(name address.Root) (*Root, error) {
 	if r == nil {
 		return nil, fault.New(fault.NotFound, "project %s has no scope %.120q: create it first", p.Slug, name.Scope)
 	}
-	return &Root{
+	if root := r.view.Load(); root != nil && root.project == p {
+		return root, nil
+	}
+	root := &Root{
 		Name: name, Account: r.Account, ScopeName: r.Scope.Name, Active: r.active() && !p.Suspended,
 		Limits:        r.Scope.Limits.Over(p.Settings.Limits).Effective(),
 		EnforceClaims: p.Settings.EnforceClaims, Rules: s.rules(p), record: r, project: p,
-	}, nil
+	}
+	r.view.Store(root)
+	return root, nil
 }
 
 // ActiveRoot is Root, but refuses a root whose scope or project is inactive.

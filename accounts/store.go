@@ -48,8 +48,9 @@ type Config struct {
 
 // Hooks tell a gateway what it must act on. Only Erase may block.
 type Hooks struct {
-	// Changed runs after State has changed, before the change is acknowledged.
-	Changed func(Change)
+	// Changed runs after State has changed, before the change is acknowledged, with
+	// the accounts of the roots that may now be served differently.
+	Changed func(accounts []string)
 	// Disturbed runs when messages between NATS nodes may have been lost.
 	Disturbed func()
 	// Disconnected runs when the connection to NATS breaks.

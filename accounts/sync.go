@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 	"time"
 
@@ -18,38 +20,38 @@ const abandonedAfter = 10 * time.Second
 
 var errUnfinished = errors.New("a large change is still being written")
 
-// Change says which roots may be served differently after a change of state.
-type Change struct {
-	projects map[string]bool
-	roots    map[address.Root]bool
-}
-
-// Touches reports whether the root's rules, limits, links or tokens may have changed.
-func (c Change) Touches(root address.Root) bool { return c.projects[root.Project] || c.roots[root] }
-
-func changeOf(before, now *State, keys []string) Change {
-	change := Change{projects: map[string]bool{}, roots: map[address.Root]bool{}}
+// touchedAccounts returns the accounts of the roots whose rules, limits, links or
+// tokens may differ between two states that differ in these keys.
+func touchedAccounts(before, now *State, keys []string) []string {
+	accounts, projects := map[string]bool{}, map[string]bool{}
 	for _, k := range keys {
 		for _, s := range []*State{before, now} {
-			found, _ := s.tree.Get([]byte(k))
-			switch r := found.value.(type) {
+			var name address.Root
+			switch found, _ := s.tree.Get([]byte(k)); r := found.value.(type) {
 			case *projectRecord:
-				change.projects[r.Slug] = true
+				projects[r.Slug] = true
 			case *rootRecord:
-				change.roots[r.Name] = true
+				name = r.Name
 			case *ledgerRecord:
-				change.roots[r.Root] = true
+				name = r.Root
 			case *actorRecord:
-				change.roots[r.root(strings.Split(k, ".")[1])] = true
+				name = r.root(projectOf(k))
 			case *importRecord:
-				change.roots[r.Root] = true
-				if strings.HasPrefix(k, kindProjectImport) {
-					change.projects[r.Root.Project] = true
+				if name = r.Root; strings.HasPrefix(k, kindProjectImport) {
+					projects[name.Project] = true
 				}
+			}
+			if root := get[rootRecord](s, kindRoot, name.String()); root != nil {
+				accounts[root.Account] = true
 			}
 		}
 	}
-	return change
+	for slug := range projects {
+		for _, root := range under[rootRecord](now, kindRoot, slug) {
+			accounts[root.Account] = true
+		}
+	}
+	return slices.Collect(maps.Keys(accounts))
 }
 
 // Sync brings State up to date with every change that has been acknowledged.
@@ -81,7 +83,7 @@ func (s *Store) install(next *State, changed []string) {
 		return
 	}
 	if s.hooks.Changed != nil {
-		s.hooks.Changed(changeOf(before, next, changed))
+		s.hooks.Changed(touchedAccounts(before, next, changed))
 	}
 	s.noteDeadlines(next, changed)
 }

@@ -43,7 +43,10 @@ type Grants struct {
 
 // node is one segment of a tree of patterns.
 type node struct {
-	literal map[string]*node
+	// Most nodes have one literal child, and a map would be most of their size.
+	segment string
+	child   *node
+	others  map[string]*node
 	plus    *node
 	ends    bool // a pattern ends here
 	hash    bool // a pattern ends here with #
@@ -51,7 +54,10 @@ type node struct {
 
 // NewGrants indexes valid grants. It keeps list, which must not change.
 func NewGrants(list []Grant) *Grants {
-	g := &Grants{list: list, publish: &node{}, subscribe: &node{}}
+	g := &Grants{list: list, publish: &node{}}
+	if g.subscribe = g.publish; slices.ContainsFunc(list, func(grant Grant) bool { return grant.Permission != PubSub }) {
+		g.subscribe = &node{}
+	}
 	for _, grant := range list {
 		if grant.Permission.Includes(Publish) {
 			g.publish.add(grant.Pattern)
@@ -75,16 +81,26 @@ func (n *node) add(pattern string) {
 			}
 			n = n.plus
 		default:
-			if n.literal == nil {
-				n.literal = map[string]*node{}
+			switch {
+			case n.literal(segment) != nil:
+			case n.child == nil:
+				n.segment, n.child = segment, &node{}
+			case n.others == nil:
+				n.others = map[string]*node{segment: {}}
+			default:
+				n.others[segment] = &node{}
 			}
-			if n.literal[segment] == nil {
-				n.literal[segment] = &node{}
-			}
-			n = n.literal[segment]
+			n = n.literal(segment)
 		}
 	}
 	n.ends = true
+}
+
+func (n *node) literal(segment string) *node {
+	if segment == n.segment {
+		return n.child
+	}
+	return n.others[segment]
 }
 
 // List returns the grants. Callers must not change the slice.
@@ -100,7 +116,12 @@ func (g *Grants) Apps() []string {
 	if g == nil {
 		return nil
 	}
-	apps := slices.AppendSeq(slices.Collect(maps.Keys(g.publish.literal)), maps.Keys(g.subscribe.literal))
+	var apps []string
+	for _, n := range []*node{g.publish, g.subscribe} {
+		if n.child != nil {
+			apps = slices.AppendSeq(append(apps, n.segment), maps.Keys(n.others))
+		}
+	}
 	slices.Sort(apps)
 	return slices.Compact(apps)
 }
@@ -146,7 +167,7 @@ func (g *Grants) Covers(action Permission, pattern string) bool {
 			if n.plus != nil {
 				spare = append(spare, n.plus)
 			}
-			if next := n.literal[segment]; next != nil {
+			if next := n.literal(segment); next != nil {
 				spare = append(spare, next)
 			}
 		}
@@ -170,10 +191,10 @@ func (n *node) touches(prefix string) bool {
 		return false
 	}
 	if n.hash || prefix == "" {
-		return n.hash || n.plus != nil || len(n.literal) > 0
+		return n.hash || n.plus != nil || n.child != nil
 	}
 	segment, rest, _ := strings.Cut(prefix, "/")
-	return n.literal[segment].touches(rest) || n.plus.touches(rest)
+	return n.literal(segment).touches(rest) || n.plus.touches(rest)
 }
 
 // Forbidden reports whether a reserved app rules out the action whatever the

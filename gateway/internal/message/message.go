@@ -65,7 +65,7 @@ func (m *Message) Frame(s Spelling) socket.Frame {
 	if m.frames == nil {
 		m.frames = m.first[:0]
 	}
-	frame := Encode(s.Format, m.Fields(s, wire.String("type", "message"), wire.Field{})...)
+	frame := m.Encode(s, "message", wire.Field{})
 	// Patterns are the clients' to choose, so the search above must stay short.
 	const maxSpellings = 16
 	if len(m.frames) < maxSpellings {
@@ -76,20 +76,24 @@ func (m *Message) Frame(s Spelling) socket.Frame {
 
 // ReplayFrame returns the frame of a message that the client had missed.
 func (m *Message) ReplayFrame(s Spelling) socket.Frame {
-	return Encode(s.Format, m.Fields(s, wire.String("type", "message"), wire.Bool("isReplay", true))...)
+	return m.Encode(s, "message", wire.Bool("isReplay", true))
 }
 
-// Fields returns the message as a client sees it, between two more fields.
-func (m *Message) Fields(s Spelling, first, last wire.Field) []wire.Field {
-	return []wire.Field{
-		first, wire.String("topic", s.Topic), wire.OptString("address", s.Concrete(m.Address)), wire.Data("data", m.Payload),
+// Encode returns the message in a frame of any type, with one more field.
+func (m *Message) Encode(s Spelling, kind string, extra wire.Field) socket.Frame {
+	var fields [14]wire.Field
+	// NoLag's Go SDK looks for the sender only here.
+	meta := wire.If(s.Format == wire.MsgPack && m.From != "", wire.Object("meta", wire.String("sender", m.From), wire.Int("timestamp", m.Time.Unix())))
+	return Encode(s.Format, append(m.AppendFields(append(fields[:0], wire.String("type", kind)), s), meta, extra)...)
+}
+
+// AppendFields adds the message as a client sees it.
+func (m *Message) AppendFields(fields []wire.Field, s Spelling) []wire.Field {
+	return append(fields,
+		wire.String("topic", s.Topic), wire.OptString("address", s.Concrete(m.Address)), wire.Data("data", m.Payload),
 		wire.OptString("from", m.From), wire.OptString("fromType", m.FromType), wire.OptString("fromRoot", m.FromRoot),
 		wire.OptString("msgId", m.ID), wire.OptString("filter", m.Filter), wire.OptString("cursor", m.Cursor),
-		wire.Int("timestamp", m.Time.UnixMilli()),
-		// NoLag's Go SDK looks for the sender only here.
-		wire.If(s.Format == wire.MsgPack && m.From != "", wire.Object("meta", wire.String("sender", m.From), wire.Int("timestamp", m.Time.Unix()))),
-		last,
-	}
+		wire.Int("timestamp", m.Time.UnixMilli()))
 }
 
 // Concrete spells an address the way a wildcard subscriber wrote its pattern.

@@ -59,7 +59,7 @@ func (s *Session) requestFrame(spelling message.Spelling, d *relay.Delivery) soc
 	}
 	delete(c.replies, id-maxCallsIn)
 	c.mu.Unlock()
-	return message.Encode(spelling.Format, d.Fields(spelling, wire.String("type", "request"), wire.String("id", strconv.FormatUint(id, 10)))...)
+	return d.Encode(spelling, "request", wire.String("id", strconv.FormatUint(id, 10)))
 }
 
 func (s *Session) reply(req *wire.Request) error {

@@ -83,13 +83,17 @@ func newSession(m *Manager, conn *socket.Conn, from netip.Addr) *Session {
 func (s *Session) format() wire.Format { return wire.Format(s.encoding.Load()) }
 
 func (s *Session) frame(kind string, fields ...wire.Field) socket.Frame {
+	return s.frameFor("", kind, fields)
+}
+
+func (s *Session) frameFor(msgRef, kind string, fields []wire.Field) socket.Frame {
 	var all [16]wire.Field
-	return message.Encode(s.format(), append(append(all[:0], wire.String("type", kind)), fields...)...)
+	return message.Encode(s.format(), append(append(all[:0], wire.String("type", kind), wire.OptString("msgRef", msgRef)), fields...)...)
 }
 
 // answer sends a frame that repeats the request's msgRef.
 func (s *Session) answer(req *wire.Request, kind string, fields ...wire.Field) {
-	s.conn.Send(s.frame(kind, append(fields, wire.OptString("msgRef", req.MsgRef))...))
+	s.conn.Send(s.frameFor(req.MsgRef, kind, fields))
 }
 
 var requests = sync.Pool{New: func() any { return new(wire.Request) }}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"math"
+	"runtime"
 	"slices"
 	"sync"
 
@@ -24,6 +25,7 @@ var messageBuffers = sync.Pool{New: func() any { return new([]byte) }}
 func (c *Conn) await() {
 	_, err := c.reader.Peek(1)
 	if err == nil {
+		growStack()
 		err = c.readBurst()
 	}
 	if err != nil {
@@ -32,6 +34,15 @@ func (c *Conn) await() {
 	}
 	c.link.flowing = false
 	go c.await()
+}
+
+// growStack takes the stack that a handler needs in one step, while there is
+// almost nothing on it to move. Left alone it would double three times.
+//
+//go:noinline
+func growStack() {
+	var room [12 << 10]byte
+	runtime.KeepAlive(&room)
 }
 
 func (c *Conn) inputWaiting() bool { return c.reader.Buffered() > 0 || len(c.link.unread) > 0 }

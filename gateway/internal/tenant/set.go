@@ -62,7 +62,7 @@ func (s *Set) Acquire(ctx context.Context, root *accounts.Root) (*Tenant, error)
 	t := s.tenants[root.Account]
 	if t == nil {
 		if s.usage[root.Account] == nil {
-			s.usage[root.Account] = &counters{root: root.Name}
+			s.usage[root.Account] = &counters{}
 		}
 		t = newTenant(s, root, s.usage[root.Account])
 		s.tenants[root.Account] = t
@@ -136,18 +136,17 @@ func (s *Set) refreshLocked(t *Tenant) {
 	}
 }
 
-// Changed makes every member of the roots that a change touches follow it.
-func (s *Set) Changed(change accounts.Change) {
+// Changed makes every member of the roots with these accounts follow a change of state.
+func (s *Set) Changed(changed []string) {
 	var touched []*Tenant
 	s.mu.Lock()
-	for _, t := range s.tenants {
-		if change.Touches(t.Root().Name) {
+	for _, account := range changed {
+		if t := s.tenants[account]; t != nil {
 			s.refreshLocked(t)
 			touched = append(touched, t)
 		}
-	}
-	for account, c := range s.usage {
-		if !change.Touches(c.root) {
+		c := s.usage[account]
+		if c == nil {
 			continue
 		}
 		if _, exists := s.Store.State().RootOf(account); !exists {

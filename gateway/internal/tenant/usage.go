@@ -8,8 +8,6 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
-
-	"github.com/scopewire/scopewire/address"
 )
 
 // Usage is what a root uses. The last three count from each gateway's start.
@@ -19,7 +17,6 @@ type Usage struct {
 }
 
 type counters struct {
-	root                                 address.Root
 	connections, subscriptions           atomic.Int64
 	published, delivered, publishedBytes atomic.Int64
 }
