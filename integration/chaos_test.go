@@ -20,7 +20,8 @@ import (
 )
 
 var (
-	faultSeed = flag.Uint64("seed", 1, "the seed of TestFaults")
+	// The default seed kills a node and a gateway, cuts the links of each, and pauses one.
+	faultSeed = flag.Uint64("seed", 284, "the seed of TestFaults")
 	faultTime = flag.Duration("duration", 50*time.Second, "how long TestFaults injects faults")
 )
 
