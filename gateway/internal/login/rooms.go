@@ -68,9 +68,28 @@ func (p *Pass) WithRoomsOf(earlier *Pass) *Pass {
 	if earlier != nil && earlier.backend != nil {
 		for _, room := range earlier.backend.rooms {
 			p = p.WithRoom(room)
+			if p.backend != nil { // a new token must not put off asking about them
+				p.backend.due = earlier.backend.due
+			}
 		}
 	}
 	return p
+}
+
+// Revalidated returns what p becomes once the revalidation of before has given
+// after. Room checks and new tokens that came in between do not undo its result.
+func (p *Pass) Revalidated(before, after *Pass) *Pass {
+	if p.backend == nil {
+		return p
+	}
+	next := *after.backend
+	next.expiresAt = p.backend.expiresAt
+	for _, room := range p.backend.rooms {
+		if !slices.ContainsFunc(before.backend.rooms, func(old Room) bool { return old.pattern == room.pattern }) {
+			next.add(room)
+		}
+	}
+	return &Pass{account: p.account, backend: &next}
 }
 
 func (l *backendLogin) add(room Room) bool {

@@ -243,8 +243,8 @@ func (s *Session) revalidate(pass *login.Pass) {
 	switch {
 	case err != nil && !s.closed:
 		s.endLocked(err)
-	case s.pass == pass: // else a reauth or a room check came between, and is checked next
-		s.pass = renewed
+	case err == nil && s.pass != nil:
+		s.pass = s.pass.Revalidated(pass, renewed)
 	}
 	s.recheckLocked()
 }

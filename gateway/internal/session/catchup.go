@@ -31,7 +31,7 @@ func (sub *subscription) Replay(ctx context.Context, m *message.Message) error {
 	if !sub.wants(m) {
 		sub.mu.Lock()
 		defer sub.mu.Unlock()
-		sub.queuedLocked(m.Cursor)
+		sub.queuedLocked(m.Cursor, nil)
 		return nil
 	}
 	sub.replayCount++
@@ -59,7 +59,7 @@ func (sub *subscription) sendPaced(ctx context.Context, frame socket.Frame, curs
 	}
 	s.conn.Send(frame)
 	s.tenant.Delivered()
-	sub.queuedLocked(cursor)
+	sub.queuedLocked(cursor, nil)
 	return nil
 }
 

@@ -188,6 +188,7 @@ func (s site) api(method, route string, body frame) (int, frame) {
 func (s site) leave(c *client) {
 	s.t.Helper()
 	before := s.connections()
+	c.Drain() // by then it has answered the pings that ask for receipts
 	c.Close()
 	natstest.Eventually(s.t, "the connection has ended", func() bool { return s.connections() != before })
 }

@@ -208,6 +208,21 @@ func TestAuthBackend(t *testing.T) {
 		})
 	}
 
+	run("busy", func(t *testing.T, s site) {
+		// Neither new tokens nor room checks keep a revalidation from taking effect.
+		const room, noise = "chat/vip/messages", "chat/noise/messages"
+		b.set("check-room-access busy "+room, frame{"allow": true, "allowed_topics": rules(room)})
+		b.set("check-room-access busy "+noise, frame{"allow": true, "allowed_topics": rules("chat/other/messages")})
+		ann := s.login("busy")
+		ann.Subscribe(room)
+		b.set("check-room-access busy "+room, frame{"allow": false})
+		natstest.Eventually(t, "the room has been taken away", func() bool {
+			ann.Ask(frame{"type": "reauth", "token": "busy"})
+			ann.Ask(subscribe(noise))
+			return ann.Ask(publish(room, 1))["error"] == "unknown_topic"
+		})
+	})
+
 	run("slow", func(t *testing.T, s site) {
 		ann := s.login("slow")
 		b.set("validate slow", hang)

@@ -5,7 +5,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/scopewire/scopewire/address"
 	"github.com/scopewire/scopewire/gateway/internal/restore"
 	"github.com/scopewire/scopewire/gateway/internal/socket"
 	"github.com/scopewire/scopewire/internal/fault"
@@ -89,44 +88,4 @@ func (s *Session) rememberLocked(position func(*subscription) string) []restore.
 	}
 	slices.SortFunc(remembered, func(a, b restore.Subscription) int { return strings.Compare(a.Topic, b.Topic) })
 	return remembered
-}
-
-// finalPosition is where a reconnect resumes after this connection has closed.
-func (s *Session) finalPosition(sub *subscription) string {
-	if s.lostLink.Load() {
-		return sub.confirmed
-	}
-	return sub.position()
-}
-
-// checkpoint runs at each heartbeat. NoLag's clients acknowledge nothing, so a
-// message counts as received once the link has lived for a whole heartbeat
-// interval after it was sent. That position survives a killed gateway.
-func (s *Session) checkpoint() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	moved := false
-	for _, sub := range s.subs {
-		if sub.history != nil {
-			moved = moved || sub.confirmed != sub.heard
-			sub.confirmed, sub.heard = sub.heard, sub.position()
-		}
-	}
-	if moved {
-		s.saveLocked()
-	}
-}
-
-// position returns the cursor of the last message that was queued for the client,
-// or that it did not want.
-func (sub *subscription) position() string {
-	sub.mu.Lock()
-	defer sub.mu.Unlock()
-	return sub.queued
-}
-
-func (sub *subscription) queuedLocked(cursor string) {
-	if cursor != "" && !sub.session.ending.Load() && !address.HasWildcard(sub.pattern) {
-		sub.queued = cursor
-	}
 }

@@ -1,9 +1,11 @@
 package session_test
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/scopewire/scopewire/internal/gatewaytest"
+	"github.com/scopewire/scopewire/internal/natstest"
 	"github.com/scopewire/scopewire/internal/wiretest"
 )
 
@@ -112,19 +114,54 @@ func TestRestore(t *testing.T) {
 		ann.Message(recent, "live")
 	})
 
-	c.run("a client that returns before its old link is missed resumes from two heartbeats back", func(t *testing.T, s site) {
+	c.run("a client that returns before its old link is missed resumes from its last heartbeat", func(t *testing.T, s site) {
 		old, bob := s.join("ann"), s.join("bob")
 		old.Subscribe(journal)
-		for i := range 3 {
-			bob.Publish(journal, i)
-			old.Message(journal, i)
-			// The position moves just after the frame is queued.
-			old.Drain()
-			old.SendRaw(nil)
-			old.Expect(frame{"type": "heartbeat"})
-			old.Drain()
-		}
+		bob.Publish(journal, 1)
+		old.Message(journal, 1)
+		old.Drain()
+		old.SendRaw(nil)
+		old.Expect(frame{"type": "heartbeat"})
+		old.Drain()
+		bob.Publish(journal, 2)
 		replayed(s.login(s.token("ann"), reconnect), journal, 2)
+	})
+
+	c.run("what went into a dead link is replayed", func(t *testing.T, s site) {
+		link := natstest.NewProxy(t, strings.TrimPrefix(s.gw.URL, "http://"))
+		phone, bob := wiretest.Login(t, "http://"+link.Addr(), s.token("ann"), wiretest.MsgPack), s.join("bob")
+		phone.Subscribe(journal)
+		bob.Subscribe(journal)
+		bob.Publish(journal, "read")
+		phone.Message(journal, "read")
+		phone.Drain()
+		phone.Drain()
+		link.Stall()
+		bob.Publish(journal, "lost")
+		bob.Message(journal, "read")
+		bob.Message(journal, "lost")
+		before := s.connections()
+		link.Cut()
+		natstest.Eventually(t, "the connection has ended", func() bool { return s.connections() != before })
+		replayed(s.login(s.token("ann"), reconnect), journal, "lost")
+	})
+
+	c.run("a retry does not put an old retained value back", func(t *testing.T, s site) {
+		bob := s.join("bob")
+		for _, value := range []string{"first", "second", "first"} {
+			bob.Want(publish(journal, value, "retain", true, "idempotencyKey", value), published)
+		}
+		bob.Subscribe(journal)
+		bob.Message(journal, "second")
+	})
+
+	c.run("a request does not pass for a stored message", func(t *testing.T, s site) {
+		ann, bob := s.join("ann"), s.join("bob")
+		ann.Subscribe(journal)
+		bob.Want(request(journal, "unrecorded", "timeoutMs", 1), failure("timeout"))
+		bob.Publish(messages, "barrier")
+		bob.Publish(journal, "stored")
+		ann.Message(journal, "stored")
 	})
 }
 

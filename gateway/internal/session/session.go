@@ -59,6 +59,7 @@ type Session struct {
 	ending atomic.Bool
 	// heldBytes is what all subscriptions together are holding back.
 	heldBytes atomic.Int64
+	receipts  rate.Limiter
 	calls     calls
 
 	// mu is never held across I/O, since a revocation waits for it.
@@ -72,7 +73,7 @@ type Session struct {
 }
 
 func newSession(m *Manager, conn *socket.Conn, from netip.Addr) *Session {
-	s := &Session{manager: m, conn: conn, from: from, pace: *rate.NewLimiter(paceRate, paceBurst)}
+	s := &Session{manager: m, conn: conn, from: from, pace: *rate.NewLimiter(paceRate, paceBurst), receipts: *rate.NewLimiter(receiptRate, receiptBurst)}
 	s.encoding.Store(uint32(wire.MsgPack))
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/scopewire/scopewire/address"
 	"github.com/scopewire/scopewire/gateway/internal/claimbus"
@@ -41,7 +42,8 @@ type subscription struct {
 
 	filters atomic.Pointer[[]string] // sorted; nil admits all
 
-	// Under the session's lock. See checkpoint for the cursors.
+	// Under the session's lock. heard is the cursor of the latest receipt, and
+	// confirmed what that was at the last checkpoint.
 	wanted           restore.Subscription
 	heard, confirmed string
 
@@ -56,6 +58,9 @@ type subscription struct {
 	held    *heldFrames
 	ended   bool
 	queued  string // see position
+	asked   string // the cursor of the last ping
+	// unheardSince is when the client last fell behind with receipts, or zero.
+	unheardSince time.Time
 	// stopHydration ends the call in flight. There is at most one.
 	stopHydration context.CancelFunc
 }
@@ -162,10 +167,18 @@ func (sub *subscription) Deliver(d *relay.Delivery) bool {
 		return false
 	case sub.key.serving:
 		return sub.send(s.requestFrame(sub.spelling, d), d.Message, d.Batch)
+	case d.Call && d.FromRoot == "" && s.isRecorded(d.Address):
+		return false // a call is neither stored nor hooked, so it must not pass for a message that was
 	case d.Call && s.tenant.Enforcing() && !tenant.IsInbox(d.Address) && s.tenant.Claims.Check(s.holder(), claimbus.Serve, d.Address) != nil:
 		return false // anyone may call, and a call must not pass for the owner's event
 	}
 	return sub.send(d.Frame(sub.spelling), d.Message, d.Batch)
+}
+
+// isRecorded reports whether publishes on an address go to history or a trigger.
+func (s *Session) isRecorded(addr string) bool {
+	id := s.identity.Load()
+	return id.Root.Rules.History(addr) != nil || id.Hooks(addr).Trigger != nil && !tenant.IsInbox(addr)
 }
 
 // Live implements history.Sink.
@@ -173,19 +186,19 @@ func (sub *subscription) Live(m *message.Message, batch *socket.Batch) {
 	if sub.wants(m) {
 		sub.send(m.Frame(sub.spelling), m, batch)
 	} else {
-		sub.skip(m.Cursor)
+		sub.skip(m.Cursor, batch)
 	}
 }
 
 // skip moves the position past a message that the client does not want. Otherwise
 // a reconnect would replay its own unechoed messages, or report a gap once
 // messages that its filters refused have expired.
-func (sub *subscription) skip(cursor string) {
+func (sub *subscription) skip(cursor string, batch *socket.Batch) {
 	sub.mu.Lock()
 	defer sub.mu.Unlock()
 	switch h := sub.held; {
 	case h == nil:
-		sub.queuedLocked(cursor)
+		sub.queuedLocked(cursor, batch)
 	case !h.overflowed:
 		h.cursor = cursor
 	}
@@ -202,7 +215,7 @@ func (sub *subscription) send(frame socket.Frame, m *message.Message, batch *soc
 	if m.Cursor != "" {
 		sub.mu.Lock()
 		defer sub.mu.Unlock()
-		sub.queuedLocked(m.Cursor)
+		sub.queuedLocked(m.Cursor, batch)
 	}
 	return true
 }
@@ -242,8 +255,8 @@ func (sub *subscription) release() {
 		if h.overflowed {
 			batch.Add(sub.session.conn, sub.gapFrame())
 		}
+		sub.queuedLocked(h.cursor, &batch)
 		batch.Flush()
-		sub.queuedLocked(h.cursor)
 	}
 	sub.forgetHeldLocked()
 	sub.holding.Store(false)

@@ -47,10 +47,11 @@ type Conn struct {
 	ws     *websocket.Conn
 
 	// The reader's own, but for link.Conn.
-	link    link
-	reader  *bufio.Reader
-	handler Handler
-	settled bool // the handler has been told of the close
+	link       link
+	reader     *bufio.Reader
+	handler    Handler
+	settled    bool // the handler has been told of the close
+	peerClosed bool
 
 	pinged time.Duration // the sweeper's own
 
@@ -73,6 +74,10 @@ type Conn struct {
 // LoggedIn lifts the limit of 128 KiB on all that a new connection sends. Each
 // message is still limited to 2 MiB.
 func (c *Conn) LoggedIn() { c.loggedIn.Store(true) }
+
+// PeerClosed reports whether the peer sent a close frame, as against vanishing.
+// Only the Handler's methods may call it.
+func (c *Conn) PeerClosed() bool { return c.peerClosed }
 
 // Close sends what is queued, then last unless it is nil, then a close frame,
 // and gives the peer five seconds to answer. Frames sent later are dropped, and

@@ -26,6 +26,15 @@ type Frame []byte
 
 var pingFrame = newFrame(opPing, nil)
 
+// NewPing returns a ping, or nil if the payload is too long for one. A peer
+// answers it when it has read all that came before; see [PongHandler].
+func NewPing(payload []byte) Frame {
+	if len(payload) > maxControlBytes {
+		return nil
+	}
+	return newFrame(opPing, payload)
+}
+
 // NewFrame copies payload into a text or binary frame.
 func NewFrame(text bool, payload []byte) Frame {
 	if text {

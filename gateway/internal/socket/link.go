@@ -130,6 +130,7 @@ func (l *link) Write(p []byte) (int, error) {
 	case len(f) >= 4 && int(f[2])<<8|int(f[3]) == breach.status:
 		l.owner.fail(breach)
 	default:
+		l.owner.peerClosed = true
 		l.owner.closeWith(f)
 	}
 	return len(p), nil

@@ -76,12 +76,14 @@ func (c *Conn) readPingOrPong() bool {
 	if err != nil {
 		return false
 	}
+	mask, payload := frame[2:headerBytes], frame[headerBytes:]
+	for i := range payload {
+		payload[i] ^= mask[i%4]
+	}
 	if first == finalBit|opPing {
-		mask, payload := frame[2:headerBytes], frame[headerBytes:]
-		for i := range payload {
-			payload[i] ^= mask[i%4]
-		}
 		c.Send(newFrame(opPong, payload))
+	} else if handler, ok := c.handler.(PongHandler); ok && size > 0 {
+		c.guard(func() { handler.Pong(payload) })
 	}
 	_, _ = c.reader.Discard(len(frame)) // it is buffered
 	return true

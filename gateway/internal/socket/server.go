@@ -38,6 +38,12 @@ type Handler interface {
 	Closed()
 }
 
+// PongHandler is a Handler that wants the payloads of pongs, which are valid only
+// during the call. It may miss one that comes in the middle of a message.
+type PongHandler interface {
+	Pong(payload []byte)
+}
+
 // Config tunes a Server. The zero value has the defaults.
 type Config struct {
 	// MaxQueuedBytes is how far a reader may fall behind before it is closed as

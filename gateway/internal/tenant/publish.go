@@ -91,12 +91,15 @@ func (t *Tenant) Publish(ctx context.Context, p *Publication, ack relay.Ack) (fr
 		return false, fault.New(fault.InvalidRequest, "idempotencyKey may have %d bytes", maxIdempotencyKey)
 	}
 	root := t.Root()
-	if p.Retain {
-		if err := t.set.Retained.Put(ctx, root.Account, &p.Message, root.Limits.MaxHistoryBytes); err != nil {
+	topic, stored := HistoryTopic(root, p.Address)
+	// Only the store can tell a retry, which must not put back a value that has been
+	// replaced since. Any other publish is refused whole if its value does not fit.
+	mayRepeat := stored && p.IdempotencyKey != ""
+	if p.Retain && !mayRepeat {
+		if err := t.retain(ctx, p, false); err != nil {
 			return false, err
 		}
 	}
-	topic, stored := HistoryTopic(root, p.Address)
 	if !stored {
 		return true, t.Relay.Publish(ctx, &p.Message, ack)
 	}
@@ -112,12 +115,30 @@ func (t *Tenant) Publish(ctx context.Context, p *Publication, ack relay.Ack) (fr
 		// connection, the message is stored all the same and gateways send gap notices.
 		_ = t.Relay.Publish(ctx, &p.Message, nil)
 	}
+	if p.Retain && mayRepeat {
+		if err := t.retain(ctx, p, duplicate); err != nil {
+			return false, err
+		}
+	}
 	if ack != nil {
 		var batch socket.Batch
 		ack(nil, &batch)
 		batch.Flush()
 	}
 	return !duplicate, nil
+}
+
+// retain sets the retained value. A retry does so only while its message is the
+// latest with its filter key, in case the first attempt failed halfway.
+func (t *Tenant) retain(ctx context.Context, p *Publication, retry bool) error {
+	root := t.Root()
+	if retry {
+		latest, _, err := t.set.ReadHistory(ctx, root, p.Address, "", 1, func(m *message.Message) bool { return m.Filter == p.Filter })
+		if err != nil || len(latest) == 0 || latest[0].ID != p.ID {
+			return err
+		}
+	}
+	return t.set.Retained.Put(ctx, root.Account, &p.Message, root.Limits.MaxHistoryBytes)
 }
 
 // ReadHistory returns the page of an address's history before a cursor, oldest
