@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/nats-io/jwt/v2"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/scopewire/scopewire/address"
@@ -122,6 +123,8 @@ func (s *Store) pushAll(ctx context.Context, accounts []string, compare bool) ([
 	for _, k := range accounts {
 		if a := get[accountRecord](s.State(), k); a != nil {
 			ranks[a.Rank] = append(ranks[a.Rank], k)
+		} else {
+			s.repairs.settled(k, true) // pruned, or not a root's
 		}
 	}
 	var mu sync.Mutex
@@ -163,14 +166,21 @@ func (s *Store) push(ctx context.Context, recordKey string, compare bool) (absen
 			s.repairs.settled(recordKey, len(held) >= s.cluster.jetStreamSize())
 			return nil, nil
 		}
-		// The nodes may be ahead of this gateway, and must not be rolled back.
-		if err := s.Sync(ctx); err != nil {
-			return nil, err
+		// The nodes may be ahead of this gateway, and must not be rolled back. If all
+		// are known to be behind it, the repair need not wait for JetStream.
+		maybeAhead := func(token string) bool {
+			claims, err := jwt.DecodeAccountClaims(token)
+			return err != nil || claims.IssuedAt > account.IssuedAt
+		}
+		if len(held) < s.cluster.jetStreamSize() || slices.ContainsFunc(held, maybeAhead) {
+			if err := s.Sync(ctx); err != nil {
+				return nil, err
+			}
 		}
 	}
 	for pushed := ""; ; {
-		if account = get[accountRecord](s.State(), recordKey); account == nil || account.JWT == pushed || account.JWT == "" {
-			return absent, nil
+		if account = get[accountRecord](s.State(), recordKey); account == nil || account.JWT == pushed {
+			return absent, err
 		}
 		absent, err = s.cluster.push(ctx, account.JWT)
 		complete := err == nil && len(absent) == 0
@@ -180,9 +190,7 @@ func (s *Store) push(ctx context.Context, recordKey string, compare bool) (absen
 		if err == nil {
 			err = s.Sync(ctx)
 		}
-		if pushed = account.JWT; err != nil {
-			return nil, err
-		}
+		pushed = account.JWT // even after a failure, a newer one that is known goes out
 	}
 }
 

@@ -2,10 +2,12 @@ package accounts
 
 import (
 	"context"
+	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -20,6 +22,10 @@ const (
 	pushWait   = 3 * time.Second
 	// A node that misses this many surveys in a row is no longer waited for.
 	missesUntilDown = 3
+
+	updateSubject = "$SYS.REQ.CLAIMS.UPDATE"
+	// pushInbox starts the reply subject of a push, which goes on with its time.
+	pushInbox = natsauth.SystemInbox + ".push."
 )
 
 // cluster talks to every NATS node through the system account.
@@ -52,7 +58,11 @@ func newCluster(conn *nats.Conn, configured int) *cluster {
 // is over. A plain request would show only the first answer.
 func (c *cluster) gather(ctx context.Context, subject, body string, wait time.Duration, enough func(answers [][]byte) bool) ([][]byte, error) {
 	inbox := make(chan *nats.Msg, 64)
-	sub, err := c.conn.ChanSubscribe(c.conn.NewInbox(), inbox)
+	reply := c.conn.NewInbox()
+	if subject == updateSubject {
+		reply = fmt.Sprintf("%s%d.%s", pushInbox, time.Now().UnixMilli(), rand.Text())
+	}
+	sub, err := c.conn.ChanSubscribe(reply, inbox)
 	if err != nil {
 		return nil, err
 	}
@@ -201,7 +211,7 @@ func (c *cluster) absent(present []string) []string {
 
 // push sends an account JWT to every node, and names those that did not store it.
 func (c *cluster) push(ctx context.Context, token string) (absent []string, err error) {
-	answers, err := c.gather(ctx, "$SYS.REQ.CLAIMS.UPDATE", token, pushWait, c.allLive)
+	answers, err := c.gather(ctx, updateSubject, token, pushWait, c.allLive)
 	if err != nil {
 		return nil, err
 	}
@@ -225,6 +235,22 @@ func (c *cluster) push(ctx context.Context, token string) (absent []string, err 
 }
 
 func lookupSubject(account string) string { return "$SYS.REQ.ACCOUNT." + account + ".CLAIMS.LOOKUP" }
+
+// onLatePush calls late with the account of each push that a node was slow to
+// store. One that waited in a stalled route can land on top of a newer one, long
+// after its sender has stopped waiting.
+func (c *cluster) onLatePush(late func(account string)) error {
+	const slow = 250 * time.Millisecond
+	_, err := c.conn.Subscribe(pushInbox+">", func(msg *nats.Msg) {
+		millis, _, _ := strings.Cut(msg.Subject[len(pushInbox):], ".")
+		sent, _ := strconv.ParseInt(millis, 10, 64)
+		var answer struct{ Data struct{ Account string } }
+		if time.Since(time.UnixMilli(sent)) > slow && json.Unmarshal(msg.Data, &answer) == nil && answer.Data.Account != "" {
+			late(answer.Data.Account)
+		}
+	})
+	return err
+}
 
 // lookup returns each node's JWT for an account; a node that has none gives "".
 func (c *cluster) lookup(ctx context.Context, account string) ([]string, error) {

@@ -23,6 +23,7 @@ const (
 // repairs is the work that is waiting for the reconciler and the sweeper.
 type repairs struct {
 	full    chan struct{} // never closed
+	doubted chan struct{} // never closed; open has grown
 	earlier chan struct{} // never closed; due has moved
 
 	mu   sync.Mutex
@@ -31,7 +32,7 @@ type repairs struct {
 }
 
 func newRepairs() *repairs {
-	return &repairs{full: make(chan struct{}, 1), earlier: make(chan struct{}, 1), open: map[string]bool{}, due: time.Now()}
+	return &repairs{full: make(chan struct{}, 1), doubted: make(chan struct{}, 1), earlier: make(chan struct{}, 1), open: map[string]bool{}, due: time.Now()}
 }
 
 func signal(c chan struct{}) {
@@ -53,6 +54,12 @@ func (r *repairs) settled(account string, done bool) {
 	}
 }
 
+// doubt has an account compared on every node at once.
+func (r *repairs) doubt(account string) {
+	r.settled(key(kindAccount, account), false)
+	signal(r.doubted)
+}
+
 func (r *repairs) unsettled() []string {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -72,9 +79,6 @@ func (r *repairs) sweepBy(when time.Time) {
 // reconcile makes the stored JWTs follow from state, and every node hold them.
 func (s *Store) reconcile(ctx context.Context) error {
 	if err := s.pushServiceAccounts(ctx); err != nil {
-		return err
-	}
-	if err := s.Sync(ctx); err != nil {
 		return err
 	}
 	// The latest changes are those a returning node has missed, so they go first.
@@ -153,6 +157,10 @@ func (s *Store) keepRepairing(ctx context.Context) {
 		case <-s.repairs.full:
 			if err := s.reconcile(ctx); err != nil && pause(ctx, syncInterval) {
 				s.log.Debug("cannot bring NATS up to date yet", "error", err)
+				s.repairs.everything()
+			}
+		case <-s.repairs.doubted:
+			if _, err := s.pushAll(ctx, s.repairs.unsettled(), true); err != nil {
 				s.repairs.everything()
 			}
 		case <-ticker.C:

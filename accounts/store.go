@@ -136,6 +136,9 @@ func (s *Store) Start(ctx context.Context, hooks Hooks) error {
 			call(hooks.Disconnected)
 		}
 	})
+	if err := s.cluster.onLatePush(s.repairs.doubt); err != nil {
+		return err
+	}
 	if err := s.answerPeers(loopCtx); err != nil {
 		return err
 	}
