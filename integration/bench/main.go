@@ -36,6 +36,7 @@ type bench struct {
 	runs, repeats int
 	scale         float64
 	soak          time.Duration
+	soakCluster   bool
 	profiles      string
 
 	scopewire, centrifugo, nats string // paths of programs
@@ -51,6 +52,7 @@ func main() {
 	flag.IntVar(&b.repeats, "repeats", 3, "most runs of a scenario to repeat because other work disturbed them; 0 repeats none")
 	flag.Float64Var(&b.scale, "scale", 1, "multiplies counts, rates and durations; below 1 for a smoke test")
 	flag.DurationVar(&b.soak, "soak", 0, "run the soak for this long, and nothing else that -only does not name (20m with -only soak)")
+	flag.BoolVar(&b.soakCluster, "soak-cluster", false, "soak two gateways on three NATS nodes and watch one gateway, rather than one process with NATS inside")
 	flag.StringVar(&b.profiles, "profile", "", "save Scopewire's CPU and heap profiles in this `folder`; profiling costs it some CPU")
 	flag.StringVar(&b.scopewire, "scopewire", "", "`path` of scopewire (default: build it)")
 	flag.StringVar(&b.nats, "nats-server", "", "`path` of nats-server (default: build it)")
