@@ -39,7 +39,7 @@ var soakColumns = []struct {
 
 // soak keeps steady, checked traffic going while visitors and scopes come and go.
 func (t *trial) soak() error {
-	l := load{system: scopewire, rooms: t.count(50, 2), members: 10, roots: t.count(10, 2), payload: 128, rate: 100, claims: 10, cluster: t.bench.soakCluster}
+	l := load{system: scopewire, rooms: t.count(50, 2), members: 10, roots: t.count(10, 2), payload: 128, rate: 100, claims: 10, cluster: t.soakCluster}
 	s, err := t.serve(l)
 	if err != nil {
 		return err
