@@ -1,6 +1,7 @@
 package restore
 
 import (
+	"encoding/binary"
 	"strconv"
 	"time"
 
@@ -13,12 +14,17 @@ type Record struct {
 	set        set
 	prev, next *Record
 	closed     bool
+	// superseded is set once the client has resumed on another connection. The
+	// set then counts for nothing.
+	superseded bool
 }
 
 // entry is one key on this gateway. Its methods need the Store's lock.
 type entry struct {
 	store   *Store
 	key     key
+	actor   string
+	since   int64 // when a client last began afresh or resumed here, in Unix nanoseconds
 	serial  uint64
 	records *Record // of live connections, newest first
 	left    set     // by closed connections
@@ -44,8 +50,14 @@ func (r *Record) Save(subs []Subscription) {
 	s := r.entry.store
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if !r.closed && current != r.set {
-		r.set = current
+	if r.closed || current == r.set {
+		return
+	}
+	// Only a client adds a topic, so this one is alive and shares its id.
+	if r.superseded && union(r.set, current) != r.set {
+		r.superseded = false
+	}
+	if r.set = current; !r.superseded {
 		r.entry.touch()
 	}
 }
@@ -68,7 +80,7 @@ func (r *Record) Close(subs []Subscription) {
 		r.next.prev = r.prev
 	}
 	e.count--
-	if final != "" {
+	if final != "" && !r.superseded {
 		e.left, e.leftAt = union(final, e.left), time.Now().Unix()
 	}
 	if final != "" || r.set != "" || e.written && e.records == nil {
@@ -86,6 +98,16 @@ func (e *entry) join() *Record {
 	e.records = r
 	e.count++
 	return r
+}
+
+// supersede marks the records from r on, whose sets a resuming client has copied.
+func (e *entry) supersede(r *Record) {
+	for ; r != nil; r = r.next {
+		if r.set != "" && !r.superseded {
+			r.superseded = true
+			e.touch()
+		}
+	}
 }
 
 func (e *entry) subject() string {
@@ -117,6 +139,7 @@ func (e *entry) askToForget() {
 		wake(e.store.wakeForgetter)
 	}
 	e.forgetAt = time.Now().UnixNano()
+	e.since = e.forgetAt
 }
 
 // release drops an entry that has no connections and no work left.
@@ -129,7 +152,7 @@ func (e *entry) release() {
 func (e *entry) gather() {
 	sets := make([]set, 0, 4)
 	for r := e.records; r != nil; r = r.next {
-		if r.set != "" && (len(sets) == 0 || r.set != sets[len(sets)-1]) {
+		if r.set != "" && !r.superseded && (len(sets) == 0 || r.set != sets[len(sets)-1]) {
 			sets = append(sets, r.set)
 		}
 	}
@@ -139,7 +162,7 @@ func (e *entry) gather() {
 // snapshot is an entry as it is stored, and as it is told to other gateways.
 type snapshot struct {
 	held       bool // by a live connection
-	at         int64
+	at, since  int64
 	left, live set
 }
 
@@ -150,7 +173,11 @@ func (e *entry) snapshot() snapshot {
 	if e.count <= crowd {
 		e.gather()
 	}
-	return snapshot{held: e.records != nil, at: time.Now().UnixNano(), left: e.left, live: e.live}
+	return e.asGathered()
+}
+
+func (e *entry) asGathered() snapshot {
+	return snapshot{held: e.records != nil, at: time.Now().UnixNano(), since: e.since, left: e.left, live: e.live}
 }
 
 func (s snapshot) encode() []byte {
@@ -158,11 +185,15 @@ func (s snapshot) encode() []byte {
 	if s.held {
 		held = 1
 	}
-	return streams.AppendText(streams.NewRecord(held, uint64(s.at)), string(s.left), string(s.live))
+	data := streams.AppendText(streams.NewRecord(held, uint64(s.at)), string(s.left), string(s.live))
+	return binary.AppendUvarint(data, uint64(s.since))
 }
 
 func decodeSnapshot(data []byte) (snapshot, bool) {
 	r := streams.ReadRecord(data)
 	s := snapshot{held: r.Number() == 1, at: int64(r.Number()), left: set(r.Text()), live: set(r.Text())}
+	if len(r.Rest) > 0 {
+		s.since = int64(r.Number())
+	}
 	return s, r.Err == nil
 }

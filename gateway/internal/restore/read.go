@@ -22,8 +22,9 @@ const (
 )
 
 const (
-	toResume = iota // the asker takes over what closed connections left
-	toForget        // the same is dropped, unless a live connection holds the key
+	toResume    = iota // the asker takes over what closed connections left
+	toForget           // the same is dropped, unless a live connection holds the key
+	toSupersede        // as toResume, and the asker takes the place of the live connections too
 )
 
 // found is another entry of the same key.
@@ -45,8 +46,14 @@ func (s *Store) answer(msg *nats.Msg) {
 	var reply []byte
 	s.mu.Lock()
 	if e := s.entries[k]; e != nil && e.subject() == subject {
-		reply = e.snapshot().encode()
-		if purpose == toResume || e.records == nil {
+		if purpose == toSupersede {
+			e.gather()
+			reply = e.asGathered().encode()
+			e.supersede(e.records)
+		} else {
+			reply = e.snapshot().encode()
+		}
+		if purpose != toForget || e.records == nil {
 			e.dropLeft()
 		}
 	}
@@ -94,7 +101,7 @@ func (s *Store) examine(ctx context.Context, own *entry, stored []streams.Entry,
 	return all, nil
 }
 
-func (s *Store) find(ctx context.Context, e *entry) ([]found, error) {
+func (s *Store) find(ctx context.Context, e *entry, purpose uint64) ([]found, error) {
 	select {
 	case s.reads <- struct{}{}:
 		defer func() { <-s.reads }()
@@ -112,47 +119,76 @@ func (s *Store) find(ctx context.Context, e *entry) ([]found, error) {
 	}); err != nil {
 		return nil, err
 	}
-	return s.examine(ctx, e, stored, toResume, map[string]bool{})
+	return s.examine(ctx, e, stored, purpose, map[string]bool{})
 }
 
 // resume gives r everything that its key holds, anywhere.
-func (s *Store) resume(ctx context.Context, r *Record) (set, error) {
+func (s *Store) resume(ctx context.Context, r *Record, purpose uint64) (set, error) {
 	ctx, cancel := context.WithTimeout(ctx, streams.Patience)
 	defer cancel()
 	e := r.entry
 	s.mu.Lock()
 	forgetAt, spent, known := e.forgetAt, slices.Clone(e.spent), e.left != "" || e.count > 1
 	s.mu.Unlock()
-	others, err := s.find(ctx, e)
+	others, err := s.find(ctx, e, purpose)
 	// The first write of a connection that lived only a moment may be on its way.
 	if err == nil && len(others) == 0 && !known && streams.Sleep(ctx, 3*flushInterval) {
-		others, err = s.find(ctx, e)
+		others, err = s.find(ctx, e, purpose)
 	}
 	if err != nil {
 		return "", err
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	own := e.snapshot()
-	// Closed connections come first: the cursors of the one that returns are among theirs.
-	left, live := []set{own.left}, []set{own.live}
+	if purpose == toSupersede {
+		e.gather() // even in a crowd, or a set could be superseded without being copied
+	}
+	sources := []snapshot{e.snapshot()}
 	shared := slices.ContainsFunc(others, func(f found) bool { return f.held })
 	if shared {
-		left, e.doomed = append(left, e.doomed), ""
+		sources, e.doomed = append(sources, snapshot{left: e.doomed}), ""
 	}
 	for _, f := range others {
 		if (shared || f.at > forgetAt) && !slices.Contains(spent, f.subject) {
-			left, live = append(left, f.left), append(live, f.live)
+			sources = append(sources, f.snapshot)
 		}
 		if !f.owned && !slices.Contains(e.spent, f.subject) {
 			e.spent = append(e.spent, f.subject)
 		}
 	}
-	r.set, e.left = union(append(left, live...)...), ""
+	if purpose == toSupersede {
+		r.set = newestFirst(sources)
+		e.supersede(r.next)
+	} else {
+		r.set = closedFirst(sources)
+	}
+	e.left, e.since = "", time.Now().UnixNano()
 	if r.set != "" || len(e.spent) > 0 {
 		e.touch()
 	}
 	return r.set, nil
+}
+
+// closedFirst merges the sets of clients that cannot be told apart. The cursors
+// of the one that returns are among those of closed connections.
+func closedFirst(sources []snapshot) set {
+	var left, live []set
+	for _, source := range sources {
+		left, live = append(left, source.left), append(live, source.live)
+	}
+	return union(append(left, live...)...)
+}
+
+// newestFirst merges the sets of one client. A gateway that missed the news of a
+// resume may write an old connection's set at any later time, so they go by when
+// they began.
+func newestFirst(sources []snapshot) set {
+	slices.SortStableFunc(sources, func(a, b snapshot) int { return cmp.Compare(b.since, a.since) })
+	var sets []set
+	for _, source := range sources {
+		sets = append(sets, source.left, source.live)
+	}
+	return union(sets...)
 }
 
 func (s *Store) forgetBehind(ctx context.Context) {

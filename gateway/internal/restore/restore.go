@@ -4,6 +4,8 @@
 // with one key into one entry, which it alone writes, behind, in batches, to
 // restore.<account>.<key digest>.<gateway run>.<entry number>. A reconnecting
 // client takes over what closed connections left, and copies what live ones hold.
+// If it has a client id, those are its own half-open connections, and it
+// supersedes them.
 package restore
 
 import (
@@ -55,11 +57,12 @@ type Store struct {
 
 	wakeWriter, wakeForgetter chan struct{}
 
-	mu       sync.Mutex // also guards every entry and Record
-	entries  map[key]*entry
-	serial   uint64
-	dirty    []*entry
-	toForget []*entry
+	mu        sync.Mutex // also guards every entry and Record
+	entries   map[key]*entry
+	serial    uint64
+	dirty     []*entry
+	toForget  []*entry
+	leftovers ledger
 }
 
 type key struct {
@@ -75,7 +78,8 @@ func (k key) prefix() string {
 func Open(ctx context.Context, config Config) (*Store, error) {
 	s := &Store{
 		conn: config.Conn, log: cmp.Or(config.Log, slog.Default()), run: rand.Text()[:16], entries: map[key]*entry{},
-		reads: make(chan struct{}, maxReads), wakeWriter: make(chan struct{}, 1), wakeForgetter: make(chan struct{}, 1),
+		leftovers: newLedger(usage{records: maxRootRecords, bytes: maxRootBytes}),
+		reads:     make(chan struct{}, maxReads), wakeWriter: make(chan struct{}, 1), wakeForgetter: make(chan struct{}, 1),
 	}
 	var err error
 	if s.stream, err = streams.Open(ctx, s.conn, jetstream.StreamConfig{
@@ -99,7 +103,8 @@ func (s *Store) Close() {
 	s.tasks.Wait()
 	ctx, cancel := context.WithTimeout(context.Background(), 3*time.Second)
 	defer cancel()
-	if err := cmp.Or(s.forget(ctx), s.flush(ctx)); err != nil {
+	// The second flush removes what the first pushed out.
+	if err := cmp.Or(s.forget(ctx), s.flush(ctx), s.flush(ctx)); err != nil {
 		s.log.Warn("some subscriptions were not saved for reconnecting clients", "error", err)
 	}
 	streams.Unsubscribe(s.asks)
@@ -117,7 +122,7 @@ func (s *Store) Open(ctx context.Context, account, actor, clientID string, recon
 	e := s.entries[k]
 	if e == nil {
 		s.serial++
-		e = &entry{store: s, key: k, serial: s.serial}
+		e = &entry{store: s, key: k, actor: actor, serial: s.serial}
 		s.entries[k] = e
 	}
 	alone := e.records == nil
@@ -129,7 +134,11 @@ func (s *Store) Open(ctx context.Context, account, actor, clientID string, recon
 	if !reconnect {
 		return r, nil, nil
 	}
-	restored, err := s.resume(ctx, r)
+	purpose := uint64(toSupersede)
+	if clientID == "" {
+		purpose = toResume
+	}
+	restored, err := s.resume(ctx, r, purpose)
 	if err != nil {
 		r.Close(nil)
 		return nil, nil, streams.Fault(err, what)
@@ -146,6 +155,7 @@ func (s *Store) Erase(ctx context.Context, account string) error {
 			delete(s.entries, k)
 		}
 	}
+	s.leftovers.erase(account)
 	s.mu.Unlock()
 	return streams.Fault(s.stream.Erase(ctx, "restore."+account+".>"), what)
 }

@@ -7,8 +7,12 @@ import (
 	"github.com/scopewire/scopewire/gateway/internal/streams"
 )
 
-// maxSetBytes bounds a set. What does not fit is left out.
-const maxSetBytes = 256 << 10
+// MaxBytes bounds a set. A connection must keep the sum of its subscriptions'
+// Size within it, since what does not fit is left out.
+const MaxBytes = 256 << 10
+
+// cursorBytes is the room kept for a history cursor.
+const cursorBytes = 64
 
 // Subscription is what a client asked for, and how far it had read.
 type Subscription struct {
@@ -18,6 +22,19 @@ type Subscription struct {
 	Group       string
 	QoS         int
 	Cursor      string
+}
+
+// Size is the most that sub takes of MaxBytes, whatever cursor it comes to have.
+func (sub *Subscription) Size() int {
+	const framing = 10 // the flags, and the lengths of the topic, group, cursor and rest
+	size := framing + cursorBytes + len(sub.Topic) + len(sub.Group)
+	for _, parts := range sub.Filters {
+		size++
+		for _, part := range parts {
+			size += 2 + len(part)
+		}
+	}
+	return size
 }
 
 // set is encoded subscriptions: for each, its topic and then all the rest as a second text.
@@ -34,7 +51,7 @@ func encode(subs []Subscription) set {
 		for _, group := range sub.Filters {
 			rest = streams.AppendText(binary.AppendUvarint(rest, uint64(len(group))), group...)
 		}
-		if len(data)+len(sub.Topic)+len(rest) <= maxSetBytes {
+		if len(data)+len(sub.Topic)+len(rest) <= MaxBytes {
 			data = streams.AppendText(data, sub.Topic, string(rest))
 		}
 	}
@@ -73,7 +90,7 @@ func union(sets ...set) set {
 		for r := (streams.Reader{Rest: []byte(s)}); len(r.Rest) > 0; {
 			from := r.Rest
 			topic, _ := r.Text(), r.Text()
-			if item := from[:len(from)-len(r.Rest)]; r.Err == nil && !seen[topic] && all.Len()+len(item) <= maxSetBytes {
+			if item := from[:len(from)-len(r.Rest)]; r.Err == nil && !seen[topic] && all.Len()+len(item) <= MaxBytes {
 				seen[topic] = true
 				all.Write(item)
 			}

@@ -2,6 +2,8 @@ package restore
 
 import (
 	"context"
+	"strconv"
+	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -38,6 +40,7 @@ func (s *Store) writeBehind(ctx context.Context) {
 func (s *Store) refresh(now time.Time) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.leftovers.expire(now.Add(-lifetime))
 	for _, e := range s.entries {
 		if now.Sub(time.Unix(e.leftAt, 0)) > lifetime-refreshInterval {
 			e.dropLeft()
@@ -92,19 +95,46 @@ func (s *Store) takeBatch() (batch []*entry, spent [][]string, msgs []*nats.Msg)
 		e.gather()
 		wasWritten := e.written
 		if e.written = e.left != "" || e.live != ""; e.written {
-			data := snapshot{held: e.records != nil, at: time.Now().UnixNano(), left: e.left, live: e.live}.encode()
+			data := e.asGathered().encode()
 			msgs, size = append(msgs, &nats.Msg{Subject: e.subject(), Data: data}), size+len(data)
 		} else if wasWritten {
 			msgs = append(msgs, removal(e.subject()))
 		}
 		for _, subject := range taken {
 			msgs = append(msgs, removal(subject))
+			if serial, ok := s.serialOf(subject); ok {
+				s.leftovers.remove(serial)
+			}
+		}
+		for _, old := range s.leftovers.note(e) {
+			s.evict(old)
 		}
 		if len(e.spent) > 0 {
 			e.touch()
 		}
 	}
 	return batch, spent, msgs
+}
+
+// serialOf returns the number of the entry behind a subject, if this Store wrote it.
+func (s *Store) serialOf(subject string) (uint64, bool) {
+	_, number, ok := strings.Cut(subject, "."+s.run+".")
+	if !ok {
+		return 0, false
+	}
+	serial, err := strconv.ParseUint(number, 36, 64)
+	return serial, err == nil
+}
+
+// evict drops what closed connections left in an entry, and spares live ones.
+func (s *Store) evict(old *leftover) {
+	switch e := s.entries[old.key]; {
+	case e == nil || e.serial != old.serial:
+		// The entry has left memory. An empty one in its place removes the record.
+		(&entry{store: s, key: old.key, serial: old.serial, written: true}).touch()
+	case !e.dirty: // otherwise it may hold something newer, and is about to be counted again
+		e.dropLeft()
+	}
 }
 
 // removal replaces a record with an empty one that soon expires. Unlike a
