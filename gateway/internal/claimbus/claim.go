@@ -20,8 +20,9 @@ type Request struct {
 	// are served in no particular order, and outlast trouble with NATS.
 	Wait bool
 	// Shared lets other connections of the same actor hold the prefix too, if
-	// they also ask for it shared.
+	// they also ask for it shared, with the same Group.
 	Shared bool
+	Group  string
 }
 
 // bid is the state of one call of Claim or Mount.
@@ -38,6 +39,8 @@ type bid struct {
 // claim. After an error the holder has gained nothing, and any record that was
 // written is removed in the background. Asking again for a prefix that the
 // holder has keeps the claim and its fence, and restarts its TTL if one is given.
+// Asking on other terms for one that it has shared succeeds only if nobody else
+// shares it, and nobody can from then on.
 //
 // Errors are fault.InvalidPrefix, ClaimDenied, QuotaExceeded, BrokerUnavailable,
 // and ctx's own if it ends a wait.
@@ -121,13 +124,19 @@ func (h *Holder) attempt(ctx context.Context, bid *bid, fresh bool) (Entry, erro
 		b.mu.Unlock()
 		return Entry{}, err
 	}
-	if c := h.existingLocked(bid); c != nil {
-		c.useLocked(bid)
-		r := b.records[c.id]
+	var c *hold
+	var err error
+	switch own := h.existingLocked(bid); {
+	case own == nil:
+		c, err = h.draftClaimLocked(bid)
+	case own.satisfiesLocked(bid):
+		own.useLocked(bid)
+		r := b.records[own.id]
 		b.mu.Unlock()
-		return c.renew(ctx, r, bid.TTL)
+		return own.renew(ctx, r, bid.TTL)
+	default:
+		c, err = own.draftSealLocked()
 	}
-	c, err := h.draftClaimLocked(bid)
 	if r := t.obstacleLocked(c, math.MaxUint64); r != nil && r.firmLocked() {
 		if err == nil {
 			err = bid.stoppedLocked(r)
@@ -145,8 +154,16 @@ func (h *Holder) attempt(ctx context.Context, bid *bid, fresh bool) (Entry, erro
 	if err != nil {
 		return Entry{}, err
 	}
+	entry, err := c.conclude(bid, c.contend(ctx, bid))
+	if err == nil && c.sealed != nil {
+		return h.attempt(ctx, bid, fresh) // the sealed claim satisfies it now
+	}
+	return entry, err
+}
 
-	err = c.contend(ctx, bid)
+// conclude grants c or withdraws it, given the outcome of contend.
+func (c *hold) conclude(bid *bid, err error) (Entry, error) {
+	h, b := c.holder, c.holder.table.bus
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if cause := c.interruptionLocked(); cause != nil {
@@ -156,7 +173,9 @@ func (h *Holder) attempt(ctx context.Context, bid *bid, fresh bool) (Entry, erro
 		c.endLocked("")
 		return Entry{}, err
 	}
-	c.granted = true
+	if c.granted = true; c.sealed != nil {
+		return Entry{}, nil
+	}
 	c.useLocked(bid)
 	c.expireAtLocked(c.ExpiresAt)
 	h.owned.Store(c.path, c)
@@ -194,7 +213,7 @@ func (h *Holder) awaitTurnLocked(ctx context.Context, bid *bid) error {
 	}
 }
 
-// existingLocked returns the holder's claim that already satisfies bid.
+// existingLocked returns the holder's claim that already covers bid.
 func (h *Holder) existingLocked(bid *bid) *hold {
 	path := bid.prefix.Address()
 	if r := h.table.nearest(path); r != nil && bid.mount {
@@ -217,7 +236,7 @@ func (c *hold) useLocked(bid *bid) {
 // even with an error, so that a refusal can name who holds the prefix.
 func (h *Holder) draftClaimLocked(bid *bid) (*hold, error) {
 	c := h.draftLocked(bid.prefix, bid.Owner, bid.Rights)
-	c.Shared = bid.Shared
+	c.Shared, c.Group = bid.Shared, bid.groupDigest()
 	if bid.TTL > 0 {
 		c.ExpiresAt = c.ClaimedAt.Add(bid.TTL)
 	}

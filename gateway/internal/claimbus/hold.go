@@ -19,6 +19,7 @@ type hold struct {
 	holder   *Holder
 	lease    *lease
 	parent   *record
+	sealed   *hold         // makes it the seal of that claim
 	over     chan struct{} // closed when it ends
 	removed  chan struct{} // closed when nothing more will be done to remove it
 	removal  uint64        // its tombstone's sequence, or zero; set before removed closes
@@ -30,12 +31,18 @@ type hold struct {
 	explicit bool // asked for by Claim, not only by Mount
 	ended    bool
 	reason   string
+	seal     *hold // its latest
 	mounts   map[string]bool
 	timer    *time.Timer
 	changed  signal // it was granted, or ended
 }
 
-func (c *hold) key() offer { return offer{c.path, c.To} }
+func (c *hold) key() offer {
+	if c.sealed != nil {
+		return offer{c.path, "\x00"} // no actor has that name
+	}
+	return offer{c.path, c.To}
+}
 
 // adoptLocked makes c a child of a claim or delegation.
 func (c *hold) adoptLocked(parent *record) error {
@@ -56,6 +63,9 @@ func (c *hold) admits(r *record) bool {
 	if c.allied(&r.value) {
 		return true
 	}
+	if c.sealed != nil { // only those who share the claim are in a seal's way
+		return !c.sealed.allied(&r.value)
+	}
 	for up := c.parent; up != nil && len(r.path) < len(c.path); up = up.parent {
 		if up.allied(&r.value) {
 			return true
@@ -65,7 +75,7 @@ func (c *hold) admits(r *record) bool {
 }
 
 func (v *value) allied(other *value) bool {
-	return v.Holder == other.Holder || v.Shared && other.Shared && v.Actor == other.Actor
+	return v.Holder == other.Holder || v.Shared && other.Shared && v.Actor == other.Actor && v.Group == other.Group
 }
 
 // beginLocked registers a drafted hold, before its first write. From here on,
@@ -88,6 +98,9 @@ func (c *hold) beginLocked() error {
 	c.deadline.Store(math.MaxInt64)
 	c.lease.holds[c.id] = c
 	h.holds[c.key()] = c
+	if c.sealed != nil {
+		c.sealed.seal = c
+	}
 	t.refs++
 	return nil
 }
@@ -138,13 +151,16 @@ func (c *hold) endLocked(reason string) {
 	c.changed.fire()
 	h.owned.CompareAndDelete(c.path, c)
 	delete(h.holds, c.key())
+	if c.seal != nil {
+		c.seal.endLocked("")
+	}
 	for path := range c.mounts {
 		delete(h.mounts, path)
 	}
 	if c.timer != nil {
 		c.timer.Stop()
 	}
-	tell := c.granted && reason != "" && !h.closed && h.lost != nil
+	tell := c.granted && c.sealed == nil && reason != "" && !h.closed && h.lost != nil
 	c.lease.telling.Add(1)
 	b.tasks.Go(func() {
 		if tell {
@@ -185,6 +201,11 @@ func (b *Bus) discard(l *lease, t *Table, id string) uint64 {
 
 // awaitRemoval waits until an ended hold is gone from the reachable gateways.
 func (c *hold) awaitRemoval(ctx context.Context) error {
+	if c.seal != nil { // it no longer changes
+		if err := c.seal.awaitRemoval(ctx); err != nil {
+			return err
+		}
+	}
 	select {
 	case <-c.removed:
 		if c.removal != 0 {

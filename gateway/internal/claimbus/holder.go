@@ -192,11 +192,11 @@ func (h *Holder) draftDelegationLocked(p claims.Prefix, to string, rights claims
 
 // Mount is claim on mount: call it before serving addr where claims are
 // enforced. For X/$inbox it claims X, unless a claim of the holder's covers X
-// already; shared is for a load-balanced serve. It fails with
+// already; shared and group are for a load-balanced serve. It fails with
 // fault.TopicClaimed if someone else is in the way, and fault.ClaimDenied if the
 // holder may not claim X. For any other address it is Check with Serve, and a
 // pattern passes, since each delivery is checked. Mounting twice counts once.
-func (h *Holder) Mount(ctx context.Context, addr string, shared bool) error {
+func (h *Holder) Mount(ctx context.Context, addr string, shared bool, group string) error {
 	if address.HasWildcard(addr) {
 		return nil
 	}
@@ -211,7 +211,7 @@ func (h *Holder) Mount(ctx context.Context, addr string, shared bool) error {
 	if err != nil {
 		return err
 	}
-	if _, err := h.acquire(ctx, &bid{Request: Request{Shared: shared}, prefix: p, mount: true}); err != nil {
+	if _, err := h.acquire(ctx, &bid{Request: Request{Shared: shared, Group: group}, prefix: p, mount: true}); err != nil {
 		return err
 	}
 	if err := h.table.Check(h, Serve, addr); err != nil {

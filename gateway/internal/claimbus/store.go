@@ -49,6 +49,7 @@ type value struct {
 	To          string        `json:"to,omitempty"`     // makes the record a delegation to that actor
 	Parent      string        `json:"parent,omitempty"` // the id of the record that this one ends with
 	Shared      bool          `json:"shared,omitempty"`
+	Group       string        `json:"group,omitempty"` // a digest of the group that a shared claim is for
 	Rights      claims.Rights `json:"rights,omitempty"`
 	ClaimedAt   time.Time     `json:"claimedAt,omitzero"`
 	ExpiresAt   time.Time     `json:"expiresAt,omitzero"`

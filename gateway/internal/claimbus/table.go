@@ -97,7 +97,7 @@ func (t *Table) Check(h *Holder, action Action, addr string) error {
 			continue
 		}
 		r := found.(*record)
-		if c := h.owner(t, path); c != nil && (other == nil || c.Shared) {
+		if c := h.owner(t, path); c != nil && (other == nil || c.Shared && c.Group == other.Group) {
 			if !c.Rights.Has(claims.Rights(action)) {
 				return fault.New(fault.TopicClaimed, "your claim on %q lacks the right %s", c.Prefix, claims.Rights(action))
 			}
@@ -330,6 +330,9 @@ func (r *record) entryLocked() Entry {
 }
 
 func (r *record) refusal(code fault.Code) error {
+	if r.Shared {
+		return fault.New(code, "%q is held by a connection of %q, and shared only by that actor's load-balanced serves in one group", r.Prefix, r.Actor)
+	}
 	if r.Owner == r.Actor {
 		return fault.New(code, "%q is held by a connection of %q", r.Prefix, r.Actor)
 	}

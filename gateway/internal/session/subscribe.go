@@ -162,13 +162,21 @@ func (s *Session) check(wanted restore.Subscription, why purpose) (*subscription
 	}
 	// A pool takes a NATS subscription for each filter, so each counts.
 	s.mu.Lock()
-	count := s.weight + sub.weight()
-	if old := s.subs[sub.key]; old != nil {
-		count -= old.weight()
+	count, size := s.weight+sub.weight(), wanted.Size()
+	for key, other := range s.subs {
+		if key == sub.key {
+			count -= other.weight()
+		} else {
+			size += other.wanted.Size()
+		}
 	}
 	s.mu.Unlock()
 	if limit := id.Limits.MaxSubscriptions; count > limit && why != reading {
 		return nil, fault.New(fault.TooManySubscriptions, "a connection may have %d subscriptions: end one, use a wildcard, or raise maxSubscriptions", limit)
+	}
+	if size > restore.MaxBytes && why != reading {
+		return nil, fault.New(fault.TooManySubscriptions,
+			"a connection's subscriptions may take %d bytes, and with this one they would take %d: end one, use fewer or shorter filters, or open another connection", restore.MaxBytes, size)
 	}
 	if why != serving && s.tenant.Enforcing() && !address.HasWildcard(pattern) {
 		return sub, s.tenant.Claims.Check(s.holder(), readAction(pattern), pattern)
@@ -233,7 +241,7 @@ func (sub *subscription) connect() (err error) {
 		}
 	}
 	if sub.key.serving && s.tenant.Enforcing() {
-		if err := s.claiming().holder.Mount(ctx, sub.pattern, wanted.LoadBalance); err != nil {
+		if err := s.claiming().holder.Mount(ctx, sub.pattern, wanted.LoadBalance, wanted.Group); err != nil {
 			return err
 		}
 		sub.mounted = true
