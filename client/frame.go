@@ -68,7 +68,7 @@ type incoming struct {
 	ID, MsgID, Address, Filter, Cursor string
 	From, FromType, FromRoot           string
 	Timestamp                          int64
-	IsReplay                           bool
+	IsReplay, IsRetained               bool
 	payload
 
 	Messages []incoming

@@ -154,17 +154,37 @@ func TestRefreshChangesRights(t *testing.T) {
 	}
 }
 
-func TestAClientNeverChangesRoot(t *testing.T) {
+func TestAClientNeverChangesRootOrActor(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t)
-	counts := w.tally(tokenSpec{Actor: "ann"})
-	c := w.dial(w.url, counts.options())
-	sub := w.subscribe(c, live, nil)
-	counts.spec.Store(&tokenSpec{Root: globex, Actor: "ann"})
-	w.check(w.revoke(w.ctx, "ann"))
-	_, err := sub.Next(w.ctx)
-	wantCode(t, err, client.ErrActorMismatch)
-	wantCode(t, c.Err(), client.ErrActorMismatch)
+	for _, next := range []tokenSpec{{Root: globex, Actor: "ann"}, {Actor: "zed"}} {
+		counts := w.tally(tokenSpec{Actor: "ann"})
+		c := w.dial(w.url, counts.options())
+		sub := w.subscribe(c, live, nil)
+		counts.spec.Store(&next)
+		w.check(w.revoke(w.ctx, "ann"))
+		_, err := sub.Next(w.ctx)
+		wantCode(t, err, client.ErrActorMismatch)
+		wantCode(t, c.Err(), client.ErrActorMismatch)
+	}
+}
+
+func TestAFurtherHandlerDoesNotSetTheFirstBack(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	c := w.dial(w.url, w.tally(tokenSpec{Actor: "ann"}).options())
+	first := w.subscribe(c, live, nil)
+	w.publish(c, live, 1, &client.PublishOptions{Retain: true})
+	w.publish(c, live, 2, nil)
+	second := w.subscribe(c, live, nil)
+	w.publish(c, live, 3, nil)
+	for sub, want := range map[*client.Subscription]string{first: "123", second: "13"} {
+		for _, digit := range want {
+			if m, err := sub.Next(w.ctx); err != nil || string(m.Data) != string(digit) {
+				t.Fatalf("got %s (%v), want %c of %s", m.Data, err, digit, want)
+			}
+		}
+	}
 }
 
 func TestLoginFailures(t *testing.T) {

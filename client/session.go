@@ -137,13 +137,14 @@ func (l *link) present(ctx context.Context, frame outgoing, accepted func()) err
 }
 
 func (c *Client) acceptLocked(token string, in *incoming) error {
-	if known := c.identity.Root; known != "" && known != in.Root {
-		// What was queued or subscribed for one tenant must not reach another.
-		err := fault.New(ErrActorMismatch, "the new token is for %s, not %s: make a new client for it", in.Root, known)
+	actor := cmp.Or(in.ActorTokenID, c.identity.Actor)
+	if known := c.identity; known.Root != "" && (known.Root != in.Root || known.Actor != actor) {
+		// What was queued or subscribed for one tenant or user must not pass to another.
+		err := fault.New(ErrActorMismatch, "the new token is for %s in %s, not %s in %s: make a new client for it", actor, in.Root, known.Actor, known.Root)
 		c.cancel(err)
 		return err
 	}
-	c.identity = Identity{Root: in.Root, Account: in.Account, Actor: cmp.Or(in.ActorTokenID, c.identity.Actor)}
+	c.identity = Identity{Root: in.Root, Account: in.Account, Actor: actor}
 	c.token, c.expiry = token, time.Time{}
 	if in.ExpiresInMs != nil {
 		const century = 100 * 365 * 24 * time.Hour

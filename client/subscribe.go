@@ -31,9 +31,9 @@ type Subscription struct {
 	backlog backlog[Message]
 
 	// Under Client.mu.
-	topic  *topic
-	active bool // the gateway has confirmed it
-	lastID string
+	topic         *topic
+	active        bool // the gateway has confirmed it
+	wantsRetained bool
 }
 
 // Subscribe listens to an address, or to a pattern with + and #. A client may
@@ -171,7 +171,12 @@ func (t *topic) confirmLocked(l *link, in *incoming, newcomer *Subscription, res
 	if newcomer != nil && resumed {
 		newcomer.active = true
 	}
-	if t.live != l && !in.Recovered {
+	missed := t.live != l && !in.Recovered
+	// The retained values that follow would set back a member that is up to date.
+	for s := range t.members {
+		s.wantsRetained = missed || s == newcomer
+	}
+	if missed {
 		t.cursor = in.Cursor
 		t.gapLocked("what was published while this client was away cannot be recovered")
 	}
@@ -204,10 +209,8 @@ func (t *topic) receiveLocked(l *link, in *incoming) {
 	m := in.message()
 	t.cursor = cmp.Or(m.Cursor, t.cursor)
 	for s := range t.members {
-		// Each new member makes the gateway send the retained value again.
-		repeat := m.ID != "" && m.ID == s.lastID
+		repeat := in.IsRetained && !s.wantsRetained
 		if s.active && !repeat && (len(s.filters) == 0 || s.filters[m.Filter] != nil) {
-			s.lastID = m.ID
 			s.backlog.push(m, len(m.Data))
 		}
 	}
@@ -216,7 +219,6 @@ func (t *topic) receiveLocked(l *link, in *incoming) {
 func (t *topic) gapLocked(hint string) {
 	for s := range t.members {
 		if s.active {
-			s.lastID = ""
 			s.backlog.gap(hint)
 		}
 	}

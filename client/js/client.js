@@ -527,13 +527,14 @@ export class Client {
    * @param {Frame} answer
    */
   #accept(token, answer) {
-    if (this.#identity && this.#identity.root !== answer.root) {
-      // What was queued or subscribed for one tenant must not reach another.
-      const error = new ScopewireError('actor_mismatch', `the new token is for ${answer.root}, not ${this.#identity.root}: make a new client for it`);
+    const actor = answer.actorTokenId ?? this.#identity?.actor;
+    if (this.#identity && (this.#identity.root !== answer.root || this.#identity.actor !== actor)) {
+      // What was queued or subscribed for one tenant or user must not pass to another.
+      const error = new ScopewireError('actor_mismatch', `the new token is for ${actor} in ${answer.root}, not ${this.#identity.actor} in ${this.#identity.root}: make a new client for it`);
       this.#end(error);
       throw error;
     }
-    this.#identity = { root: answer.root, account: answer.account, actor: answer.actorTokenId ?? this.#identity?.actor };
+    this.#identity = { root: answer.root, account: answer.account, actor };
     this.#tokens.accepted(token, answer.expiresInMs ?? Infinity);
     this.#planRenewal();
   }
@@ -1122,6 +1123,8 @@ class Topic {
       if (newcomer && since) newcomer.active = true;
       if (missed) this.#gap();
       if (newcomer) newcomer.active = true;
+      // The retained values that follow would set back a handler that is up to date.
+      for (const listener of this.listeners) listener.wantsRetained = missed || listener === newcomer;
       done();
     });
   }
@@ -1154,10 +1157,8 @@ class Topic {
     this.cursor = frame.cursor ?? this.cursor;
     const message = toMessage(frame);
     for (const listener of this.listeners) {
-      // Each new handler makes the gateway send the retained value again.
-      const repeat = message.id !== undefined && message.id === listener.lastId;
+      const repeat = frame.isRetained && !listener.wantsRetained;
       if (!listener.active || repeat || (listener.keys && !listener.keys.has(frame.filter))) continue;
-      listener.lastId = message.id;
       listener.message(message);
     }
   }
@@ -1171,10 +1172,7 @@ class Topic {
 
   #gap() {
     const told = [...this.listeners].filter((listener) => listener.active);
-    for (const listener of told) {
-      listener.lastId = undefined;
-      listener.gap();
-    }
+    for (const listener of told) listener.gap();
     if (told.length > 0) this.#onGap();
   }
 

@@ -25,7 +25,7 @@ export interface Listener {
   keys?: Map<string, string | string[]>;
   /** Whether the gateway has confirmed it. */
   active: boolean;
-  lastId?: string;
+  wantsRetained?: boolean;
   message(message: Message): void;
   gap(): void;
   end: OnEnd;

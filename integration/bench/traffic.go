@@ -37,7 +37,7 @@ func (t *trial) traffic(l load) error {
 	for range l.window {
 		c.credits <- struct{}{}
 	}
-	if err := t.drive(c, t.span(500*time.Millisecond)); err != nil {
+	if err := t.drive(c, max(t.span(500*time.Millisecond), l.duration/4)); err != nil { // to warm up
 		return err
 	}
 	finishProfile := s.gateway.profile(l.duration)

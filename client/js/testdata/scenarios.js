@@ -90,6 +90,8 @@ const scenarios = {
     await ann.publish(LIVE, 'kept', { retain: true, filter: 'red' });
     const red = await listen(ann, LIVE, { filters: ['red'] });
     await red.want('kept');
+    await ann.publish(LIVE, 'newer', { filter: 'red' });
+    await red.want('newer'); // and not the retained value again, as handlers are added
     const pair = await listen(ann, LIVE, { filters: [['B', 'a']] });
     const broken = await ann.subscribe(LIVE, () => { throw new Error('oops'); });
     const all = await listen(ann, LIVE);

@@ -5,6 +5,7 @@ package message
 import (
 	"strings"
 	"time"
+	"unique"
 
 	"github.com/scopewire/scopewire/address"
 	"github.com/scopewire/scopewire/gateway/internal/socket"
@@ -51,12 +52,12 @@ type Spelling struct {
 }
 
 type cachedFrame struct {
-	spelling Spelling
+	spelling unique.Handle[Spelling]
 	frame    socket.Frame
 }
 
 // Frame returns the message's frame, encoded once for each spelling.
-func (m *Message) Frame(s Spelling) socket.Frame {
+func (m *Message) Frame(s unique.Handle[Spelling]) socket.Frame {
 	for i := range m.frames {
 		if m.frames[i].spelling == s {
 			return m.frames[i].frame
@@ -65,18 +66,13 @@ func (m *Message) Frame(s Spelling) socket.Frame {
 	if m.frames == nil {
 		m.frames = m.first[:0]
 	}
-	frame := m.Encode(s, "message", wire.Field{})
+	frame := m.Encode(s.Value(), "message", wire.Field{})
 	// Patterns are the clients' to choose, so the search above must stay short.
 	const maxSpellings = 16
 	if len(m.frames) < maxSpellings {
 		m.frames = append(m.frames, cachedFrame{s, frame})
 	}
 	return frame
-}
-
-// ReplayFrame returns the frame of a message that the client had missed.
-func (m *Message) ReplayFrame(s Spelling) socket.Frame {
-	return m.Encode(s, "message", wire.Bool("isReplay", true))
 }
 
 // Encode returns the message in a frame of any type, with one more field.

@@ -22,6 +22,8 @@ const (
 	// serverBuffer divides the size of every write buffer in nats-server.
 	serverBuffer = 512
 	maxUnflushed = 64 << 10
+	crowd        = 256 // connections
+	maxLinger    = 2 * time.Millisecond
 	// ackPatience is how long NATS may take to answer before it counts as gone.
 	ackPatience = 10 * time.Second
 )
@@ -46,7 +48,8 @@ type uplink struct {
 
 	// Reader only.
 	batch     socket.Batch
-	unflushed int // bytes read since batch was flushed
+	unflushed int           // bytes read since batch was flushed
+	lingered  time.Duration // spent waiting for them
 
 	// unconfirmed weighs what was published since a publisher last waited for NATS.
 	unconfirmed atomic.Int64
@@ -97,23 +100,28 @@ func (u *uplink) Read(p []byte) (n int, err error) {
 		}
 	}
 	// An in-process server hands a backlog over one of its buffers at a time, and
-	// all but the last are full. Writing after each would forgo the batching.
-	if u.unflushed > 0 && u.unflushed%serverBuffer == 0 && u.unflushed < maxUnflushed {
+	// all but the last are full. And writing to a crowd takes so long that it pays
+	// to wait a moment for the rest of a burst.
+	more := u.unflushed%serverBuffer == 0 || u.batch.Len() >= crowd
+	if more && u.batch.Len() > 0 && u.unflushed < maxUnflushed && u.lingered < maxLinger {
 		if n = u.readSoon(p); n > 0 {
 			u.unflushed += n
 			return n, nil
 		}
 	}
 	u.batch.Flush()
+	u.lingered = 0
 	u.unflushed, err = u.Conn.Read(p)
 	return u.unflushed, err
 }
 
 // readSoon reads only what is about to arrive. An error shows again at the next read.
 func (u *uplink) readSoon(p []byte) int {
-	_ = u.SetReadDeadline(time.Now().Add(time.Millisecond))
+	start := time.Now()
+	_ = u.SetReadDeadline(start.Add(maxLinger / 4))
 	n, _ := u.Conn.Read(p)
 	_ = u.SetReadDeadline(time.Time{})
+	u.lingered += time.Since(start)
 	return n
 }
 

@@ -38,7 +38,7 @@ func (sub *subscription) Replay(ctx context.Context, m *message.Message) error {
 	if !sub.recovered() {
 		return sub.sendPaced(ctx, m.Frame(sub.spelling), m.Cursor) // it came while the subscription was being made
 	}
-	return sub.sendPaced(ctx, m.ReplayFrame(sub.spelling), m.Cursor)
+	return sub.sendPaced(ctx, m.Encode(sub.spelling.Value(), "message", wire.Bool("isReplay", true)), m.Cursor)
 }
 
 // sendPaced sends a frame ahead of those held, once the client has room for it.
@@ -95,7 +95,7 @@ func (sub *subscription) sendRetained(isNews func(*message.Message) bool) bool {
 		if !isNews(m) || !sub.wants(m) || sub.holds(m.ID) || address.Forbidden(address.Subscribe, m.Address) {
 			return nil
 		}
-		return sub.sendPaced(s.manager.ctx, m.Frame(sub.spelling), "")
+		return sub.sendPaced(s.manager.ctx, m.Encode(sub.spelling.Value(), "message", wire.Bool("isRetained", true)), "")
 	})
 	if errors.Is(err, errEnded) {
 		return false

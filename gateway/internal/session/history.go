@@ -35,7 +35,7 @@ func (s *Session) history(req *wire.Request) error {
 	}
 	items := make([]wire.Field, len(messages))
 	for i, m := range messages {
-		items[i] = wire.Object("", m.AppendFields(nil, reader.spelling)...)
+		items[i] = wire.Object("", m.AppendFields(nil, reader.spelling.Value())...)
 	}
 	s.answer(req, "history", wire.String("topic", req.Topic), wire.List("messages", items...), wire.OptString("next", next))
 	return nil

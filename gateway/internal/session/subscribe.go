@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 	"strings"
+	"unique"
 
 	"github.com/scopewire/scopewire/address"
 	"github.com/scopewire/scopewire/gateway/internal/claimbus"
@@ -140,11 +141,13 @@ func (s *Session) check(wanted restore.Subscription, why purpose) (*subscription
 	}
 	sub := &subscription{
 		session: s, key: subscriptionKey{topic: wanted.Topic, serving: why == serving}, pattern: pattern, wanted: wanted,
-		restored: why == restoring, spelling: message.Spelling{Topic: wanted.Topic, Format: s.format()},
+		restored: why == restoring,
 	}
+	spelling := message.Spelling{Topic: wanted.Topic, Format: s.format()}
 	if sub.holding.Store(true); pattern != wanted.Topic {
-		sub.spelling.Scope = id.Root.Name.Scope
+		spelling.Scope = id.Root.Name.Scope
 	}
+	sub.spelling = unique.Make(spelling)
 	if sub.allowedBy(id) != nil {
 		if err := cmp.Or(s.checkRoom(wanted.Topic), sub.allowedBy(s.identity.Load())); err != nil {
 			return nil, err

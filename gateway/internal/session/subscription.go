@@ -7,6 +7,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+	"unique"
 
 	"github.com/scopewire/scopewire/address"
 	"github.com/scopewire/scopewire/gateway/internal/claimbus"
@@ -34,7 +35,7 @@ type subscription struct {
 	session  *Session
 	key      subscriptionKey
 	pattern  string
-	spelling message.Spelling
+	spelling unique.Handle[message.Spelling]
 	restored bool
 	mounted  bool
 	listener *relay.Listener
@@ -166,7 +167,7 @@ func (sub *subscription) Deliver(d *relay.Delivery) bool {
 	case sub.key.serving && !d.Call, d.InHistory && sub.history != nil, !sub.wants(d.Message):
 		return false
 	case sub.key.serving:
-		return sub.send(s.requestFrame(sub.spelling, d), d.Message, d.Batch)
+		return sub.send(s.requestFrame(sub.spelling.Value(), d), d.Message, d.Batch)
 	case d.Call && d.FromRoot == "" && s.isRecorded(d.Address):
 		return false // a call is neither stored nor hooked, so it must not pass for a message that was
 	case d.Call && s.tenant.Enforcing() && !tenant.IsInbox(d.Address) && s.tenant.Claims.Check(s.holder(), claimbus.Serve, d.Address) != nil:

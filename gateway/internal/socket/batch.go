@@ -33,6 +33,9 @@ func (b *Batch) Add(c *Conn, f Frame) {
 	}
 }
 
+// Len returns how many connections await a Flush.
+func (b *Batch) Len() int { return len(b.conns) }
+
 // Flush writes to every connection that was added, without waiting for any peer.
 func (b *Batch) Flush() {
 	if len(b.conns) == 0 {

@@ -52,6 +52,8 @@ type Conn struct {
 	handler    Handler
 	settled    bool // the handler has been told of the close
 	peerClosed bool
+	bursts     uint8
+	lastBurst  time.Duration
 
 	pinged time.Duration // the sweeper's own
 

@@ -8,6 +8,7 @@ import (
 	"runtime"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/coder/websocket"
 )
@@ -15,25 +16,43 @@ import (
 const (
 	maxMessageBytes = 2 << 20
 	minMessageBytes = 4 << 10
+	busyAfter       = 8 // bursts
 )
 
 var messageBuffers = sync.Pool{New: func() any { return new([]byte) }}
 
 // await is the reader. It waits for input on a fresh stack, handles one burst,
 // and hands over to a new goroutine, so that an idle connection never keeps the
-// stack that its handler grew.
+// stack that its handler grew. A busy connection keeps its goroutine until the first input after a pause,
+// which the answer to a ping provides.
 func (c *Conn) await() {
-	_, err := c.reader.Peek(1)
-	if err == nil {
-		growStack()
-		err = c.readBurst()
+	for {
+		_, err := c.reader.Peek(1)
+		if err == nil {
+			if c.bursts < busyAfter {
+				growStack()
+			}
+			err = c.readBurst()
+		}
+		if err != nil {
+			c.finish(err)
+			return
+		}
+		if c.link.flowing = false; !c.busy() {
+			go c.await()
+			return
+		}
 	}
-	if err != nil {
-		c.finish(err)
-		return
+}
+
+// busy counts a burst, and reports whether many have come in quick succession.
+func (c *Conn) busy() bool {
+	now := c.server.now()
+	if now-c.lastBurst > time.Second {
+		c.bursts = 0
 	}
-	c.link.flowing = false
-	go c.await()
+	c.lastBurst, c.bursts = now, min(c.bursts+1, busyAfter)
+	return c.bursts == busyAfter
 }
 
 // growStack takes the stack that a handler needs in one step, while there is
