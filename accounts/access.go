@@ -254,14 +254,14 @@ func (s *State) grants(root *Root, actor *Actor, now time.Time) *address.Grants 
 	if grants, ok := cache.Get(cacheKey); ok {
 		return grants
 	}
-	list := slices.Clone(ruled.List())
+	var list []address.Grant
 	for _, name := range names {
 		// Both, so that rights do not hang on what kind the other side exports.
 		list = append(list,
 			address.Grant{Pattern: address.Shared + "/" + name + "/#", Permission: address.Subscribe},
 			address.Grant{Pattern: address.Services + "/" + name + "/#", Permission: address.Publish})
 	}
-	grants := address.NewGrants(list)
+	grants := ruled.With(list)
 	cache.Add(cacheKey, grants)
 	return grants
 }

@@ -39,6 +39,7 @@ type Grant struct {
 type Grants struct {
 	list               []Grant
 	publish, subscribe *node
+	base               *Grants // more grants, shared with other sets; see With
 }
 
 // node is one segment of a tree of patterns.
@@ -67,6 +68,13 @@ func NewGrants(list []Grant) *Grants {
 		}
 	}
 	return g
+}
+
+// With returns g and more grants as one set, without copying g.
+func (g *Grants) With(list []Grant) *Grants {
+	wider := NewGrants(list)
+	wider.base = g
+	return wider
 }
 
 func (n *node) add(pattern string) {
@@ -105,10 +113,13 @@ func (n *node) literal(segment string) *node {
 
 // List returns the grants. Callers must not change the slice.
 func (g *Grants) List() []Grant {
-	if g == nil {
+	switch {
+	case g == nil:
 		return nil
+	case g.base == nil:
+		return g.list
 	}
-	return g.list
+	return slices.Concat(g.base.List(), g.list)
 }
 
 // Apps returns the first segments that the grants spell out, sorted.
@@ -116,7 +127,7 @@ func (g *Grants) Apps() []string {
 	if g == nil {
 		return nil
 	}
-	var apps []string
+	apps := g.base.Apps()
 	for _, n := range []*node{g.publish, g.subscribe} {
 		if n.child != nil {
 			apps = slices.AppendSeq(append(apps, n.segment), maps.Keys(n.others))
@@ -145,9 +156,13 @@ func (g *Grants) Covers(action Permission, pattern string) bool {
 	}
 	// Two buffers take turns holding the nodes that match so far.
 	var bufA, bufB [4]*node
-	nodes, spare := append(bufA[:0], g.subscribe), bufB[:0]
-	if action == Publish {
-		nodes[0] = g.publish
+	nodes, spare := bufA[:0], bufB[:0]
+	for layer := g; layer != nil; layer = layer.base {
+		if action == Publish {
+			nodes = append(nodes, layer.publish)
+		} else {
+			nodes = append(nodes, layer.subscribe)
+		}
 	}
 	for rest, more := pattern, true; len(nodes) > 0; nodes, spare = spare, nodes[:0] {
 		if slices.ContainsFunc(nodes, func(n *node) bool { return n.hash }) {
@@ -183,7 +198,7 @@ func (g *Grants) Contains(other *Grants) bool {
 // Touches reports whether any grant matches an address under the concrete
 // prefix, such as the room "chat/general".
 func (g *Grants) Touches(prefix string) bool {
-	return g != nil && (g.publish.touches(prefix) || g.subscribe.touches(prefix))
+	return g != nil && (g.publish.touches(prefix) || g.subscribe.touches(prefix) || g.base.Touches(prefix))
 }
 
 func (n *node) touches(prefix string) bool {

@@ -73,7 +73,8 @@ func TestGrantsAgreeWithBruteForce(t *testing.T) {
 			}
 			touches = touches || (pub || sub) && matches(prefix+"/+/#", addr)
 		}
-		grants := address.NewGrants(list)
+		cut := rapid.IntRange(0, len(list)).Draw(t, "cut")
+		grants := address.NewGrants(list[:cut]).With(list[cut:])
 		got := [3]bool{grants.Covers(action, asked), address.Overlap(asked, other), grants.Touches(prefix)}
 		if want := [3]bool{covers, overlap, touches}; got != want {
 			t.Fatalf("Covers, Overlap, Touches = %v, want %v", got, want)

@@ -124,12 +124,15 @@ func (s *standing) access(app *appRules, room *roomRules) access {
 	return access{reason: "the room is private and neither an active roomAccess entry nor a type grant admits the actor"}
 }
 
-// Grants returns what the rules give an actor, relative to its root, sorted by
-// app, room and topic. It does not ask whether the actor or its scope is active.
+// Grants returns what the rules give an actor, relative to its root, in a stable
+// order. It does not ask whether the actor or its scope is active.
 // An ad hoc actor is &Actor{ActorType: t}. Actors with the same access share
 // one cached result.
 func (r *Rules) Grants(a *Actor, now time.Time) *address.Grants {
-	s := standingOf(a, now)
+	return r.grantsOf(standingOf(a, now))
+}
+
+func (r *Rules) grantsOf(s *standing) *address.Grants {
 	key := r.cacheKey(s)
 	build, ok := r.grants.Get(key)
 	if !ok {
@@ -142,16 +145,47 @@ func (r *Rules) Grants(a *Actor, now time.Time) *address.Grants {
 }
 
 func (r *Rules) buildGrants(s *standing) *address.Grants {
+	if grants := r.addOwnRooms(s); grants != nil {
+		return grants
+	}
 	list := []address.Grant{}
 	for _, app := range r.sortedApps {
 		for _, room := range app.sortedRooms {
-			got := s.access(app, room)
-			for _, topic := range sortedSet(got.topics) {
-				list = append(list, address.Grant{Pattern: app.Slug + "/" + room.slug + "/" + topic, Permission: got.permission})
-			}
+			list = s.appendGrants(list, app, room)
 		}
 	}
 	return address.NewGrants(slices.Clip(list))
+}
+
+// addOwnRooms builds on the grants that the actor would have without its room
+// entries, so that actors with private rooms share one copy of the public ones.
+// It returns nil if it has no such entries, or one replaces a grant.
+func (r *Rules) addOwnRooms(s *standing) *address.Grants {
+	plain := &standing{actorType: s.actorType, apps: s.apps}
+	if r.cacheKey(plain) == r.cacheKey(s) {
+		return nil
+	}
+	var own []address.Grant
+	for name := range s.rooms {
+		app, room := r.find(name.app, name.room)
+		if room == nil {
+			continue
+		}
+		if plain.access(app, room).permission != "" {
+			return nil
+		}
+		own = s.appendGrants(own, app, room)
+	}
+	slices.SortFunc(own, func(a, b address.Grant) int { return strings.Compare(a.Pattern, b.Pattern) })
+	return r.grantsOf(plain).With(own)
+}
+
+func (s *standing) appendGrants(list []address.Grant, app *appRules, room *roomRules) []address.Grant {
+	got := s.access(app, room)
+	for _, topic := range sortedSet(got.topics) {
+		list = append(list, address.Grant{Pattern: app.Slug + "/" + room.slug + "/" + topic, Permission: got.permission})
+	}
+	return list
 }
 
 // Reaches reports whether the rules admit the actor to a declared room, even
