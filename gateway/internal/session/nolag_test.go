@@ -232,7 +232,7 @@ func TestNoLagSDKs(t *testing.T) {
 	})
 
 	c.run("new JS is told of expiry before 4003", func(t *testing.T, s site) {
-		ann, _ := s.sdk(sdks["new JS"], s.mint(accounts.TokenRequest{Actor: "ann", TTL: "3s"}).Token, nil)
+		ann, _ := s.sdk(sdks["new JS"], s.mint(accounts.TokenRequest{Actor: "ann", TTL: "8s"}).Token, nil)
 		ann.expect(frame{"type": "disconnect", "reason": "token_expired"})
 		_, _, err := ann.conn.Read(patient(t))
 		equal(t, "close code", websocket.CloseStatus(err), 4003)

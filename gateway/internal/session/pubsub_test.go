@@ -178,7 +178,7 @@ func TestPubSub(t *testing.T) {
 	})
 
 	c.run("a token expires without heartbeats", func(t *testing.T, s site) {
-		token := s.mint(accounts.TokenRequest{Actor: "ann", TTL: "3s"}).Token
+		token := s.mint(accounts.TokenRequest{Actor: "ann", TTL: "8s"}).Token
 		wiretest.Match(t, s.login(token).Closed(4003)[0], frame{"type": "disconnect", "reason": "token_expired"})
 		late := wiretest.TryLogin(t, s.gw.URL, token, wiretest.JSON)
 		wiretest.Match(t, late.Auth, frame{"success": false, "error": "token_expired"})
@@ -186,7 +186,7 @@ func TestPubSub(t *testing.T) {
 	})
 
 	c.run("reauth outlives the first token", func(t *testing.T, s site) {
-		token := s.mint(accounts.TokenRequest{Actor: "ann", TTL: "3s"}).Token
+		token := s.mint(accounts.TokenRequest{Actor: "ann", TTL: "8s"}).Token
 		ann, unrenewed := s.login(token), s.login(token)
 		ann.Subscribe(messages)
 		next := s.mint(accounts.TokenRequest{Actor: "ann"})
