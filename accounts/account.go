@@ -115,7 +115,7 @@ func (t *tx) rootsToSign() []address.Root {
 	roots, projects, partners := map[address.Root]bool{}, map[string]bool{}, map[address.Root]bool{}
 	for k := range t.writes {
 		for _, s := range []*State{t.before, t.State} {
-			switch found, _ := s.tree.Get([]byte(k)); r := found.value.(type) {
+			switch r := s.record(k).(type) {
 			case *projectRecord:
 				projects[r.Slug] = projects[r.Slug] || t.before.shapeOf(r.Slug) != t.shapeOf(r.Slug)
 			case *rootRecord:
@@ -172,7 +172,7 @@ func (s *State) shapeOf(slug string) string {
 	if p == nil {
 		return ""
 	}
-	return fmt.Sprint(p.Suspended, p.Settings.Limits.Effective().MaxConnections, p.RuleEpochs, s.rules(p).HistoryPatterns())
+	return fmt.Sprint(p.Suspended, p.Settings.Limits.Effective().MaxConnections, p.RuleEpochs, s.rules(slug).HistoryPatterns())
 }
 
 // liveAccount returns an active root's account, else "".

@@ -118,7 +118,7 @@ func (s *State) checkActor(p *projectRecord, actor, old *Actor) error {
 	if _, err := s.Root(address.Root{Project: p.Slug, Scope: actor.ScopeSlug}); err != nil {
 		return invalid("scopeSlug", err)
 	}
-	rules := s.rules(p)
+	rules := s.rules(p.Slug)
 	for _, g := range actor.AppAccess {
 		if !rules.HasApp(g.AppSlug) && !slices.ContainsFunc(old.AppAccess, func(o AppAccess) bool { return o.AppSlug == g.AppSlug }) {
 			return fault.New(fault.InvalidRequest, "appAccess: project %s has no app %q", p.Slug, g.AppSlug)

@@ -29,8 +29,7 @@ func (s *Store) Backup(ctx context.Context) ([]byte, error) {
 		if strings.HasPrefix(k, kindGateway+".") {
 			continue
 		}
-		found, _ := state.tree.Get([]byte(k))
-		data, err := encode(found.value)
+		data, err := encode(state.record(k))
 		if err != nil {
 			return nil, err
 		}

@@ -108,8 +108,7 @@ func (s *Store) PutExport(ctx context.Context, name address.Root, export Export)
 
 // ownerOf returns a record's ownership, and true if there is no such record yet.
 func (s *State) ownerOf(tokens ...string) (owner ownership, missing bool) {
-	found, _ := s.tree.Get([]byte(key(tokens...)))
-	if record, ok := found.value.(owned); ok {
+	if record, ok := s.record(key(tokens...)).(owned); ok {
 		return record.owner(), false
 	}
 	return ownership{}, true

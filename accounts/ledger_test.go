@@ -6,7 +6,6 @@ import (
 	"testing"
 	"time"
 
-	iradix "github.com/hashicorp/go-immutable-radix/v2"
 	"github.com/nats-io/jwt/v2"
 	"github.com/nats-io/nkeys"
 
@@ -29,7 +28,7 @@ func newTx(t *testing.T) *tx {
 	if err != nil {
 		t.Fatal(err)
 	}
-	empty := &State{tree: iradix.New[entry]()}
+	empty := emptyState()
 	x := &tx{
 		State: empty, before: empty, now: time.Now(), writes: map[string][]byte{},
 		keys: &natsauth.Keys{OperatorSigningSeed: string(seed), Secret: natsauth.NewSecret()},

@@ -25,7 +25,7 @@ func (t *tx) checkLinks() error {
 	for _, k := range slices.Concat(t.written(kindExport), t.written(kindImport), t.written(kindProjectImport), t.written(kindCollector)) {
 		var err error
 		t.putsLink = t.putsLink || t.writes[k] != nil
-		switch found, _ := t.tree.Get([]byte(k)); r := found.value.(type) {
+		switch r := t.record(k).(type) {
 		case *exportRecord:
 			err = t.checkExport(r)
 		case *importRecord:

@@ -59,7 +59,7 @@ func (s *State) Document(slug string) (*Document, error) {
 		}
 	}
 	// References to what has been deleted decide nothing, and would not import.
-	rules := s.rules(p)
+	rules := s.rules(slug)
 	for i := range doc.Apps {
 		app := &doc.Apps[i]
 		app.Lobbies = slices.Clone(app.Lobbies)

@@ -181,7 +181,7 @@ func (s *Store) noteDeadlines(state *State, keys []string) {
 	now := time.Now()
 	for _, k := range keys {
 		var times []time.Time
-		switch found, _ := state.tree.Get([]byte(k)); r := found.value.(type) {
+		switch r := state.record(k).(type) {
 		case *exportRecord:
 			times = append(times, r.Export.ExpiresAt.Time)
 		case *ledgerRecord:

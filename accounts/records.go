@@ -89,7 +89,7 @@ type projectRecord struct {
 	Suspended bool `json:"suspended,omitzero"`
 	// RuleEpochs grows for an actor type when the rules give that type less.
 	RuleEpochs map[string]int64 `json:"ruleEpochs,omitzero"`
-	// Revision grows when a room or a room grant changes, which renews derived.
+	// Revision grows when a room or a room grant changes.
 	Revision int64 `json:"revision"`
 
 	apps    []project.App

@@ -39,17 +39,12 @@ func (t *tx) revokeRoot(r rootRecord) {
 }
 
 // renewRules rewrites the record of each project whose rooms or room grants have
-// changed, since the project's rules are cached on it.
+// changed. That is what has its rules compared, and earlier releases rely on it.
 func (t *tx) renewRules() {
 	slugs := map[string]bool{}
-	for _, k := range t.written(kindRoom) {
-		slugs[projectOf(k)] = true
-	}
-	for _, k := range t.written(kindActor) {
-		for _, s := range []*State{t.before, t.State} {
-			if a := get[actorRecord](s, k); a != nil && len(a.Actor.RoomAccess) > 0 {
-				slugs[projectOf(k)] = true
-			}
+	for k := range t.writes {
+		if shapesRules(t.before.record(k)) || shapesRules(t.record(k)) {
+			slugs[projectOf(k)] = true
 		}
 	}
 	for slug := range slugs {
@@ -142,7 +137,7 @@ func (c *comparison) project(slug string) {
 	}
 	next := *now
 	next.RuleEpochs = raised(now.RuleEpochs, func(a *project.Actor) bool {
-		return c.shrinks(c.before.rules(old).Grants(a, c.now), c.rules(now).Grants(a, c.now)) ||
+		return c.shrinks(c.before.rules(slug).Grants(a, c.now), c.rules(slug).Grants(a, c.now)) ||
 			c.allowsLess(a, kindProjectImport, slug)
 	})
 	c.put(next, kindProject, slug)

@@ -20,9 +20,68 @@ type State struct {
 	head head
 }
 
+func emptyState() *State { return &State{tree: iradix.New[entry]()} }
+
+// with returns the state in which the key holds the entry, or with the zero entry
+// nothing. It is the only way from one state to the next, in a transaction and in
+// a reader alike, and the result has no head yet.
+//
+// A project's rules are cached on its record, which many states share. So a
+// change to what the rules are built from gives the new state a copy of that
+// record with an empty cache, and no other state ever sees the result.
+func (s *State) with(k string, e entry) *State {
+	next := &State{}
+	var old entry
+	if e.value == nil {
+		next.tree, old, _ = s.tree.Delete([]byte(k))
+	} else {
+		next.tree, old, _ = s.tree.Insert([]byte(k), e)
+	}
+	if shapesRules(old.value) || shapesRules(e.value) {
+		next.forgetRules(projectOf(k))
+	}
+	return next
+}
+
+// at returns the state as of a head in the stream.
+func (s *State) at(seq uint64, top head) *State {
+	placed := *s
+	placed.seq, placed.head = seq, top
+	return &placed
+}
+
+// shapesRules reports whether a project's rules are built from the record.
+func shapesRules(record any) bool {
+	switch r := record.(type) {
+	case *roomRecord:
+		return true
+	case *actorRecord:
+		return len(r.Actor.RoomAccess) > 0
+	}
+	return false
+}
+
+// forgetRules is for a state that nobody else holds yet.
+func (s *State) forgetRules(slug string) {
+	k := []byte(key(kindProject, slug))
+	e, exists := s.tree.Get(k)
+	if !exists {
+		return
+	}
+	fresh := *e.value.(*projectRecord)
+	fresh.derived = &derivedRules{}
+	e.value = &fresh
+	s.tree, _, _ = s.tree.Insert(k, e)
+}
+
+// record returns what the key holds, or nil.
+func (s *State) record(k string) any {
+	found, _ := s.tree.Get([]byte(k))
+	return found.value
+}
+
 func get[T any](s *State, tokens ...string) *T {
-	found, _ := s.tree.Get([]byte(key(tokens...)))
-	record, _ := found.value.(*T)
+	record, _ := s.record(key(tokens...)).(*T)
 	return record
 }
 
@@ -110,7 +169,10 @@ func (s *State) apps(p *projectRecord) []project.App {
 	return apps
 }
 
-func (s *State) rules(p *projectRecord) *project.Rules {
+// rules returns the rules of a project that exists. It looks the record up itself,
+// so that it cannot fill another state's cache from this one.
+func (s *State) rules(slug string) *project.Rules {
+	p := get[projectRecord](s, kindProject, slug)
 	p.derived.once.Do(func() {
 		var actors []project.Actor
 		for _, a := range under[actorRecord](s, kindActor, p.Slug) {
@@ -156,7 +218,7 @@ func (s *State) Root(name address.Root) (*Root, error) {
 	root := &Root{
 		Name: name, Account: r.Account, ScopeName: r.Scope.Name, Active: r.active() && !p.Suspended,
 		Limits:        r.Scope.Limits.Over(p.Settings.Limits).Effective(),
-		EnforceClaims: p.Settings.EnforceClaims, Rules: s.rules(p), record: r, project: p,
+		EnforceClaims: p.Settings.EnforceClaims, Rules: s.rules(p.Slug), record: r, project: p,
 	}
 	r.view.Store(root)
 	return root, nil

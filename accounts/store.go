@@ -17,7 +17,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	iradix "github.com/hashicorp/go-immutable-radix/v2"
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/sync/semaphore"
@@ -111,7 +110,7 @@ func Open(ctx context.Context, cfg Config) (_ *Store, err error) {
 		id: rand.Text(), name: cfg.Name, alone: cfg.Alone, keys: cfg.Keys, log: cfg.Log, repairs: newRepairs(),
 		writing: semaphore.NewWeighted(1), syncing: semaphore.NewWeighted(1), stop: func() {},
 	}
-	s.state.Store(&State{tree: iradix.New[entry]()})
+	s.state.Store(emptyState())
 	s.synced.Store(&syncMark{at: time.Now()})
 	defer func() {
 		if err != nil {

@@ -9,8 +9,6 @@ import (
 	"strings"
 	"time"
 
-	iradix "github.com/hashicorp/go-immutable-radix/v2"
-
 	"github.com/scopewire/scopewire/address"
 )
 
@@ -26,8 +24,12 @@ func touchedAccounts(before, now *State, keys []string) []string {
 	accounts, projects := map[string]bool{}, map[string]bool{}
 	for _, k := range keys {
 		for _, s := range []*State{before, now} {
+			// The parts of a large transaction can be read apart from its project's record.
+			if shapesRules(s.record(k)) {
+				projects[projectOf(k)] = true
+			}
 			var name address.Root
-			switch found, _ := s.tree.Get([]byte(k)); r := found.value.(type) {
+			switch r := s.record(k).(type) {
 			case *projectRecord:
 				projects[r.Slug] = true
 			case *rootRecord:
@@ -90,7 +92,7 @@ func (s *Store) install(next *State, changed []string) {
 
 // read returns the state at the journal's head, and the keys that differ from known.
 func (s *Store) read(ctx context.Context, known *State) (*State, []string, error) {
-	tree, seq, store := known.tree.Txn(), known.seq, known.head.Store
+	next, seq, store := known, known.seq, known.head.Store
 	markersGone := time.Since(s.synced.Load().at) > markerLife/2
 	var changed []string
 	for {
@@ -116,7 +118,7 @@ func (s *Store) read(ctx context.Context, known *State) (*State, []string, error
 			for k := range after[any](known, "", "") {
 				changed = append(changed, k)
 			}
-			tree, seq, store, markersGone = iradix.New[entry]().Txn(), 0, latest.Store, false
+			next, seq, store, markersGone = emptyState(), 0, latest.Store, false
 		}
 		if top.seq < seq {
 			return nil, nil, fmt.Errorf("NATS offers state %d, which is older than state %d", top.seq, seq)
@@ -128,19 +130,19 @@ func (s *Store) read(ctx context.Context, known *State) (*State, []string, error
 		for _, record := range records {
 			changed = append(changed, record.key)
 			if record.data == nil {
-				tree.Delete([]byte(record.key))
+				next = next.with(record.key, entry{})
 				continue
 			}
 			decoded, err := decode(s.keys, record.key, record.data)
 			if err != nil {
 				return nil, nil, err
 			}
-			tree.Insert([]byte(record.key), decoded)
+			next = next.with(record.key, decoded)
 		}
 		// A hole is a record that was overwritten, perhaps by a transaction past
 		// this head. Only a head that holds still proves the picture whole.
 		if top.seq == seq || uint64(len(records)) == top.seq-seq-1 {
-			return &State{tree: tree.Commit(), seq: top.seq, head: *latest}, changed, nil
+			return next.at(top.seq, *latest), changed, nil
 		}
 		seq = top.seq
 	}

@@ -60,14 +60,13 @@ func (t *tx) put(value any, tokens ...string) {
 		t.err = cmp.Or(t.err, err)
 		return
 	}
-	tree, _, _ := t.tree.Insert([]byte(k), decoded)
-	t.State, t.writes[k] = &State{tree: tree}, data
+	t.State, t.writes[k] = t.with(k, decoded), data
 }
 
 func (t *tx) delete(tokens ...string) {
 	k := key(tokens...)
-	if tree, _, existed := t.tree.Delete([]byte(k)); existed {
-		t.State, t.writes[k] = &State{tree: tree}, nil
+	if t.record(k) != nil {
+		t.State, t.writes[k] = t.with(k, entry{}), nil
 	}
 }
 
@@ -146,7 +145,7 @@ func (s *Store) commit(ctx context.Context, t *tx) (bool, error) {
 	_ = s.syncing.Acquire(ctx, 1) // ctx never ends
 	defer s.syncing.Release(1)
 	if s.State().seq == t.before.seq {
-		s.install(&State{tree: t.tree, seq: seq, head: top}, keys)
+		s.install(t.at(seq, top), keys)
 	}
 	return true, nil
 }
