@@ -168,6 +168,7 @@ func (s *Store) DeleteActor(ctx context.Context, slug, ref string) (Outcome, err
 	return s.change(ctx, projectEvent("actor.delete", slug, ref), func(t *tx) error {
 		_, err := t.actor(slug, ref)
 		if err == nil {
+			t.warnIfDeclared("actor", kindActor, slug, keyToken(ref))
 			t.deleteActor(key(kindActor, slug, keyToken(ref)))
 		}
 		return err

@@ -1,11 +1,11 @@
 package accounts
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/hex"
 	"encoding/json"
-	"fmt"
 	"slices"
 
 	"github.com/scopewire/scopewire/address"
@@ -31,72 +31,160 @@ type Applied struct {
 	ProjectID   string       `json:"projectId"`
 	Actors      []ActorToken `json:"actors"`
 	SigningKeys []SigningKey `json:"signingKeys"`
-	Warnings    []string     `json:"warnings,omitzero"`
+	// Changes lists all that the document changed in its project.
+	Changes  []Change `json:"changes"`
+	Warnings []string `json:"warnings,omitzero"`
 	// Skipped is set when UpdateOnce did nothing.
 	Skipped bool `json:"-"`
 	Outcome
 }
 
 // Apply stores a project document. What an earlier document made and this one
-// leaves out is deleted. What other methods made is left alone, and so is what
-// they changed unless the document's entry has changed too; suspensions stand. A document that is refused changes nothing.
+// leaves out is deleted, though a scope's data is kept for UndeleteScope. What
+// other methods made is left alone, and so is what they changed unless the
+// document's entry has changed too; suspensions stand. A document that is refused
+// changes nothing.
 func (s *Store) Apply(ctx context.Context, doc *Document, mode ApplyMode) (*Applied, error) {
-	if err := doc.Check(); err != nil {
-		return nil, err
-	}
-	slug, digest := doc.Slug(), digestOf(doc)
-	outside := map[string]*outsideExport{}
-	for _, i := range doc.Imports {
-		if i.Token != "" {
-			// A token that no longer works makes a link without traffic, as a withdrawn export does.
-			outside[i.Token], _ = s.checkActivation(ctx, address.Root{Project: slug, Scope: i.ScopeSlug}, i.Token)
-		}
-	}
-	var a *applying
-	outcome, err := s.change(ctx, projectEvent("project.apply", slug, ""), func(t *tx) error {
-		a = &applying{tx: t, slug: slug, doc: doc, outside: outside, kept: map[string]bool{}}
-		a.Applied = Applied{ProjectID: slug, Actors: []ActorToken{}, SigningKeys: []SigningKey{}}
-		return a.run(mode, digest)
-	})
+	request, err := s.prepare(ctx, doc, mode)
 	if err != nil {
 		return nil, err
 	}
-	a.Pending = outcome.Pending
+	var a *applying
+	edit := func(t *tx) error {
+		a = request.in(t)
+		return a.run()
+	}
+	audit := func(t *tx) []Event {
+		changes := t.changes()
+		a.report(changes)
+		events := make([]Event, 0, len(changes)+1)
+		for _, c := range changes {
+			events = append(events, c.event())
+		}
+		return append(events, *projectEvent("project.apply", a.slug, ""))
+	}
+	outcome, err := s.changeAudited(ctx, edit, audit)
+	if err != nil {
+		return nil, err
+	}
+	a.Pending, a.Warnings = outcome.Pending, outcome.Warnings
 	return &a.Applied, nil
+}
+
+// Plan is the dry run of Apply with Update: it returns the same refusal, or the
+// same changes and warnings, and stores nothing. It lists no credentials.
+func (s *Store) Plan(ctx context.Context, doc *Document) (*Applied, error) {
+	done, err := s.takeTurn(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer done()
+	if err := s.Sync(ctx); err != nil {
+		return nil, err
+	}
+	request, err := s.prepare(ctx, doc, Update)
+	if err != nil {
+		return nil, err
+	}
+	a := request.in(s.beginAt(s.State()))
+	if err := a.run(); err != nil {
+		return nil, err
+	}
+	_, err = a.conclude()
+	if err := cmp.Or(err, a.err); err != nil {
+		return nil, err
+	}
+	a.report(a.changes())
+	return &Applied{ProjectID: a.slug, Actors: []ActorToken{}, SigningKeys: []SigningKey{}, Changes: a.Changes, Warnings: a.warnings}, nil
+}
+
+// applyRequest is a checked document, with all that must be asked of NATS before
+// a transaction can apply it.
+type applyRequest struct {
+	doc          *Document
+	mode         ApplyMode
+	slug, digest string
+	byOperator   bool
+	apiChanges   map[entryName]project.APIChange
+	activations  map[activationUse]activationCheck
+}
+
+type activationUse struct{ scope, token string }
+
+type activationCheck struct {
+	offer *outsideExport
+	err   error
+}
+
+func (s *Store) prepare(ctx context.Context, doc *Document, mode ApplyMode) (*applyRequest, error) {
+	if err := doc.Check(); err != nil {
+		return nil, err
+	}
+	r := &applyRequest{
+		doc: doc, mode: mode, slug: doc.Slug(), digest: digestOf(doc), byOperator: byOperator(ctx),
+		apiChanges: map[entryName]project.APIChange{}, activations: map[activationUse]activationCheck{},
+	}
+	for _, change := range doc.APIChanges {
+		r.apiChanges[entryName{change.Kind, change.Name}] = change
+	}
+	for _, i := range doc.Imports {
+		if token := bareToken(i.Token); token != "" {
+			offer, err := s.checkActivation(ctx, address.Root{Project: r.slug, Scope: i.ScopeSlug}, token)
+			r.activations[activationUse{i.ScopeSlug, token}] = activationCheck{offer, err}
+		}
+	}
+	return r, nil
 }
 
 // applying is one attempt at applying a document.
 type applying struct {
 	*tx
+	*applyRequest
 	Applied
-	slug    string
-	doc     *Document
-	outside map[string]*outsideExport // by activation token
-	kept    map[string]bool           // the keys of all that the document names
+	named map[string]bool // the keys of all that the document names
 }
 
-func (a *applying) run(mode ApplyMode, digest string) error {
+func (r *applyRequest) in(t *tx) *applying {
+	applied := Applied{ProjectID: r.slug, Actors: []ActorToken{}, SigningKeys: []SigningKey{}, Changes: []Change{}}
+	return &applying{tx: t, applyRequest: r, Applied: applied, named: map[string]bool{}}
+}
+
+// report leaves out other projects' links that end with a removed scope. Those
+// are for their own audit logs, and the caller may have no right to know them.
+func (a *applying) report(changes []entryChange) {
+	for _, c := range changes {
+		if c.project == a.slug {
+			a.Changes = append(a.Changes, Change{Action: c.action, Kind: c.kind, Name: c.name})
+		}
+	}
+}
+
+func (a *applying) run() error {
 	var digests []string
 	if applied := get[appliedRecord](a.State, kindApplied, a.slug); applied != nil {
 		digests = applied.Digests
 	}
 	old := get[projectRecord](a.State, kindProject, a.slug)
 	switch {
-	case mode == UpdateOnce && slices.Contains(digests, digest):
+	case a.mode == UpdateOnce && slices.Contains(digests, a.digest):
 		a.Skipped = true
 		return nil
-	case mode == Create && old != nil:
+	case a.mode == Create && old != nil:
 		return fault.New(fault.Conflict, "project %s exists: apply the document with PUT /v1/projects/%[1]s, or give it another slug", a.slug)
 	case old == nil:
 		// A gateway that died while importing a very large document leaves pieces.
 		if err := a.deleteProject(a.slug); err != nil {
 			return err
 		}
-		a.Created, old = true, &projectRecord{ID: rand.Text(), Slug: a.slug}
+		a.Created = true
+		old = &projectRecord{ID: rand.Text(), Slug: a.slug, Suspended: a.apiChanges[entryName{"project", a.slug}].Suspended}
+		if old.Suspended {
+			a.warn("the project was exported while suspended, and stays so until it is resumed")
+		}
 	}
-	if !slices.Contains(digests, digest) {
+	if !slices.Contains(digests, a.digest) {
 		const remembered = 200
-		a.put(appliedRecord{Digests: append([]string{digest}, digests[:min(len(digests), remembered)]...)}, kindApplied, a.slug)
+		a.put(appliedRecord{Digests: append([]string{a.digest}, digests[:min(len(digests), remembered)]...)}, kindApplied, a.slug)
 	}
 	for _, step := range []func() error{func() error { return a.settings(old) }, a.scopes, a.rooms, a.actors, a.links} {
 		if err := step(); err != nil {
@@ -110,6 +198,7 @@ func (a *applying) settings(old *projectRecord) error {
 	next := *old
 	next.Settings, next.Implicit, next.SigningKeys = a.doc.Project, false, nil
 	next.Settings.Slug = a.slug
+	next.OIDCGuarded = a.guardsOIDC(old)
 	apps := slices.Clone(a.doc.Apps)
 	for i := range apps {
 		apps[i].Rooms = nil
@@ -140,30 +229,55 @@ func (a *applying) settings(old *projectRecord) error {
 	return nil
 }
 
-// claim notes that the document names a record, which current returns as it is
-// in force. It returns the ownership to store, and false if the record is not to
-// be touched. Where the record and the document then differ, the answer says so.
-func (a *applying) claim(what string, declared any, current func() any, tokens ...string) (ownership, bool) {
-	k := key(tokens...)
-	a.kept[k] = true
-	owner, missing := a.ownerOf(k)
-	digest := digestOf(declared)
-	warn := func(text string) { a.Warnings = append(a.Warnings, what+" "+text) }
+// guardsOIDC reports whether the identity provider's URLs are an API key's choice.
+// A key that repeats the operator's URLs has not chosen them.
+func (a *applying) guardsOIDC(old *projectRecord) bool {
+	was, now := old.Settings.OIDC, a.doc.Project.OIDC
+	if now == nil || a.byOperator {
+		return false
+	}
+	return old.OIDCGuarded || was == nil || was.Issuer != now.Issuer || was.JWKSURL != now.JWKSURL
+}
+
+// declaration is one entry of the document, beside the record that it is for.
+type declaration struct {
+	entryName
+	key   string
+	value any
+	// stored returns the record in the form of value. The record must exist.
+	stored func() any
+	// inactive is set when value is a scope, room or actor that is turned off.
+	inactive bool
+}
+
+// declare notes that the document names a record. It returns the ownership to
+// store, and false if the record is not to be touched. Where the record and the
+// document then differ, the answer says so.
+func (a *applying) declare(d declaration) (ownership, bool) {
+	a.named[d.key] = true
+	owner, missing := a.ownerOf(d.key)
+	digest := digestOf(d.value)
 	switch {
 	case missing:
 	case owner.Declared != "" && owner.Declared != digest:
-		if owner.Suspended {
-			warn("stays suspended: resume it through its own route")
-		} else if digestOf(current()) != owner.Declared {
-			warn("had been changed through its own route, and the document's new entry replaces that")
+		switch stored := digestOf(d.stored()); {
+		case stored == digest:
+		case owner.Suspended:
+			a.warn("%s %s stays suspended: resume it through its own route", d.kind, d.name)
+		case stored != owner.Declared:
+			a.warn("%s %s had been changed through its own route, and the document's new entry replaces that", d.kind, d.name)
 		}
 	default:
-		if digestOf(current()) != digest {
-			warn("was made or changed through its own route, and is left as it is")
+		if digestOf(d.stored()) != digest {
+			a.warn("%s %s was made or changed through its own route, and is left as it is", d.kind, d.name)
 		}
 		return owner, false
 	}
 	owner.Declared = digest
+	if exported, ok := a.apiChanges[d.entryName]; ok {
+		owner.Declared = exported.Replaces
+		owner.Suspended = owner.Suspended || exported.Suspended && d.inactive
+	}
 	return owner, true
 }
 
@@ -176,7 +290,7 @@ func digestOf(value any) string {
 func (a *applying) dropped(kind string) []string {
 	var keys []string
 	for k := range under[any](a.State, kind, a.slug) {
-		if owner, _ := a.ownerOf(k); owner.Declared != "" && !a.kept[k] {
+		if owner, _ := a.ownerOf(k); owner.Declared != "" && !a.named[k] {
 			keys = append(keys, k)
 		}
 	}
@@ -189,11 +303,20 @@ func (a *applying) scopes() error {
 		name := address.Root{Project: a.slug, Scope: scope.Slug}
 		next := a.rootOrNew(name)
 		scope.IsActive = new(scope.Active())
-		if next.Implicit { // an auth source named it, so it has no settings that anyone chose
+		d := declaration{
+			entryName: entryName{"scope", scope.Slug}, key: key(kindRoot, name.String()),
+			value: scope, stored: func() any { return next.current() }, inactive: !scope.Active(),
+		}
+		if a.record(d.key) == nil {
+			a.warnIfRemoved(name)
+		}
+		// A scope that only an auth source named has no settings that anyone chose.
+		// The document takes it over, unless it is an export that says the same of it.
+		if _, exported := a.apiChanges[d.entryName]; next.Implicit && !exported {
 			next.Scope, next.Implicit, next.Declared = scope, false, digestOf(scope)
 			a.putRoot(next)
 		}
-		if owner, ours := a.claim("scope "+scope.Slug, scope, func() any { return next.current() }, kindRoot, name.String()); ours {
+		if owner, ours := a.declare(d); ours {
 			next.Scope, next.ownership = scope, owner
 			a.putRoot(next)
 		}
@@ -202,12 +325,30 @@ func (a *applying) scopes() error {
 }
 
 func (a *applying) rooms() error {
+	hasMembers := map[string]bool{}
+	for _, actor := range a.doc.Actors {
+		for _, entry := range actor.RoomAccess {
+			hasMembers[entry.AppSlug+"/"+entry.RoomSlug] = true
+		}
+	}
 	for _, app := range a.doc.Apps {
 		for _, room := range app.Rooms {
-			k := key(kindRoom, a.slug, app.Slug, room.Slug)
-			current := func() any { return get[roomRecord](a.State, k).current() }
-			if owner, ours := a.claim("room "+app.Slug+"/"+room.Slug, room, current, k); ours {
-				a.put(roomRecord{ownership: owner, App: app.Slug, Room: room}, k)
+			name, k := app.Slug+"/"+room.Slug, key(kindRoom, a.slug, app.Slug, room.Slug)
+			opens := room.Private != nil && !*room.Private
+			if opens && hasMembers[name] {
+				// It takes effect, as a changed entry, with the document that has no members.
+				a.warnStillNamed(name)
+				room.Private, opens = nil, false
+			}
+			old := get[roomRecord](a.State, k)
+			owner, ours := a.declare(declaration{
+				entryName: entryName{"room", name}, key: k,
+				value: room, stored: func() any { return old.edited() }, inactive: room.Status == statusDisabled,
+			})
+			if ours {
+				a.putRoom(a.slug, app.Slug, room, owner)
+			} else if opens && old.Private {
+				a.warn("room %s stays private, since its entry in the document has not changed: open it through its own route", name)
 			}
 		}
 	}
@@ -221,7 +362,10 @@ func (a *applying) actors() error {
 	for _, actor := range a.doc.Actors {
 		k := key(kindActor, a.slug, keyToken(actor.Ref))
 		old := get[actorRecord](a.State, k)
-		owner, ours := a.claim(fmt.Sprintf("actor %q", actor.Ref), actor, func() any { return old.current() }, k)
+		owner, ours := a.declare(declaration{
+			entryName: entryName{"actor", actor.Ref}, key: k,
+			value: actor, stored: func() any { return old.current() }, inactive: actor.Status == statusDisabled,
+		})
 		if ours {
 			a.Actors = append(a.Actors, a.putActor(a.slug, actor, owner))
 		} else {
@@ -236,65 +380,5 @@ func (a *applying) actors() error {
 	for _, k := range a.dropped(kindRoot) {
 		gone[k] = true
 	}
-	return a.deleteRoots(a.slug, func(name address.Root) bool { return gone[key(kindRoot, name.String())] })
-}
-
-func (a *applying) links() error {
-	var puts []func() error
-	add := func(what string, declared any, stored func() any, put func(ownership) error, tokens ...string) {
-		if owner, ours := a.claim(what, declared, stored, tokens...); ours {
-			puts = append(puts, func() error { return put(owner) })
-		}
-	}
-	for _, e := range a.doc.Exports {
-		root := address.Root{Project: a.slug, Scope: e.ScopeSlug}
-		k := key(kindExport, root.String(), e.Name)
-		add("export "+e.Name+" of "+root.String(), e, func() any { return get[exportRecord](a.State, k).Export },
-			func(owner ownership) error { return a.putExport(root, e, owner) }, k)
-	}
-	for kind, imports := range map[string][]project.Import{kindImport: a.doc.Imports, kindProjectImport: a.doc.ProjectImports} {
-		for _, i := range imports {
-			at := importSite{kind: kind, root: address.Root{Project: a.slug, Scope: i.ScopeSlug}}
-			k := key(kind, at.owner(), i.Name)
-			add("import "+i.Name+" of "+at.owner(), i, func() any { return get[importRecord](a.State, k).Import }, func(owner ownership) error {
-				record := importRecord{ownership: owner, Root: at.root, Import: i, Outside: a.outside[i.Token]}
-				if old := get[importRecord](a.State, k); old != nil && old.Import.From == i.From && old.Import.Token == i.Token {
-					record.Severed = old.Severed
-					if record.Outside == nil {
-						record.Outside = old.Outside
-					}
-				}
-				a.put(record, k)
-				return nil
-			}, k)
-		}
-	}
-	for _, c := range a.doc.Collectors {
-		k := key(kindCollector, a.slug, c.Name)
-		add("collector "+c.Name, c, func() any { return get[collectorRecord](a.State, k).Collector },
-			func(owner ownership) error { return a.putCollector(a.slug, c, owner) }, k)
-	}
-	for _, kind := range []string{kindExport, kindImport, kindProjectImport, kindCollector} {
-		for _, k := range a.dropped(kind) {
-			a.delete(k)
-		}
-	}
-	for _, put := range puts {
-		if err := put(); err != nil {
-			return err
-		}
-	}
-	if err := a.checkLinks(); err != nil {
-		return err
-	}
-	// Two projects may import from each other, and one must be applied first. So
-	// an import that nobody offers is kept, with no traffic until somebody does.
-	for _, k := range slices.Concat(a.written(kindImport), a.written(kindProjectImport)) {
-		if i := get[importRecord](a.State, k); i != nil {
-			if l := a.resolve(i, siteOf(k, i), a.now); l.status != linkActive {
-				a.Warnings = append(a.Warnings, fmt.Sprintf("import %s carries no traffic: it is %s", i.Import.Name, l.status))
-			}
-		}
-	}
-	return nil
+	return a.deleteRoots(a.slug, a.now.Add(removedFor).UTC(), func(name address.Root) bool { return gone[key(kindRoot, name.String())] })
 }

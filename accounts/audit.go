@@ -1,10 +1,12 @@
 package accounts
 
 import (
+	"cmp"
 	"context"
 	"encoding/base64"
 	"encoding/json"
 	"fmt"
+	"slices"
 	"strconv"
 	"time"
 
@@ -77,30 +79,34 @@ func (s *State) auditSubject(slug, root string) string {
 
 // Audit adds an action that changed no control state to the log.
 func (s *Store) Audit(ctx context.Context, action string, root address.Root, target string) {
-	s.record(ctx, s.State(), *rootEvent(action, root, target))
+	s.record(ctx, s.State(), s.State(), *rootEvent(action, root, target))
 }
 
-// record stores the event once for each log that shows it. The process log gets
-// it too, so it is not lost when JetStream fails just after the change.
-func (s *Store) record(ctx context.Context, state *State, event Event) {
-	event.Time, event.By = time.Now().UTC(), "gateway"
-	if caller, ok := ctx.Value(callerKey{}).(string); ok {
-		event.By = caller
+// record stores each event once for each log that shows it. The process log gets
+// them too, so they are not lost when JetStream fails just after the change.
+func (s *Store) record(ctx context.Context, before, after *State, events ...Event) {
+	now, caller := time.Now().UTC(), cmp.Or(callerOf(ctx), "gateway")
+	subjectOf := func(slug, root string) string {
+		return cmp.Or(after.auditSubject(slug, root), before.auditSubject(slug, root))
 	}
-	s.log.Info("audit", "by", event.By, "action", event.Action, "project", event.Project, "root", event.Root, "target", event.Target)
-	data, err := encode(event)
-	subjects := map[string]bool{auditAll: true, state.auditSubject(event.Project, ""): true, state.auditSubject("", event.Root): true}
-	var batch []*nats.Msg
-	for subject := range subjects {
-		if subject != "" {
-			batch = append(batch, &nats.Msg{Subject: subject, Data: data, Header: nats.Header{}})
+	var messages []*nats.Msg
+	for _, event := range events {
+		event.Time, event.By = now, caller
+		s.log.Info("audit", "by", event.By, "action", event.Action, "project", event.Project, "root", event.Root, "target", event.Target)
+		data, _ := encode(event) // strings and the time now always encode
+		for subject := range map[string]bool{auditAll: true, subjectOf(event.Project, ""): true, subjectOf("", event.Root): true} {
+			if subject != "" {
+				messages = append(messages, &nats.Msg{Subject: subject, Data: data, Header: nats.Header{}})
+			}
 		}
 	}
-	if err == nil {
-		_, err = s.journal.publish(ctx, batch)
-	}
-	if err != nil {
-		s.log.Error("could not store an audit entry", "action", event.Action, "error", err)
+	// Short batches are stored well within a request's time, even on a slow disk.
+	const batchSize = 200
+	for batch := range slices.Chunk(messages, batchSize) {
+		if _, err := s.journal.publish(ctx, batch); err != nil {
+			s.log.Error("could not store an audit entry", "action", events[0].Action, "error", err)
+			return
+		}
 	}
 }
 
@@ -149,10 +155,14 @@ func (s *Store) lastAudit(ctx context.Context, subject string, upTo uint64) (*na
 	if err != nil {
 		return nil, unavailable(err)
 	}
-	if len(msg.Data) == 0 {
-		return nil, nil //nolint:nilnil // only a status came back
+	switch status := msg.Header.Get("Status"); status {
+	case "":
+		return msg, nil
+	case "404", "204":
+		return nil, nil //nolint:nilnil // the log has no earlier entry
+	default:
+		return nil, unavailable(fmt.Errorf("read the audit log: %s %s", status, msg.Header.Get("Description")))
 	}
-	return msg, nil
 }
 
 func (s *Store) sealCursor(subject, plain string) string {

@@ -35,7 +35,7 @@ func (s *Store) Backup(ctx context.Context) ([]byte, error) {
 		}
 		file.Records[k] = data
 	}
-	s.record(ctx, state, Event{Action: "state.backup"})
+	s.record(ctx, state, state, Event{Action: "state.backup"})
 	return json.Marshal(file)
 }
 
@@ -51,19 +51,29 @@ func (s *Store) Restore(ctx context.Context, backup []byte) (Outcome, error) {
 	case file.Control != s.keys.ControlSecret().Account():
 		return Outcome{}, fault.New(fault.Conflict, "the backup was made with another key file: start the gateway with that gateway.keys")
 	}
+	restored := emptyState()
+	for k, data := range file.Records {
+		record, err := decode(s.keys, k, data)
+		if err != nil || k == headKey || !validKey.MatchString(k) {
+			return Outcome{}, fault.New(fault.InvalidRequest, "the backup's record %.200q is damaged or from a newer version", k)
+		}
+		restored = restored.with(k, record)
+	}
+	// Nodes may have kept accounts that are newer than the backup's.
+	issued, err := s.issuedAtNodes(ctx, restored)
+	if err != nil {
+		return Outcome{}, unavailable(err)
+	}
 	return s.change(ctx, &Event{Action: "state.restore"}, func(t *tx) error {
 		for _, kind := range []string{kindProject, kindAccount} {
 			if t.count(kind) > 0 {
 				return fault.New(fault.Conflict, "this deployment already holds state: restore into a fresh one")
 			}
 		}
-		for k, data := range file.Records {
-			record, err := decode(t.keys, k, data)
-			if err != nil || k == headKey || !validKey.MatchString(k) {
-				return fault.New(fault.InvalidRequest, "the backup's record %.200q is damaged or from a newer version", k)
-			}
-			t.put(record.value, k)
+		for k := range file.Records {
+			t.put(restored.record(k), k)
 		}
+		t.followNodes(issued)
 		return nil
 	})
 }

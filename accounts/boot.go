@@ -114,7 +114,8 @@ func Lasting(name, token, seed string) []nats.Option {
 	}
 }
 
-func (s *Store) boot(ctx context.Context, dial func(...nats.Option) (*nats.Conn, error)) error {
+func (s *Store) boot(ctx context.Context, cfg Config) error {
+	dial := cfg.Dial
 	err := s.retry(ctx, "reach NATS", func(context.Context) error {
 		conn, err := dial(append(Lasting(s.name+" system", s.keys.SystemUserJWT, s.keys.SystemUserSeed),
 			nats.CustomInboxPrefix(natsauth.SystemInbox))...)
@@ -162,7 +163,17 @@ func (s *Store) boot(ctx context.Context, dial func(...nats.Option) (*nats.Conn,
 		return err
 	}
 	s.Steer(s.control)
-	s.journal, s.maxToken = journal{conn: s.control}, s.largestToken(dial)
+	s.journal, s.marks = journal{conn: s.control}, nodeMark{cluster: s.cluster, keys: s.keys}
+	if cfg.HeadFile != "" {
+		s.marks = fileMark(cfg.HeadFile)
+	}
+	err = s.retry(ctx, "learn how large a token NATS accepts", func(context.Context) (err error) {
+		s.maxToken, err = s.largestToken(dial)
+		return err
+	})
+	if err != nil {
+		return err
+	}
 	return s.retry(ctx, "open control state in JetStream", func(ctx context.Context) error {
 		// A node that started after the first push needs the accounts to hold a replica.
 		if _, err := s.cluster.survey(ctx); err != nil {
@@ -177,30 +188,55 @@ func (s *Store) boot(ctx context.Context, dial func(...nats.Option) (*nats.Conn,
 		if err := ensureStream(ctx, s.control, stateStreamConfig(s.replicas)); err != nil {
 			return err
 		}
-		if err := s.Sync(ctx); err != nil {
+		if err := ensureStream(ctx, s.control, auditStreamConfig(s.replicas)); err != nil {
 			return err
 		}
-		return ensureStream(ctx, s.control, auditStreamConfig(s.replicas))
+		return s.openState(ctx)
 	})
 }
 
 // largestToken finds how long a token NATS accepts at login. Its
 // max_control_line decides, which a server does not announce.
-func (s *Store) largestToken(dial func(...nats.Option) (*nats.Conn, error)) int {
-	const restOfLogin = 600 // the other fields of a client's CONNECT line
-	lines := []int{64 << 10, 16 << 10, 4 << 10}
-	fits := slices.IndexFunc(lines[:2], func(line int) bool {
-		conn, err := dial(nats.UserJWTAndSeed(s.keys.ControlSecret().GatewayUser(line-2000)), nats.NoReconnect())
+func (s *Store) largestToken(dial func(...nats.Option) (*nats.Conn, error)) (int, error) {
+	const (
+		restOfLogin = 600 // the other fields of a client's CONNECT line
+		wanted      = 64 << 10
+		natsDefault = 4 << 10
+	)
+	line := wanted
+	for ; line > natsDefault; line /= 4 {
+		fits, err := s.acceptsLogin(dial, line-2000)
+		if err != nil {
+			return 0, err
+		}
+		if fits {
+			break
+		}
+	}
+	if line < wanted {
+		s.log.Warn("NATS has a max_control_line under 64 KiB, so direct tokens hold fewer grants", "tokenBytes", line-restOfLogin)
+	}
+	return line - restOfLogin, nil
+}
+
+// acceptsLogin reports whether NATS takes a login that is padded by so many bytes.
+// NATS just hangs up on one that is too long, which looks like any passing fault.
+// So the answer is no only if it fails again and again while a short login works.
+func (s *Store) acceptsLogin(dial func(...nats.Option) (*nats.Conn, error), padding int) (bool, error) {
+	login := func(padding int) error {
+		conn, err := dial(nats.UserJWTAndSeed(s.keys.ControlSecret().GatewayUser(padding)), nats.NoReconnect())
 		if err == nil {
 			conn.Close()
 		}
-		return err == nil
-	})
-	if fits < 0 {
-		fits = 2
+		return err
 	}
-	if fits > 0 {
-		s.log.Warn("NATS has a max_control_line under 64 KiB, so direct tokens hold fewer grants", "tokenBytes", lines[fits]-restOfLogin)
+	for range 3 {
+		if login(padding) == nil {
+			return true, nil
+		}
+		if err := login(0); err != nil {
+			return false, err
+		}
 	}
-	return lines[fits] - restOfLogin
+	return false, nil
 }

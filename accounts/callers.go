@@ -2,6 +2,7 @@ package accounts
 
 import (
 	"context"
+	"strings"
 	"sync"
 
 	"golang.org/x/sync/semaphore"
@@ -15,10 +16,19 @@ func WithCaller(ctx context.Context, name string) context.Context {
 	return context.WithValue(ctx, callerKey{}, name)
 }
 
+// callerOf returns the name that WithCaller was given, or "".
+func callerOf(ctx context.Context) string {
+	name, _ := ctx.Value(callerKey{}).(string)
+	return name
+}
+
+// byOperator reports whether the caller is other than an API key. It goes by the
+// name, so a key that is deleted during its call does not become the operator.
+func byOperator(ctx context.Context) bool { return !strings.HasPrefix(callerOf(ctx), apiKeyPrefix) }
+
 // callerKeyOf returns the API key behind ctx, or the zero Key.
 func (s *State) callerKeyOf(ctx context.Context) Key {
-	id, _ := ctx.Value(callerKey{}).(string)
-	found, _ := s.Key(id)
+	found, _ := s.Key(callerOf(ctx))
 	return found
 }
 

@@ -7,7 +7,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/nats-io/jwt/v2"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/scopewire/scopewire/address"
@@ -28,11 +27,32 @@ type Outcome struct {
 	// Pending names the gateways and NATS nodes that have not acknowledged. They
 	// catch up when they return.
 	Pending []string `json:"pending,omitzero"`
+	// Warnings tell of effects that the caller may not expect.
+	Warnings []string `json:"warnings,omitzero"`
+}
+
+// conclude adds what follows from any edit, and returns the roots whose accounts
+// are still to be signed.
+func (t *tx) conclude() (unsigned []address.Root, err error) {
+	t.keepRoomsPrivate()
+	t.renewRules()
+	t.revokeWhatIsLost()
+	return t.signAccounts(t.rootsToSign())
 }
 
 // change commits an edit together with all that follows from it, and waits for
 // every gateway and node to enforce it. A non-nil event goes into the audit log.
 func (s *Store) change(ctx context.Context, event *Event, edit func(*tx) error) (Outcome, error) {
+	return s.changeAudited(ctx, edit, func(*tx) []Event {
+		if event == nil {
+			return nil
+		}
+		return []Event{*event}
+	})
+}
+
+// changeAudited is change for an edit whose events follow from what it committed.
+func (s *Store) changeAudited(ctx context.Context, edit func(*tx) error, audit func(committed *tx) []Event) (Outcome, error) {
 	done, err := s.takeTurn(ctx)
 	if err != nil {
 		return Outcome{}, err
@@ -43,9 +63,7 @@ func (s *Store) change(ctx context.Context, event *Event, edit func(*tx) error) 
 		if err := edit(t); err != nil {
 			return err
 		}
-		t.renewRules()
-		t.revokeWhatIsLost()
-		unsigned, err = t.signAccounts(t.rootsToSign())
+		unsigned, err = t.conclude()
 		return err
 	})
 	if err != nil {
@@ -56,8 +74,8 @@ func (s *Store) change(ctx context.Context, event *Event, edit func(*tx) error) 
 		side   sync.WaitGroup
 		behind map[gatewayRecord]error
 	)
-	if event != nil && len(t.writes) > 0 {
-		side.Go(func() { s.record(ctx, t.State, *event) })
+	if len(t.writes) > 0 {
+		side.Go(func() { s.record(ctx, t.before, t.State, audit(t)...) })
 	}
 	side.Go(func() {
 		if s.State().seq <= t.before.seq && len(t.writes) > 0 {
@@ -76,15 +94,17 @@ func (s *Store) change(ctx context.Context, event *Event, edit func(*tx) error) 
 	for peer := range behind {
 		pending = append(pending, "gateway "+peer.Name)
 	}
-	if slices.ContainsFunc(accounts, func(k string) bool { a := get[accountRecord](t.State, k); return a != nil && a.Deleted }) {
+	if slices.ContainsFunc(accounts, func(k string) bool { a := get[accountRecord](t.State, k); return a != nil && a.Deleted && !a.Erased }) {
 		eraseCtx, cancel := context.WithTimeout(ctx, eraseInAnswer)
 		defer cancel()
-		if s.eraseDeleted(eraseCtx) != nil {
+		if err := s.eraseDeleted(eraseCtx); err != nil {
+			s.log.Warn("deleted tenants' data is not all erased yet", "error", err)
+			t.warn("the data is out of reach but not all erased yet: the gateways keep at it")
 			s.repairs.everything()
 		}
 	}
 	slices.Sort(pending)
-	return Outcome{Pending: slices.Compact(pending)}, nil
+	return Outcome{Pending: slices.Compact(pending), Warnings: t.warnings}, nil
 }
 
 // settle signs the roots that remain, pushes all accounts that have changed and
@@ -168,14 +188,16 @@ func (s *Store) push(ctx context.Context, recordKey string, compare bool) (absen
 		}
 		// The nodes may be ahead of this gateway, and must not be rolled back. If all
 		// are known to be behind it, the repair need not wait for JetStream.
-		maybeAhead := func(token string) bool {
-			claims, err := jwt.DecodeAccountClaims(token)
-			return err != nil || claims.IssuedAt > account.IssuedAt
-		}
-		if len(held) < s.cluster.jetStreamSize() || slices.ContainsFunc(held, maybeAhead) {
+		newest := newestAccount(held)
+		ahead := newest != nil && newest.IssuedAt > account.IssuedAt
+		if ahead || newest == nil || len(held) < s.cluster.jetStreamSize() {
 			if err := s.Sync(ctx); err != nil {
 				return nil, err
 			}
+		}
+		if latest := get[accountRecord](s.State(), recordKey); ahead && latest != nil && latest.IssuedAt < newest.IssuedAt {
+			s.newer.Store(&newerAccount{store: s.State().head.Store, recordKey: recordKey, issuedAt: newest.IssuedAt})
+			return nil, s.behindNodes()
 		}
 	}
 	for pushed := ""; ; {

@@ -12,6 +12,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/nats-io/jwt/v2"
 	"github.com/nats-io/nats.go"
 
 	"github.com/scopewire/scopewire/natsauth"
@@ -31,7 +32,8 @@ const (
 // cluster talks to every NATS node through the system account.
 type cluster struct {
 	conn       *nats.Conn
-	configured int // the size in the key file, or 0
+	configured int           // the size in the key file, or 0
+	closed     chan struct{} // closed with conn
 
 	mu    sync.Mutex
 	nodes map[string]*node // by name
@@ -51,7 +53,9 @@ type node struct {
 }
 
 func newCluster(conn *nats.Conn, configured int) *cluster {
-	return &cluster{conn: conn, configured: configured, nodes: map[string]*node{}}
+	c := &cluster{conn: conn, configured: configured, closed: make(chan struct{}), nodes: map[string]*node{}}
+	conn.SetClosedHandler(func(*nats.Conn) { close(c.closed) })
+	return c
 }
 
 // gather asks every node, and collects answers until enough says so or the wait
@@ -80,6 +84,8 @@ func (c *cluster) gather(ctx context.Context, subject, body string, wait time.Du
 				return nil, fmt.Errorf("%s: %w", subject, nats.ErrNoResponders)
 			}
 			answers = append(answers, msg.Data)
+		case <-c.closed:
+			return nil, nats.ErrConnectionClosed
 		case <-ctx.Done():
 			if len(answers) == 0 {
 				return nil, fmt.Errorf("%s: no NATS node answered", subject)
@@ -211,7 +217,11 @@ func (c *cluster) absent(present []string) []string {
 
 // push sends an account JWT to every node, and names those that did not store it.
 func (c *cluster) push(ctx context.Context, token string) (absent []string, err error) {
-	answers, err := c.gather(ctx, updateSubject, token, pushWait, c.allLive)
+	return c.pushUntil(ctx, token, c.allLive)
+}
+
+func (c *cluster) pushUntil(ctx context.Context, token string, enough func(answers [][]byte) bool) (absent []string, err error) {
+	answers, err := c.gather(ctx, updateSubject, token, pushWait, enough)
 	if err != nil {
 		return nil, err
 	}
@@ -260,6 +270,17 @@ func (c *cluster) lookup(ctx context.Context, account string) ([]string, error) 
 		tokens[i] = string(answer)
 	}
 	return tokens, err
+}
+
+// newestAccount returns the latest of the JWTs that lookup gave, or nil if no node has one.
+func newestAccount(held []string) (newest *jwt.AccountClaims) {
+	for _, token := range held {
+		claims, err := jwt.DecodeAccountClaims(token)
+		if err == nil && (newest == nil || claims.IssuedAt > newest.IssuedAt) {
+			newest = claims
+		}
+	}
+	return newest
 }
 
 // agrees reports whether every live node holds the token.

@@ -43,7 +43,7 @@ func (s *State) exportInfo(e *exportRecord, now time.Time) ExportInfo {
 	root := get[rootRecord](s, kindRoot, e.Root.String())
 	for _, account := range slices.Sorted(maps.Keys(e.Signers)) {
 		for _, subject := range slices.Backward(e.Root.Subjects(e.Export.Address)) {
-			offer := natsauth.Export{Subject: subject, Service: e.Export.Kind == project.Service}
+			offer := natsauth.Export{Subject: subject, Service: e.Export.Kind == project.Service, OfferedAt: e.OfferedAt}
 			token := root.secret.Activation(e.Signers[account], account, offer, unixOrZero(e.Export.ExpiresAt.Time))
 			info.Activations = append(info.Activations, Activation{Account: account, From: root.Account, Subject: subject, Token: token})
 		}
@@ -140,6 +140,12 @@ func (t *tx) putExport(name address.Root, export Export, owner ownership) error 
 			record.Signers[to] = old.Signers[to]
 		}
 	}
+	if record.Signers != nil {
+		record.OfferedAt = t.now.Unix()
+		if keep && old.Signers != nil {
+			record.OfferedAt = old.OfferedAt
+		}
+	}
 	t.put(record, kindExport, name.String(), export.Name)
 	return nil
 }
@@ -152,9 +158,11 @@ func (s *Store) DeleteExport(ctx context.Context, name address.Root, export stri
 
 func (s *Store) remove(ctx context.Context, event *Event, kind, owner, name string) (Outcome, error) {
 	return s.change(ctx, event, func(t *tx) error {
+		what := strings.TrimPrefix(kind, kindProject)
 		if _, missing := t.ownerOf(kind, owner, name); missing || address.CheckSlug(name) != nil {
-			return notFound(strings.TrimPrefix(kind, kindProject), name, owner)
+			return notFound(what, name, owner)
 		}
+		t.warnIfDeclared(what, kind, owner, name)
 		t.delete(kind, owner, name)
 		return nil
 	})

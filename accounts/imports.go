@@ -106,7 +106,7 @@ func (s *Store) PutProjectImport(ctx context.Context, slug string, i Import) (Im
 }
 
 func (s *Store) putImport(ctx context.Context, event *Event, at importSite, i Import) (info ImportInfo, outcome Outcome, err error) {
-	i.ScopeSlug = at.root.Scope
+	i.ScopeSlug, i.Token = at.root.Scope, bareToken(i.Token)
 	if err := i.Check(); err != nil {
 		return info, outcome, err
 	}
@@ -151,6 +151,12 @@ func (s *Store) DeleteProjectImport(ctx context.Context, slug, importName string
 	return s.remove(ctx, projectEvent("import.delete", slug, importName), kindProjectImport, slug, importName)
 }
 
+// bareToken takes a token out of the lines that nsc writes around it.
+func bareToken(text string) string {
+	token, _ := jwt.ParseDecoratedJWT([]byte(text)) // it never fails, and returns other text as it is
+	return cmp.Or(strings.TrimSpace(token), text)
+}
+
 // checkActivation verifies an outside account's token against that account as
 // NATS holds it. NATS itself would accept a bad one and deliver nothing.
 func (s *Store) checkActivation(ctx context.Context, name address.Root, token string) (*outsideExport, error) {
@@ -176,10 +182,12 @@ func (s *Store) checkActivation(ctx context.Context, name address.Root, token st
 	if err != nil {
 		return nil, unavailable(err)
 	}
-	exporter, err := jwt.DecodeAccountClaims(slices.Max(held))
+	exporter := newestAccount(held)
 	_, managed := s.State().RootOf(offer.Account)
-	if err != nil || managed || !exporter.DidSign(act) || !slices.ContainsFunc(exporter.Exports, func(e *jwt.Export) bool {
-		return e.Type == act.ImportType && act.ImportSubject.IsContainedIn(e.Subject) && !e.IsClaimRevoked(act)
+	if exporter == nil || managed || !exporter.DidSign(act) || !slices.ContainsFunc(exporter.Exports, func(e *jwt.Export) bool {
+		// IsClaimRevoked would refuse a token with no issue time, which NATS accepts.
+		revoked := e.Revocations.IsRevoked(act.Subject, time.Unix(act.IssuedAt, 0))
+		return e.Type == act.ImportType && act.ImportSubject.IsContainedIn(e.Subject) && !revoked
 	}) {
 		return nil, fault.New(fault.NotOffered, "token: its account does not export that subject, did not sign the token, or has revoked it")
 	}

@@ -89,6 +89,13 @@ func (j journal) head(ctx context.Context) (stored, error) {
 	return j.fetch(ctx, fmt.Sprintf(`{"last_by_subj":%q}`, statePrefix+headKey))
 }
 
+// lastSeq returns the sequence of the last message that the stream has taken.
+func (j journal) lastSeq(ctx context.Context) (uint64, error) {
+	var info jetstream.StreamInfo
+	err := j.request(ctx, &nats.Msg{Subject: "$JS.API.STREAM.INFO." + stateStream}, &info)
+	return info.State.LastSeq, err
+}
+
 // replicaHead returns the head's sequence as any replica has it, or 0.
 func (j journal) replicaHead(ctx context.Context) uint64 {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)

@@ -30,7 +30,7 @@ func newTx(t *testing.T) *tx {
 	}
 	empty := emptyState()
 	x := &tx{
-		State: empty, before: empty, now: time.Now(), writes: map[string][]byte{},
+		State: empty, before: empty, now: time.Now(), writes: map[string][]byte{}, opened: map[string]bool{},
 		keys: &natsauth.Keys{OperatorSigningSeed: string(seed), Secret: natsauth.NewSecret()},
 	}
 	x.put(projectRecord{ID: "id", Slug: "p"}, kindProject, "p")

@@ -3,6 +3,7 @@ package accounts
 import (
 	"context"
 	"slices"
+	"time"
 
 	"github.com/scopewire/scopewire/address"
 	"github.com/scopewire/scopewire/internal/fault"
@@ -44,6 +45,13 @@ func (s *State) OIDC(slug string) *project.OIDC {
 	return nil
 }
 
+// OIDCGuarded reports whether an API key, not the operator, named the project's
+// identity provider. The gateway then keeps its fetches off private addresses.
+func (s *State) OIDCGuarded(slug string) bool {
+	p := get[projectRecord](s, kindProject, slug)
+	return p != nil && p.OIDCGuarded
+}
+
 // Document returns a project as it stands, with what the API has added. It holds
 // no credentials, but does hold the webhooks' headers and signing secrets.
 func (s *State) Document(slug string) (*Document, error) {
@@ -51,7 +59,7 @@ func (s *State) Document(slug string) (*Document, error) {
 	if err != nil {
 		return nil, err
 	}
-	doc := &Document{Version: 1, Project: p.Settings, Apps: s.apps(p)}
+	doc := &Document{Version: 1, Project: p.Settings, Apps: s.apps(p), APIChanges: s.apiChanges(p)}
 	doc.Project.Slug = slug
 	for _, r := range under[rootRecord](s, kindRoot, slug) {
 		if r.Name.Scope != "" {
@@ -130,7 +138,8 @@ func (s *Store) DeleteProject(ctx context.Context, slug string) (Outcome, error)
 }
 
 func (t *tx) deleteProject(slug string) error {
-	err := t.deleteRoots(slug, func(address.Root) bool { return true })
+	t.eraseRemoved(slug)
+	err := t.deleteRoots(slug, time.Time{}, func(address.Root) bool { return true })
 	for k, c := range under[credentialRecord](t.State, kindCredential) {
 		if c.Project == slug {
 			t.delete(k)

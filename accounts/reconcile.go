@@ -184,6 +184,10 @@ func (s *Store) noteDeadlines(state *State, keys []string) {
 		switch r := state.record(k).(type) {
 		case *exportRecord:
 			times = append(times, r.Export.ExpiresAt.Time)
+		case *accountRecord:
+			if r.Removal != nil {
+				times = append(times, r.Removal.Until)
+			}
 		case *ledgerRecord:
 			for _, dead := range r.Dead {
 				times = append(times, dead.From)
@@ -198,7 +202,7 @@ func (s *Store) noteDeadlines(state *State, keys []string) {
 }
 
 // keepSweeping applies what the passing of time changes: links expire,
-// revocations come into force, and spent ones are pruned.
+// revocations come into force, spent ones are pruned and removed scopes are erased.
 func (s *Store) keepSweeping(ctx context.Context) {
 	for {
 		s.repairs.mu.Lock()
@@ -217,7 +221,7 @@ func (s *Store) keepSweeping(ctx context.Context) {
 			continue
 		}
 		var timed []string
-		for _, kind := range []string{kindExport, kindLedger} {
+		for _, kind := range []string{kindExport, kindLedger, kindAccount} {
 			for k := range under[any](s.State(), kind) {
 				timed = append(timed, k)
 			}
@@ -228,6 +232,7 @@ func (s *Store) keepSweeping(ctx context.Context) {
 			_, err = s.change(ctx, nil, (*tx).prune)
 		}
 		if err != nil {
+			s.log.Debug("cannot apply what has fallen due yet", "error", err)
 			s.repairs.sweepBy(time.Now().Add(syncInterval))
 		}
 	}
@@ -239,7 +244,10 @@ func (t *tx) prune() error {
 		t.putLedger(l.pruned(t.now))
 	}
 	for k, a := range under[accountRecord](t.before, kindAccount) {
-		if a.Erased && t.now.Sub(time.Unix(a.IssuedAt, 0)) > tombstoneLife {
+		switch {
+		case a.Removal != nil && !a.Removal.Until.After(t.now):
+			t.giveUp(a)
+		case a.Erased && t.now.Sub(time.Unix(a.IssuedAt, 0)) > tombstoneLife:
 			t.delete(k)
 		}
 	}

@@ -2,6 +2,8 @@ package accounts
 
 import (
 	"crypto/sha256"
+	"crypto/subtle"
+	"encoding/hex"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -75,6 +77,9 @@ type head struct {
 	Recent []string `json:"recent"`
 	// More marks a part of a transaction too large for one atomic batch.
 	More bool `json:"more,omitzero"`
+	// Sum is the checksum of all records. NATS drops a damaged message without
+	// telling readers, and this is how they notice. Earlier releases leave it out.
+	Sum string `json:"sum,omitzero"`
 }
 
 type projectRecord struct {
@@ -87,6 +92,8 @@ type projectRecord struct {
 	// Implicit marks a project that an auth file or backend named, with no document.
 	Implicit  bool `json:"implicit,omitzero"`
 	Suspended bool `json:"suspended,omitzero"`
+	// OIDCGuarded is set when an API key named the URLs in Settings.OIDC.
+	OIDCGuarded bool `json:"oidcGuarded,omitzero"`
 	// RuleEpochs grows for an actor type when the rules give that type less.
 	RuleEpochs map[string]int64 `json:"ruleEpochs,omitzero"`
 	// Revision grows when a room or a room grant changes.
@@ -118,6 +125,9 @@ type roomRecord struct {
 	ownership
 	App  string       `json:"app"`
 	Room project.Room `json:"room"`
+	// Private is set by private: true, or when the room's last member goes. Only
+	// private: false clears it.
+	Private bool `json:"private,omitzero"`
 }
 
 type actorRecord struct {
@@ -170,6 +180,8 @@ type exportRecord struct {
 	// Signers names, for each outside account, the key that signs its activation
 	// tokens. Dropping the key ends them for good.
 	Signers map[string]string `json:"signers,omitzero"`
+	// OfferedAt is the issue time of those tokens, so that they read the same each time.
+	OfferedAt int64 `json:"offeredAt,omitzero"`
 }
 
 // importRecord serves a root's imports and, with no scope in Root, a project's.
@@ -208,9 +220,12 @@ type accountRecord struct {
 	Generation int          `json:"generation,omitzero"`
 	// Rank orders pushes: exporters before those who import from them.
 	Rank int `json:"rank,omitzero"`
-	// Deleted marks a tombstone, and Erased that its data is gone as well.
+	// Deleted marks a tombstone, and Erased that no data is waiting to be erased.
 	Deleted bool `json:"deleted,omitzero"`
 	Erased  bool `json:"erased,omitzero"`
+	// Removal is set while the data of a scope that a document removed is kept.
+	// Erased is set with it, so releases that know no Removal leave the data too.
+	Removal *removal `json:"removal,omitzero"`
 }
 
 type gatewayRecord struct {
@@ -223,6 +238,20 @@ type entry struct {
 	value any
 	sum   [sha256.Size]byte // of the stored bytes
 }
+
+// checksum sums up a set of records, in any order.
+type checksum [16]byte
+
+// toggle adds a record to the sum, or takes one out that is in it.
+func (c checksum) toggle(recordKey string, e entry) checksum {
+	if e.value != nil {
+		hash := sha256.Sum256(append(e.sum[:], recordKey...))
+		subtle.XORBytes(c[:], c[:], hash[:len(c)])
+	}
+	return c
+}
+
+func (c checksum) String() string { return hex.EncodeToString(c[:]) }
 
 type envelope[T any] struct {
 	Format int `json:"format"`

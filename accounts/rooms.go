@@ -7,11 +7,22 @@ import (
 	"github.com/scopewire/scopewire/internal/project"
 )
 
-// current returns the room as it is in force.
-func (r *roomRecord) current() Room {
+func (r *roomRecord) name() string { return r.App + "/" + r.Room.Slug }
+
+// edited returns the room as the last document or call left it.
+func (r *roomRecord) edited() Room {
 	room := r.Room
 	if r.Suspended {
 		room.Status = statusDisabled
+	}
+	return room
+}
+
+// current returns the room as it is in force.
+func (r *roomRecord) current() Room {
+	room := r.edited()
+	if r.Private {
+		room.Private = new(true)
 	}
 	return room
 }
@@ -43,7 +54,8 @@ func (s *State) Room(slug, app, room string) (Room, error) {
 	return Room{}, notFound("room", room, "app "+app)
 }
 
-// PutRoom creates or replaces a room.
+// PutRoom creates or replaces a room. One that is marked private stays so, unless
+// Private is false.
 func (s *Store) PutRoom(ctx context.Context, slug, app string, room Room) (Outcome, error) {
 	if err := room.Check(); err != nil {
 		return Outcome{}, err
@@ -59,7 +71,7 @@ func (s *Store) PutRoom(ctx context.Context, slug, app string, room Room) (Outco
 		}
 		wasActive, isActive := old.current().Status != statusDisabled, room.Status != statusDisabled
 		event.Action = "room." + verb(created, wasActive, isActive)
-		t.put(roomRecord{ownership: old.after(wasActive, isActive), App: app, Room: room}, kindRoom, slug, app, room.Slug)
+		t.putRoom(slug, app, room, old.after(wasActive, isActive))
 		return nil
 	})
 	outcome.Created = created
@@ -71,6 +83,7 @@ func (s *Store) DeleteRoom(ctx context.Context, slug, app, room string) (Outcome
 	return s.change(ctx, projectEvent("room.delete", slug, app+"/"+room), func(t *tx) error {
 		_, err := t.Room(slug, app, room)
 		if err == nil {
+			t.warnIfDeclared("room", kindRoom, slug, app, room)
 			t.delete(kindRoom, slug, app, room)
 		}
 		return err

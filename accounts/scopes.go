@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"time"
 
 	"github.com/scopewire/scopewire/address"
 	"github.com/scopewire/scopewire/internal/fault"
@@ -98,6 +99,9 @@ func (s *Store) writeScope(ctx context.Context, slug, scopeSlug string, next fun
 			return err
 		}
 		created = get[rootRecord](t.State, kindRoot, name.String()) == nil
+		if created {
+			t.warnIfRemoved(name)
+		}
 		r := t.rootOrNew(name)
 		event.Action = "scope." + verb(created, r.active(), scope.Active())
 		r.ownership = r.after(r.active(), scope.Active())
@@ -110,15 +114,20 @@ func (s *Store) writeScope(ctx context.Context, slug, scopeSlug string, next fun
 	return info, outcome, err
 }
 
-// DeleteScope deletes a scope with its actors, keys, links and data. A scope
-// made later with the same slug is a new account.
+// DeleteScope deletes a scope with its actors, keys, links and data, and the data
+// of any removed scope of that slug. A scope made later with it is a new account.
 func (s *Store) DeleteScope(ctx context.Context, slug, scope string) (Outcome, error) {
 	name := address.Root{Project: slug, Scope: scope}
 	return s.change(ctx, rootEvent("scope.delete", name, scope), func(t *tx) error {
-		if _, err := t.scope(slug, scope); err != nil {
+		_, err := t.scope(slug, scope)
+		if err != nil && !errors.Is(err, fault.NotFound) {
 			return err
 		}
-		return t.deleteRoots(slug, func(r address.Root) bool { return r == name })
+		if !t.eraseRemoved(name.String()) && err != nil {
+			return err
+		}
+		t.warnIfDeclared("scope", kindRoot, name.String())
+		return t.deleteRoots(slug, time.Time{}, func(r address.Root) bool { return r == name })
 	})
 }
 
@@ -178,23 +187,35 @@ func (t *tx) putRoot(r rootRecord) { t.put(r, kindRoot, r.Name.String()) }
 func (t *tx) ensureRoot(name address.Root) { t.putRoot(t.rootOrNew(name)) }
 
 // deleteRoots deletes the project's roots that pick chooses, and everything that
-// would otherwise open or feed a later root of the same name.
-func (t *tx) deleteRoots(slug string, pick func(address.Root) bool) (err error) {
+// would otherwise open or feed a later root of the same name. Their data is kept
+// until the time given, or with the zero time erased.
+func (t *tx) deleteRoots(slug string, keepUntil time.Time, pick func(address.Root) bool) (err error) {
 	gone := map[string]bool{}
 	for k, r := range under[rootRecord](t.State, kindRoot, slug) {
 		if !pick(r.Name) {
 			continue
 		}
 		gone[r.Name.String()] = true
-		// A node that was down would bring a deleted account back, but not past a newer JWT.
-		err = errors.Join(err, t.sign(r, &natsauth.Account{Name: "deleted"}, accountRecord{Deleted: true}))
-		t.delete(k)
-		for _, kind := range []string{kindLedger, kindExport, kindImport} {
-			t.deleteUnder(kind, r.Name.String())
+		tombstone := accountRecord{Deleted: true}
+		if !keepUntil.IsZero() {
+			tombstone.Removal, tombstone.Erased = &removal{Root: *r, Until: keepUntil}, true
 		}
+		// A node that was down would bring a deleted account back, but not past a newer JWT.
+		err = errors.Join(err, t.sign(r, &natsauth.Account{Name: "deleted"}, tombstone))
+		t.delete(k)
 	}
-	if len(gone) == 0 {
-		return nil
+	if len(gone) > 0 {
+		t.deleteDependents(slug, gone)
+	}
+	return err
+}
+
+// deleteDependents ends all that refers to the project's roots of these names.
+func (t *tx) deleteDependents(slug string, gone map[string]bool) {
+	for name := range gone {
+		for _, kind := range []string{kindLedger, kindExport, kindImport} {
+			t.deleteUnder(kind, name)
+		}
 	}
 	for k, a := range under[actorRecord](t.State, kindActor, slug) {
 		if gone[a.root(slug).String()] {
@@ -221,7 +242,6 @@ func (t *tx) deleteRoots(slug string, pick func(address.Root) bool) (err error) 
 			t.delete(k)
 		}
 	}
-	return err
 }
 
 func notFound(what, name, owner string) error {

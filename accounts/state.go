@@ -16,11 +16,16 @@ import (
 // lock, and neither may anything that its methods return.
 type State struct {
 	tree *iradix.Tree[entry]
-	seq  uint64 // of the head record in the stream
-	head head
+	// removed indexes the tombstones that have a Removal, by root and account.
+	removed *iradix.Tree[*accountRecord]
+	sum     checksum
+	seq     uint64 // of the head record in the stream
+	head    head
 }
 
-func emptyState() *State { return &State{tree: iradix.New[entry]()} }
+func emptyState() *State {
+	return &State{tree: iradix.New[entry](), removed: iradix.New[*accountRecord]()}
+}
 
 // with returns the state in which the key holds the entry, or with the zero entry
 // nothing. It is the only way from one state to the next, in a transaction and in
@@ -30,17 +35,42 @@ func emptyState() *State { return &State{tree: iradix.New[entry]()} }
 // change to what the rules are built from gives the new state a copy of that
 // record with an empty cache, and no other state ever sees the result.
 func (s *State) with(k string, e entry) *State {
-	next := &State{}
+	next := &State{removed: s.removed}
 	var old entry
 	if e.value == nil {
 		next.tree, old, _ = s.tree.Delete([]byte(k))
 	} else {
 		next.tree, old, _ = s.tree.Insert([]byte(k), e)
 	}
+	next.sum = s.sum.toggle(k, old).toggle(k, e)
 	if shapesRules(old.value) || shapesRules(e.value) {
 		next.forgetRules(projectOf(k))
 	}
+	if a, ok := old.value.(*accountRecord); ok && a.Removal != nil {
+		next.removed, _, _ = next.removed.Delete([]byte(a.removedKey()))
+	}
+	if a, ok := e.value.(*accountRecord); ok && a.Removal != nil {
+		next.removed, _, _ = next.removed.Insert([]byte(a.removedKey()), a)
+	}
 	return next
+}
+
+// withStored is with for records as the journal holds them.
+func (s *State) withStored(keys *natsauth.Keys, records []stored) (*State, error) {
+	for _, record := range records {
+		switch {
+		case record.key == headKey:
+		case record.data == nil:
+			s = s.with(record.key, entry{})
+		default:
+			decoded, err := decode(keys, record.key, record.data)
+			if err != nil {
+				return nil, err
+			}
+			s = s.with(record.key, decoded)
+		}
+	}
+	return s, nil
 }
 
 // at returns the state as of a head in the stream.

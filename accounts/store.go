@@ -42,7 +42,13 @@ type Config struct {
 	// Alone says that NATS starts and stops with this gateway, so a gateway that
 	// does not answer at start is an earlier run, whatever its name.
 	Alone bool
-	Log   *slog.Logger
+	// HeadFile is where to note how far state has come, so that a start notices
+	// state that has gone backwards. If it is empty, the NATS nodes keep the note.
+	HeadFile string
+	// AcceptLoss is the code from a refusal to start on such state. With it, Open
+	// goes on with what is left and ends every minted token.
+	AcceptLoss string
+	Log        *slog.Logger
 }
 
 // Hooks tell a gateway what it must act on. Only Erase may block.
@@ -76,10 +82,18 @@ type Store struct {
 	journal  journal
 	replicas int
 	maxToken int
+	marks    markKeeper
+	// acceptLoss is the code that the operator gave, and lossCode the one that counts.
+	acceptLoss, lossCode string
 
 	state   atomic.Pointer[State]
 	synced  atomic.Pointer[syncMark]
 	started atomic.Bool
+	newer   atomic.Pointer[newerAccount]
+	marked  struct {
+		sync.Mutex
+		headMark // the latest that was written
+	}
 
 	writing    *semaphore.Weighted // one local transaction at a time
 	syncing    *semaphore.Weighted // guards changes of state, and unfinished
@@ -108,7 +122,7 @@ func Open(ctx context.Context, cfg Config) (_ *Store, err error) {
 	}
 	s := &Store{
 		id: rand.Text(), name: cfg.Name, alone: cfg.Alone, keys: cfg.Keys, log: cfg.Log, repairs: newRepairs(),
-		writing: semaphore.NewWeighted(1), syncing: semaphore.NewWeighted(1), stop: func() {},
+		writing: semaphore.NewWeighted(1), syncing: semaphore.NewWeighted(1), stop: func() {}, acceptLoss: cfg.AcceptLoss,
 	}
 	s.state.Store(emptyState())
 	s.synced.Store(&syncMark{at: time.Now()})
@@ -117,7 +131,7 @@ func Open(ctx context.Context, cfg Config) (_ *Store, err error) {
 			s.Close()
 		}
 	}()
-	if err := s.boot(ctx, cfg.Dial); err != nil {
+	if err := s.boot(ctx, cfg); err != nil {
 		return nil, err
 	}
 	return s, nil
@@ -157,23 +171,33 @@ func (s *Store) Start(ctx context.Context, hooks Hooks) error {
 	return nil
 }
 
-// Close leaves the other gateways and disconnects.
+// Close leaves the other gateways and disconnects. It waits at most two seconds
+// for NATS, and changes that are still under way then fail.
 func (s *Store) Close() {
 	s.stop()
+	ctx, cancel := context.WithTimeout(context.Background(), requestTimeout)
+	defer cancel()
+	// Closing the connections is what ends a commit that NATS does not answer.
+	var closing sync.WaitGroup
+	defer closing.Wait()
+	if s.control != nil {
+		closing.Go(func() { closeWhenDone(ctx, s.control) })
+	}
+	if s.cluster != nil {
+		closing.Go(func() { closeWhenDone(ctx, s.cluster.conn) })
+	}
 	s.loops.Wait()
 	if s.started.Swap(false) {
-		ctx, cancel := context.WithTimeout(context.Background(), requestTimeout)
-		defer cancel()
 		if err := s.dropGateways(ctx, s.id); err != nil {
 			s.log.Warn("could not tell the other gateways that this one has stopped", "error", err)
 		}
 	}
-	if s.control != nil {
-		s.control.Close()
-	}
-	if s.cluster != nil {
-		s.cluster.conn.Close()
-	}
+	cancel()
+}
+
+func closeWhenDone(ctx context.Context, conn *nats.Conn) {
+	<-ctx.Done()
+	conn.Close()
 }
 
 // State returns the latest state that this gateway has read.
@@ -185,6 +209,8 @@ func (s *Store) Ready() error {
 	switch {
 	case !s.control.IsConnected():
 		return fault.New(fault.BrokerUnavailable, "the gateway cannot reach NATS: try again shortly")
+	case s.behindNodes() != nil:
+		return fault.New(fault.BrokerUnavailable, "the gateway's control state has gone backwards: its log says more")
 	case !s.started.Load() || mark.reconnects != s.control.Stats().Reconnects || time.Since(mark.at) > staleAfter:
 		return fault.New(fault.BrokerUnavailable, "the gateway is catching up with NATS: try again shortly")
 	}
@@ -251,11 +277,22 @@ var errHopeless = errors.New("the gateway cannot start")
 
 // retry repeats a step of starting up until it works, is hopeless or ctx ends.
 func (s *Store) retry(ctx context.Context, what string, step func(context.Context) error) error {
+	// A new stream leader, or a change that is half stored, looks like a loss for a moment.
+	const lossesInARow = 10
+	losses := 0
 	for logged := time.Now().Add(-9 * time.Second); ; {
 		err := step(ctx)
 		if err == nil {
 			return nil
 		}
+		if loss, isLoss := errors.AsType[*lossError](err); isLoss {
+			losses++
+			if losses == lossesInARow || !pause(ctx, 200*time.Millisecond) {
+				return s.refuseLoss(loss)
+			}
+			continue
+		}
+		losses = 0
 		if errors.Is(err, errHopeless) || errors.Is(err, errUnreadable) || !pause(ctx, 200*time.Millisecond) {
 			return fmt.Errorf("%s: %w", what, err)
 		}

@@ -3,7 +3,6 @@ package accounts
 import (
 	"context"
 	"errors"
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -74,6 +73,9 @@ func (s *Store) Sync(ctx context.Context) error {
 		return unavailable(err)
 	}
 	s.install(next, changed)
+	if err := s.behindNodes(); err != nil {
+		return unavailable(err)
+	}
 	s.synced.Store(&syncMark{at: began, reconnects: epoch})
 	return nil
 }
@@ -96,56 +98,59 @@ func (s *Store) read(ctx context.Context, known *State) (*State, []string, error
 	markersGone := time.Since(s.synced.Load().at) > markerLife/2
 	var changed []string
 	for {
-		top, err := s.journal.head(ctx)
-		if err != nil {
+		top, topSeq, err := s.readHead(ctx)
+		switch {
+		case err != nil:
 			return nil, nil, err
-		}
-		if top.seq == 0 && known.seq > 0 {
-			return nil, nil, errors.New("NATS has lost the control state: restore a backup, or restart the gateway to begin anew")
-		}
-		if top.seq == 0 {
+		case topSeq == 0 && known.seq > 0:
+			return nil, nil, stateLost("the stream %s has lost its last change, or all of them", stateStream)
+		case topSeq == 0:
 			return known, nil, nil
-		}
-		decoded, err := decode(s.keys, headKey, top.data)
-		if err != nil {
-			return nil, nil, err
-		}
-		latest := decoded.value.(*head)
-		if latest.More && !s.abandoned(top.seq) {
+		case top.More && !s.abandoned(topSeq):
 			return nil, nil, errUnfinished
+		case top.Store == store && topSeq < seq:
+			return nil, nil, stateLost("the stream %s ends at entry %d, and had reached %d", stateStream, topSeq, seq)
 		}
-		if latest.Store != store || markersGone {
+		if top.Store != store || markersGone {
 			for k := range after[any](known, "", "") {
 				changed = append(changed, k)
 			}
-			next, seq, store, markersGone = emptyState(), 0, latest.Store, false
+			next, seq, store, markersGone = emptyState(), 0, top.Store, false
 		}
-		if top.seq < seq {
-			return nil, nil, fmt.Errorf("NATS offers state %d, which is older than state %d", top.seq, seq)
-		}
-		records, err := s.journal.between(ctx, seq, top.seq)
+		records, err := s.journal.between(ctx, seq, topSeq)
 		if err != nil {
 			return nil, nil, err
 		}
 		for _, record := range records {
 			changed = append(changed, record.key)
-			if record.data == nil {
-				next = next.with(record.key, entry{})
-				continue
-			}
-			decoded, err := decode(s.keys, record.key, record.data)
-			if err != nil {
-				return nil, nil, err
-			}
-			next = next.with(record.key, decoded)
+		}
+		if next, err = next.withStored(s.keys, records); err != nil {
+			return nil, nil, err
 		}
 		// A hole is a record that was overwritten, perhaps by a transaction past
 		// this head. Only a head that holds still proves the picture whole.
-		if top.seq == seq || uint64(len(records)) == top.seq-seq-1 {
-			return next.at(top.seq, *latest), changed, nil
+		if topSeq != seq && uint64(len(records)) != topSeq-seq-1 {
+			seq = topSeq
+			continue
 		}
-		seq = top.seq
+		if top.Sum != "" && top.Sum != next.sum.String() {
+			return nil, nil, stateLost("records are missing from the stream %s, or differ from those that were written", stateStream)
+		}
+		return next.at(topSeq, top), changed, nil
 	}
+}
+
+// readHead returns the head record and its sequence, which is 0 if there is none.
+func (s *Store) readHead(ctx context.Context) (head, uint64, error) {
+	top, err := s.journal.head(ctx)
+	if err != nil || top.seq == 0 {
+		return head{}, 0, err
+	}
+	decoded, err := decode(s.keys, headKey, top.data)
+	if err != nil {
+		return head{}, 0, err
+	}
+	return *decoded.value.(*head), top.seq, nil
 }
 
 func (s *Store) abandoned(seq uint64) bool {

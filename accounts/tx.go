@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"crypto/sha256"
 	"errors"
+	"fmt"
 	"log/slog"
 	"maps"
 	mathrand "math/rand/v2"
@@ -37,8 +38,27 @@ type tx struct {
 	// putsLink is set by an edit that is refused if NATS would refuse its link.
 	putsLink bool
 	writes   map[string][]byte // nil deletes
+	// opened holds the keys of the rooms that the edit put with private: false.
+	opened   map[string]bool
+	warnings []string
 	// err is the first failed put. It fails the transaction.
 	err error
+}
+
+func (s *Store) beginAt(base *State) *tx {
+	return &tx{State: base, before: base, now: time.Now(), keys: s.keys, log: s.log, writes: map[string][]byte{}, opened: map[string]bool{}}
+}
+
+// warn adds to what the caller is told beside the answer.
+func (t *tx) warn(format string, args ...any) {
+	t.warnings = append(t.warnings, fmt.Sprintf(format, args...))
+}
+
+// warnIfDeclared is for a record that the API is about to delete.
+func (t *tx) warnIfDeclared(what string, tokens ...string) {
+	if owner, _ := t.ownerOf(tokens...); owner.Declared != "" {
+		t.warn("a document declares this %s: take it out of the document, or the next apply will recreate it", what)
+	}
 }
 
 // put stores a record, unless the same is stored already. The tree gets what
@@ -91,6 +111,14 @@ func (t *tx) written(kind string) []string {
 // transact runs edit on the latest state and commits what it wrote. When another
 // gateway commits first, it runs edit again, so edit must have no other effect.
 func (s *Store) transact(ctx context.Context, edit func(*tx) error) (*tx, error) {
+	t, err := s.transactInTurn(ctx, edit)
+	if err == nil && len(t.writes) > 0 {
+		s.markHead(context.WithoutCancel(ctx))
+	}
+	return t, err
+}
+
+func (s *Store) transactInTurn(ctx context.Context, edit func(*tx) error) (*tx, error) {
 	if err := s.writing.Acquire(ctx, 1); err != nil {
 		return nil, unavailable(err)
 	}
@@ -104,8 +132,7 @@ func (s *Store) transact(ctx context.Context, edit func(*tx) error) (*tx, error)
 		if err != nil {
 			return nil, err
 		}
-		base := s.State()
-		t := &tx{State: base, before: base, now: time.Now(), keys: s.keys, log: s.log, writes: map[string][]byte{}}
+		t := s.beginAt(s.State())
 		if err := cmp.Or(edit(t), t.err); err != nil || len(t.writes) == 0 {
 			return t, err
 		}
@@ -123,17 +150,20 @@ func (s *Store) commit(ctx context.Context, t *tx) (bool, error) {
 	keys := slices.SortedFunc(maps.Keys(t.writes), func(a, b string) int {
 		return cmp.Or(t.writeOrder(a)-t.writeOrder(b), strings.Compare(a, b))
 	})
-	top, seq := t.before.head, t.before.seq
+	top, seq, sum := t.before.head, t.before.seq, t.before.sum
 	top.Store = cmp.Or(top.Store, rand.Text())
 	for rest := keys; len(rest) > 0; {
 		var batch []stored
 		for size := 0; len(rest) > 0 && len(batch) < maxBatch && size < maxBatchBytes; rest = rest[1:] {
 			batch = append(batch, stored{key: rest[0], data: t.writes[rest[0]]})
 			size += len(t.writes[rest[0]])
+			was, _ := t.before.tree.Get([]byte(rest[0]))
+			now, _ := t.tree.Get([]byte(rest[0]))
+			sum = sum.toggle(rest[0], was).toggle(rest[0], now)
 		}
 		const remembered = 32
 		top.Recent = append([]string{rand.Text()}, top.Recent[:min(len(top.Recent), remembered)]...)
-		top.More = len(rest) > 0
+		top.More, top.Sum = len(rest) > 0, sum.String()
 		data, err := encode(top)
 		if err != nil {
 			return false, err
@@ -158,8 +188,13 @@ func (t *tx) writeOrder(k string) int {
 	if kind == kindProject && get[projectRecord](t.before, k) == nil {
 		kind = kindApplied
 	}
+	// A room must be closed by its own record before its last member's is changed.
+	const closedRoom = "closed room"
+	if r := get[roomRecord](t.State, k); r != nil && (r.Private || len(r.Room.TypeGrants) > 0) {
+		kind = closedRoom
+	}
 	return slices.Index([]string{
-		kindLedger, kindProject, kindAccount, kindAPIKey, kindCredential, kindActor, kindRoot, kindRoom,
+		kindLedger, kindProject, closedRoom, kindAccount, kindAPIKey, kindCredential, kindActor, kindRoot, kindRoom,
 		kindExport, kindImport, kindProjectImport, kindCollector, kindGateway, kindApplied,
 	}, kind)
 }
@@ -174,18 +209,20 @@ func (s *Store) commitBatch(ctx context.Context, follows uint64, batch []stored,
 		if err == nil {
 			return seq, nil
 		}
-		if top, headErr := s.journal.head(ctx); headErr == nil && top.seq > follows {
-			latest, err := decode(s.keys, headKey, top.data)
-			if err != nil || !slices.Contains(latest.value.(*head).Recent, id) {
-				return 0, err
-			}
+		top, seq, headErr := s.readHead(ctx)
+		switch {
+		case errors.Is(headErr, errUnreadable):
+			return 0, headErr
+		case seq > follows && slices.Contains(top.Recent, id):
 			return follows + uint64(len(batch)), nil
+		case seq > follows:
+			return 0, nil
 		}
 		wait := 100 * time.Millisecond
 		if _, refused := errors.AsType[*jetstream.APIError](err); refused {
 			wait = 5 * time.Millisecond // most likely a rival batch that is not applied yet
 		}
-		if !pause(ctx, wait) {
+		if s.control.IsClosed() || !pause(ctx, wait) {
 			return 0, unavailable(err)
 		}
 	}

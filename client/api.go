@@ -52,6 +52,8 @@ type Outcome struct {
 	// Pending names the gateways and NATS nodes that have not acknowledged the
 	// change. They catch up when they return.
 	Pending []string `json:"pending,omitzero"`
+	// Warnings tell of effects that the caller may not expect.
+	Warnings []string `json:"warnings,omitzero"`
 }
 
 // Page asks for up to Limit items (default 100, at most 1000) past the cursor
@@ -128,22 +130,28 @@ func (e endpoint) encode() (string, error) {
 	return path, nil
 }
 
-// send makes one call and returns the status and body of a success. A []byte is
-// sent as it is, and any other body as JSON.
-func (a *API) send(ctx context.Context, method string, to endpoint, body any) (int, []byte, error) {
+// success is the answer to a call that was not refused.
+type success struct {
+	status int
+	header http.Header
+	body   []byte
+}
+
+// send makes one call. A []byte is sent as it is, and any other body as JSON.
+func (a *API) send(ctx context.Context, method string, to endpoint, body any) (success, error) {
 	path, err := to.encode()
 	if err != nil {
-		return 0, nil, err
+		return success{}, err
 	}
 	data, raw := body.([]byte)
 	if !raw && body != nil {
 		if data, err = marshalPlain(body); err != nil {
-			return 0, nil, fault.New(fault.InvalidRequest, "the request cannot be written as JSON: %v", err)
+			return success{}, fault.New(fault.InvalidRequest, "the request cannot be written as JSON: %v", err)
 		}
 	}
 	request, err := http.NewRequestWithContext(ctx, method, a.baseURL+path, bytes.NewReader(data))
 	if err != nil {
-		return 0, nil, err
+		return success{}, err
 	}
 	if a.key != "" {
 		request.Header.Set("Authorization", "Bearer "+a.key)
@@ -153,17 +161,17 @@ func (a *API) send(ctx context.Context, method string, to endpoint, body any) (i
 	}
 	response, err := a.http.Do(request)
 	if err != nil {
-		return 0, nil, err
+		return success{}, err
 	}
 	defer response.Body.Close()
 	if response.StatusCode >= http.StatusMultipleChoices {
-		return 0, nil, readProblem(response)
+		return success{}, readProblem(response)
 	}
 	const maxAnswer = 1 << 30
 	if data, err = io.ReadAll(http.MaxBytesReader(nil, response.Body, maxAnswer)); err != nil {
-		return 0, nil, fmt.Errorf("read the answer to %s %s: %w", method, path, err)
+		return success{}, fmt.Errorf("read the answer to %s %s: %w", method, path, err)
 	}
-	return response.StatusCode, data, nil
+	return success{response.StatusCode, response.Header, data}, nil
 }
 
 // marshalPlain leaves <, > and & as they are, so that a payload keeps its text.
@@ -189,23 +197,42 @@ func readProblem(response *http.Response) error {
 }
 
 func apiChange[T any](ctx context.Context, a *API, method string, to endpoint, body any) (answer T, outcome Outcome, err error) {
-	status, data, err := a.send(ctx, method, to, body)
-	if err != nil || status == http.StatusNoContent {
+	got, err := a.send(ctx, method, to, body)
+	if err != nil {
 		return answer, outcome, err
 	}
-	outcome.Created = status == http.StatusCreated
-	if status == http.StatusAccepted {
-		err = json.Unmarshal(data, &outcome)
+	if got.status == http.StatusNoContent {
+		return answer, Outcome{Warnings: headerWarnings(got.header)}, nil
 	}
-	if err = cmp.Or(err, json.Unmarshal(data, &answer)); err != nil {
-		err = fmt.Errorf("read the gateway's answer: %w", err)
+	outcome.Created = got.status == http.StatusCreated
+	if err := cmp.Or(json.Unmarshal(got.body, &outcome), json.Unmarshal(got.body, &answer)); err != nil {
+		return answer, outcome, fmt.Errorf("read the gateway's answer: %w", err)
 	}
-	return answer, outcome, err
+	return answer, outcome, nil
 }
 
-func apiCall[T any](ctx context.Context, a *API, method string, to endpoint, body any) (T, error) {
-	answer, _, err := apiChange[T](ctx, a, method, to, body)
-	return answer, err
+// headerWarnings reads the warnings of an answer that has no body.
+func headerWarnings(header http.Header) (warnings []string) {
+	for _, value := range header.Values("Warning") {
+		// A proxy may have joined several headers into one.
+		for _, rest := range strings.Split(value, "299 scopewire ")[1:] {
+			if text, err := strconv.Unquote(strings.TrimRight(rest, ", ")); err == nil {
+				warnings = append(warnings, text)
+			}
+		}
+	}
+	return warnings
+}
+
+func apiCall[T any](ctx context.Context, a *API, method string, to endpoint, body any) (answer T, err error) {
+	got, err := a.send(ctx, method, to, body)
+	if err != nil || got.status == http.StatusNoContent {
+		return answer, err
+	}
+	if err := json.Unmarshal(got.body, &answer); err != nil {
+		return answer, fmt.Errorf("read the gateway's answer: %w", err)
+	}
+	return answer, nil
 }
 
 func apiGet[T any](ctx context.Context, a *API, to endpoint) (T, error) {

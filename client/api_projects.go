@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"net/http"
+	"time"
 
 	"github.com/scopewire/scopewire/internal/project"
 )
@@ -41,7 +42,26 @@ type Applied struct {
 	ProjectID   string       `json:"projectId"`
 	Actors      []ActorToken `json:"actors"`
 	SigningKeys []SigningKey `json:"signingKeys"`
+	Changes     []Change     `json:"changes"`
 	Warnings    []string     `json:"warnings,omitzero"`
+}
+
+// Change is one thing that applying a document creates, updates or deletes.
+type Change struct {
+	// Action is create, update or delete.
+	Action string `json:"action"`
+	// Kind is scope, room, actor and so on.
+	Kind string `json:"kind"`
+	Name string `json:"name"`
+}
+
+// RemovedScope is a scope that a document removed, and whose data is still kept.
+type RemovedScope struct {
+	Slug string `json:"slug"`
+	Name string `json:"name"`
+	// Account tells apart several removed scopes of one slug.
+	Account   string    `json:"account"`
+	KeptUntil time.Time `json:"keptUntil"`
 }
 
 // ActorToken is a declared actor's long-lived credential.
@@ -98,6 +118,12 @@ func (a *API) ApplyProject(ctx context.Context, slug string, document []byte) (A
 	return apiChange[Applied](ctx, a, http.MethodPut, at("projects", slug), document)
 }
 
+// PlanProject returns the changes and warnings that ApplyProject would, and
+// changes nothing.
+func (a *API) PlanProject(ctx context.Context, slug string, document []byte) (Applied, error) {
+	return apiCall[Applied](ctx, a, http.MethodPost, at("projects", slug, "plan"), document)
+}
+
 // ExportProject returns a project's document, with its webhook secrets.
 func (a *API) ExportProject(ctx context.Context, slug string) (json.RawMessage, error) {
 	return apiGet[json.RawMessage](ctx, a, at("projects", slug, "export"))
@@ -146,6 +172,17 @@ func (a *API) PatchScope(ctx context.Context, project, slug string, patch Patch)
 // DeleteScope deletes a scope with its actors, keys, links and data.
 func (a *API) DeleteScope(ctx context.Context, project, slug string) (Outcome, error) {
 	return a.remove(ctx, "projects", project, "scopes", slug)
+}
+
+// RemovedScopes lists the project's scopes that UndeleteScope can bring back.
+func (a *API) RemovedScopes(ctx context.Context, project string, page Page) (List[RemovedScope], error) {
+	return apiGet[List[RemovedScope]](ctx, a, at("projects", project, "removed-scopes").paged(page))
+}
+
+// UndeleteScope brings back a scope that a document removed, with its data. With
+// account "", it takes the last one removed under the slug.
+func (a *API) UndeleteScope(ctx context.Context, project, slug, account string) (ScopeInfo, Outcome, error) {
+	return apiChange[ScopeInfo](ctx, a, http.MethodPost, at("projects", project, "scopes", slug, "undelete").with("account", account), nil)
 }
 
 // Actors lists a project's declared actors.

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"log/slog"
 	"net"
 	"net/url"
@@ -73,6 +74,9 @@ func StartEmbedded(ctx context.Context, cfg EmbeddedConfig) (_ *Embedded, err er
 	identity := must(nkeys.FromRawSeed(nkeys.PrefixByteOperator, keys.Secret.Derive("embedded", "operator")))
 	if node.trust, err = newTrust(keyOf(identity), keys); err != nil {
 		return nil, fmt.Errorf("the key file in %s does not suit an embedded NATS: %w", cfg.DataDir, err)
+	}
+	if err := checkOwner(keys, node); err != nil {
+		return nil, err
 	}
 	srv, err := startServer(ctx, node, cmp.Or(cfg.Log, slog.New(slog.DiscardHandler)))
 	if err != nil {
@@ -191,6 +195,29 @@ func loadOrMakeKeys(path, storage string) (*natsauth.Keys, error) {
 		return nil, err
 	}
 	return keys, file{path, encodeKeys(keys)}.replace()
+}
+
+// checkOwner refuses storage that was written under other keys, before NATS puts
+// new, empty accounts beside the old ones. Every start leaves the system account
+// in the resolver's folder, and JetStream has a folder for each account with data.
+func checkOwner(keys *natsauth.Keys, node *nodeConfig) error {
+	ranBefore, systemErr := exists(filepath.Join(node.Storage, "jwt", node.SystemAccount+".jwt"))
+	folders, dataErr := os.ReadDir(filepath.Join(node.Storage, server.JetStreamStoreDir))
+	if errors.Is(dataErr, fs.ErrNotExist) {
+		return nil
+	}
+	if err := errors.Join(systemErr, dataErr); err != nil {
+		return fmt.Errorf("read the data folder: %w", err)
+	}
+	hasData := false
+	for _, folder := range folders {
+		ranBefore = ranBefore || folder.Name() == keys.ControlSecret().Account()
+		hasData = hasData || nkeys.IsValidPublicAccountKey(folder.Name())
+	}
+	if hasData && !ranBefore {
+		return fmt.Errorf("%s belongs to another deployment than the data in %s: put that data's own key file back, or move the data away to start afresh", keysFile, node.Storage)
+	}
+	return nil
 }
 
 func startServer(ctx context.Context, node *nodeConfig, log *slog.Logger) (*server.Server, error) {

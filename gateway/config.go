@@ -35,6 +35,10 @@ type Config struct {
 	// NATSCA, NATSCert and NATSKey are PEM files for TLS to that cluster.
 	NATSCA, NATSCert, NATSKey string
 
+	// AcceptStateLoss is the code from a refusal to start on control state that has
+	// lost changes. With it, New goes on with what is left and ends every minted token.
+	AcceptStateLoss string
+
 	// AdminKey has at least 24 characters. If it is empty, one is made at first
 	// start and kept in DataDir as admin.key.
 	AdminKey string
@@ -57,7 +61,8 @@ type Config struct {
 	AllowedOrigins []string
 	// TrustedProxies lists the addresses and ranges whose X-Forwarded-For is believed.
 	TrustedProxies []string
-	// WebhookAllow lists the private addresses and ranges that webhooks may call.
+	// WebhookAllow lists the private addresses and ranges that webhooks may call,
+	// and at which an identity provider that an API key named may be.
 	WebhookAllow []string
 	// Pprof serves /debug/pprof/ to the admin key.
 	Pprof bool
@@ -74,6 +79,7 @@ type Config struct {
 const (
 	minAdminKey  = 24
 	adminKeyFile = "admin.key"
+	headFile     = "state-head"
 )
 
 // Validate reports what is wrong with the settings, without touching anything.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"sync"
 
 	"github.com/scopewire/scopewire/accounts"
@@ -57,7 +58,11 @@ func (g *Gateway) openStore(ctx context.Context) (err error) {
 			return err
 		}
 	}
-	g.store, err = accounts.Open(ctx, accounts.Config{Keys: g.broker.keys, Dial: g.broker.dial, Name: s.Name, Alone: s.NATSURL == "", Log: s.Log})
+	cfg := accounts.Config{Keys: g.broker.keys, Dial: g.broker.dial, Name: s.Name, AcceptLoss: s.AcceptStateLoss, Log: s.Log}
+	if g.broker.embedded != nil {
+		cfg.Alone, cfg.HeadFile = true, filepath.Join(s.DataDir, headFile)
+	}
+	g.store, err = accounts.Open(ctx, cfg)
 	if err != nil {
 		return err
 	}
@@ -178,6 +183,11 @@ func (g *Gateway) applyProjects(ctx context.Context) error {
 		}
 		if applied.Skipped {
 			log.Info("this document was applied before, so the project stays as it is; scopewire project apply applies it again", "project", doc.Slug())
+		}
+		for _, change := range applied.Changes {
+			if change.Action == "delete" && change.Kind == "scope" {
+				log.Warn("the document removed a scope; scopewire scope undelete brings it back for seven days", "project", doc.Slug(), "scope", change.Name)
+			}
 		}
 		for _, warning := range applied.Warnings {
 			log.Warn("project document", "project", doc.Slug(), "warning", warning)

@@ -33,6 +33,8 @@ type Export struct {
 	Public bool
 	// AccountToken is the position, from 1, at which an importer must put its own key.
 	AccountToken uint
+	// OfferedAt is the issue time of its activation tokens. It is no part of an account.
+	OfferedAt int64 `json:"-"`
 }
 
 // Import maps another account's subject to a local one.
@@ -79,7 +81,7 @@ func (k *Keys) SignAccount(secret Secret, account *Account, issuedAt int64) (str
 	}
 	for _, i := range account.Imports {
 		if i.Exporter != nil {
-			i.Token = i.Exporter.Activation(GatewaySigner, claims.Subject, Export{Subject: i.Subject, Service: i.Service}, i.ExpiresAt)
+			i.Token = i.Exporter.Activation(GatewaySigner, claims.Subject, Export{Subject: i.Subject, Service: i.Service, OfferedAt: issuedAt}, i.ExpiresAt)
 		}
 		// Share and AllowTrace stay off: they show one side's users to the other.
 		claims.Imports.Add(&jwt.Import{
@@ -101,6 +103,8 @@ func (s Secret) Activation(signerName, importer string, export Export, expiresAt
 	signer := s.signer(signerName)
 	claims := jwt.NewActivationClaims(importer)
 	claims.Issuer, claims.IssuerAccount, claims.Expires = signer.public, s.Account(), expiresAt
+	// The jwt package takes a token with no issue time for a revoked one.
+	claims.IssuedAt = max(export.OfferedAt, 1)
 	claims.ImportSubject, claims.ImportType = jwt.Subject(export.Subject), exportType(export.Service)
 	claims.Type, claims.Version = jwt.ActivationClaim, 2
 	return signer.sign(claims)

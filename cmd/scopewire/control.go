@@ -124,16 +124,19 @@ func (c *control) printJSON(value any) error {
 	return out.Encode(value)
 }
 
-// changed warns of nodes that have not acknowledged, and prints the answer: as
-// JSON with their names, or else through text.
+// changed passes on the gateway's warnings, warns of nodes that have not
+// acknowledged, and prints the answer: as JSON with both, or else through text.
 func (c *control) changed(answer any, outcome client.Outcome, text func() error) error {
+	for _, warning := range outcome.Warnings {
+		fmt.Fprintln(c.stderr, "scopewire: warning:", plainText(warning))
+	}
 	if len(outcome.Pending) > 0 {
 		fmt.Fprintf(c.stderr, "scopewire: warning: the change is stored, but not yet acknowledged by: %s\n", plainText(strings.Join(outcome.Pending, ", ")))
 	}
 	if !c.json {
 		return text()
 	}
-	if len(outcome.Pending) == 0 {
+	if len(outcome.Pending)+len(outcome.Warnings) == 0 {
 		return c.printJSON(answer)
 	}
 	var fields map[string]json.RawMessage

@@ -3,6 +3,8 @@ package main
 import (
 	"context"
 	"errors"
+	"fmt"
+	"io/fs"
 	"strings"
 
 	"github.com/scopewire/scopewire/client"
@@ -38,7 +40,7 @@ type (
 		importArgs
 		From       string   `placeholder:"ROOT" help:"The exporting root."`
 		Export     string   `help:"The export's name there. The default is the import's."`
-		Activation string   `placeholder:"TOKEN" help:"In place of --from: an activation token from an account that Scopewire does not manage."`
+		Activation string   `placeholder:"TOKEN|FILE" help:"In place of --from: an activation token from an outside account, a file that holds one, or - for standard input."`
 		Allow      []string `placeholder:"TYPE" help:"An actor type, or *, that the project's rules let use it; may repeat."`
 	}
 )
@@ -73,7 +75,11 @@ func (i *importPut) Run(ctx context.Context, c *control) error {
 	if (i.From == "") == (i.Activation == "") {
 		return usageError{errors.New("give either --from or --activation")}
 	}
-	accepted := client.Import{Name: i.Name, From: i.From, Export: i.Export, Token: i.Activation, Allow: i.Allow}
+	token, err := c.activation(i.Activation)
+	if err != nil {
+		return err
+	}
+	accepted := client.Import{Name: i.Name, From: i.From, Export: i.Export, Token: token, Allow: i.Allow}
 	if i.From != "" && i.Export == "" {
 		accepted.Export = i.Name
 	}
@@ -81,6 +87,23 @@ func (i *importPut) Run(ctx context.Context, c *control) error {
 		return c.imports().change(c.api.PutProjectImport(ctx, slug, accepted))
 	}
 	return c.imports().change(c.api.PutImport(ctx, i.Into, accepted))
+}
+
+// activation returns the token that a flag holds or names. The gateway takes it
+// with or without the lines that nsc writes around it.
+func (c *control) activation(flag string) (string, error) {
+	const jwtStart = "eyJ"
+	if flag == "" || strings.Contains(flag, jwtStart) {
+		return flag, nil
+	}
+	content, err := c.read(flag)
+	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
+		err = pathErr.Err // its text would repeat the flag, which may be a secret
+	}
+	if err != nil {
+		return "", fmt.Errorf("--activation is neither a token nor a file that can be read: %w", err)
+	}
+	return string(content), nil
 }
 
 func (i *importDelete) Run(ctx context.Context, c *control) error {

@@ -37,13 +37,16 @@ type (
 	projectList     struct{}
 	projectGet      struct{ projectArg }
 	projectImport   struct{ documentArg }
-	projectApply    struct{ documentArg }
 	projectExport   struct{ projectArg }
 	projectSuspend  struct{ projectArg }
 	projectResume   struct{ projectArg }
 	projectDelete   struct{ projectArg }
 	projectFailures struct{ projectArg }
-	projectRotate   struct {
+	projectApply    struct {
+		documentArg
+		DryRun bool `help:"List what would change, and change nothing."`
+	}
+	projectRotate struct {
 		projectArg
 		Ref string `arg:"" help:"The signing key's ref in the document."`
 	}
@@ -76,7 +79,35 @@ func (p *projectApply) Run(ctx context.Context, c *control) error {
 	if err != nil {
 		return err
 	}
-	return c.applied(c.api.ApplyProject(ctx, slug, document))
+	if !p.DryRun {
+		return c.applied(c.api.ApplyProject(ctx, slug, document))
+	}
+	plan, err := c.api.PlanProject(ctx, slug, document)
+	if err != nil {
+		return err
+	}
+	return c.changed(plan, client.Outcome{Warnings: plan.Warnings}, func() error {
+		fmt.Fprintf(c.stdout, "Dry run for project %s: nothing was changed.\n", plan.ProjectID)
+		return c.printChanges(plan)
+	})
+}
+
+func (c *control) printChanges(applied client.Applied) error {
+	if len(applied.Changes) == 0 {
+		return c.line("The project matches the document.")()
+	}
+	changes := table[client.Change]{c, "ACTION\tKIND\tNAME", func(change client.Change) []string {
+		return []string{change.Action, change.Kind, change.Name}
+	}}
+	fmt.Fprintln(c.stdout)
+	if err := changes.print(applied.Changes...); err != nil {
+		return err
+	}
+	removesScope := func(change client.Change) bool { return change.Action == "delete" && change.Kind == "scope" }
+	if slices.ContainsFunc(applied.Changes, removesScope) {
+		fmt.Fprintf(c.stdout, "\nA removed scope's data is kept for seven days. To bring one back: scopewire scope undelete %s SCOPE\n", applied.ProjectID)
+	}
+	return nil
 }
 
 // readDocument prints every problem of a document that it refuses.
@@ -98,11 +129,11 @@ func (c *control) applied(applied client.Applied, outcome client.Outcome, err er
 	if err != nil {
 		return err
 	}
-	for _, warning := range applied.Warnings {
-		fmt.Fprintln(c.stderr, "scopewire: warning:", plainText(warning))
-	}
 	return c.changed(applied, outcome, func() error {
 		fmt.Fprintf(c.stdout, "Applied project %s.\n", applied.ProjectID)
+		if err := c.printChanges(applied); err != nil {
+			return err
+		}
 		var secrets [][]string
 		for _, a := range applied.Actors {
 			secrets = append(secrets, []string{a.AccessToken, "actor", a.Ref})
@@ -113,7 +144,7 @@ func (c *control) applied(applied client.Applied, outcome client.Outcome, err er
 		if secrets = slices.DeleteFunc(secrets, func(row []string) bool { return row[0] == "" }); len(secrets) == 0 {
 			return nil
 		}
-		fmt.Fprint(c.stdout, "These secrets are shown only now.\n\n")
+		fmt.Fprint(c.stdout, "\nThese secrets are shown only now.\n\n")
 		return table[[]string]{c, "SECRET\tKIND\tREF", slices.Clone[[]string]}.print(secrets...)
 	})
 }

@@ -34,9 +34,10 @@ type (
 	roomDelete struct{ roomArgs }
 	roomPut    struct {
 		roomArgs
-		Name   string   `help:"A name for people. The default is the slug."`
-		Topics []string `placeholder:"TOPIC" help:"The room's topics."`
-		File   string   `placeholder:"FILE" help:"The room in JSON or YAML, or - for standard input. Flags win over it."`
+		Name    string   `help:"A name for people. The default is the slug."`
+		Topics  []string `placeholder:"TOPIC" help:"The room's topics."`
+		Private *bool    `negatable:"" help:"Close the room even when no grant names it. A room that is closed stays so until --no-private."`
+		File    string   `placeholder:"FILE" help:"The room in JSON or YAML, or - for standard input. Flags win over it."`
 	}
 )
 
@@ -78,6 +79,7 @@ func (r *roomPut) Run(ctx context.Context, c *control) error {
 	}
 	room := file.Room
 	room.Slug, room.Name = r.Room, cmp.Or(r.Name, file.Name, r.Room)
+	room.Private = cmp.Or(r.Private, room.Private)
 	if len(r.Topics) > 0 {
 		room.Topics = r.Topics
 	}

@@ -17,6 +17,9 @@ type scopeCommand struct {
 	Suspend scopeSuspend `cmd:"" help:"Refuse and disconnect a scope's actors."`
 	Resume  scopeResume  `cmd:"" help:"Lift a scope's suspension."`
 	Delete  scopeDelete  `cmd:"" help:"Delete a scope with its actors, keys, links and data."`
+
+	Removed  scopeRemoved  `cmd:"" help:"List the scopes that a document removed, while their data is kept."`
+	Undelete scopeUndelete `cmd:"" help:"Bring back a scope that a document removed, with its data."`
 }
 
 type scopeArgs struct {
@@ -36,6 +39,11 @@ type (
 		Name        string `help:"A name for people. The default is the slug."`
 		Description string `help:"A description."`
 		File        string `placeholder:"FILE" help:"The scope in JSON or YAML, or - for standard input. Flags win over it."`
+	}
+	scopeRemoved  struct{ projectArg }
+	scopeUndelete struct {
+		scopeArgs
+		Account string `placeholder:"KEY" help:"Picks one of several removed scopes of the slug. The default is the last one removed."`
 	}
 	scopePatch struct {
 		scopeArgs
@@ -102,4 +110,14 @@ func (s *scopeResume) Run(ctx context.Context, c *control) error {
 
 func (s *scopeDelete) Run(ctx context.Context, c *control) error {
 	return c.done("Deleted %s.%s.", s.Project, s.Scope)(c.api.DeleteScope(ctx, s.Project, s.Scope))
+}
+
+func (s *scopeRemoved) Run(ctx context.Context, c *control) error {
+	return table[client.RemovedScope]{c, "SCOPE\tNAME\tKEPT UNTIL\tACCOUNT", func(r client.RemovedScope) []string {
+		return []string{r.Slug, r.Name, timeCell(r.KeptUntil), r.Account}
+	}}.allOf(ctx, s.Project, c.api.RemovedScopes)
+}
+
+func (s *scopeUndelete) Run(ctx context.Context, c *control) error {
+	return c.scopes().change(c.api.UndeleteScope(ctx, s.Project, s.Scope, s.Account))
 }

@@ -44,7 +44,9 @@ type serveCommand struct {
 	EnforceClaims  bool     `help:"Enforce claims in every project that does not set enforceClaims."`
 	AllowedOrigins []string `help:"Pages that may connect. Default: all." placeholder:"ORIGIN"`
 	TrustedProxies []string `help:"Proxies whose X-Forwarded-For is believed." placeholder:"CIDR"`
-	WebhookAllow   []string `help:"Private networks that webhooks may call." placeholder:"CIDR"`
+	WebhookAllow   []string `help:"Private networks that webhooks, and identity providers named by a project key, may be on." placeholder:"CIDR"`
+
+	AcceptStateLoss string `help:"Go on with control state that has lost changes. The refusal to start gives the code." placeholder:"CODE"`
 
 	DrainTime time.Duration `default:"5s" help:"Spread the closing of clients over this long at shutdown."`
 	Pprof     bool          `help:"Serve /debug/pprof/ to the admin key."`
@@ -95,7 +97,7 @@ func (c *serveCommand) config(log *slog.Logger) (gateway.Config, error) {
 		AdminKey: c.AdminKey, PreviousAdminKey: c.PreviousAdminKey,
 		AuthFile: c.AuthFile, AuthURL: c.AuthURL, AuthSecret: c.AuthSecret, AuthRecheck: c.AuthRecheck,
 		EnforceClaims: c.EnforceClaims, AllowedOrigins: c.AllowedOrigins, TrustedProxies: c.TrustedProxies, WebhookAllow: c.WebhookAllow,
-		Pprof: c.Pprof, Log: log,
+		AcceptStateLoss: c.AcceptStateLoss, Pprof: c.Pprof, Log: log,
 	}
 	if c.AdminKeyFile != "" {
 		content, err := os.ReadFile(c.AdminKeyFile)

@@ -95,6 +95,9 @@ func (c *checker) document(d *Document) {
 		c.name(p.dot("name"), key.Name)
 	}
 	c.links(d, known.scopes)
+	for i, change := range d.APIChanges {
+		c.choice(path("apiChanges").at(i).dot("kind"), change.Kind, "project", "scope", "room", "actor", "export", "import", "projectImport", "collector")
+	}
 }
 
 func (c *checker) scope(p path, s *Scope) {

@@ -17,6 +17,20 @@ type Document struct {
 	// ProjectImports apply to every scope, present and future.
 	ProjectImports []Import    `json:"projectImports,omitzero"`
 	Collectors     []Collector `json:"collectors,omitzero"`
+	// APIChanges is written by an export.
+	APIChanges []APIChange `json:"apiChanges,omitzero"`
+}
+
+// APIChange says that the API made or changed an entry of an exported document.
+// Where that document is imported, later documents treat the entry as they would
+// have where it came from.
+type APIChange struct {
+	Kind string `json:"kind"`
+	Name string `json:"name"`
+	// Replaces is the digest of the entry that a document had declared. It is
+	// empty for what the API made.
+	Replaces  string `json:"replaces,omitzero"`
+	Suspended bool   `json:"suspended,omitzero"`
 }
 
 // Settings is the document's "project" object.
@@ -114,6 +128,9 @@ type Room struct {
 	Topics      []string    `json:"topics,omitzero"`
 	Metadata    Object      `json:"metadata,omitzero"`
 	TypeGrants  []TypeGrant `json:"typeGrants,omitzero"`
+	// Private set to true closes the room even when no grant names it. A stored
+	// room keeps that until it is set to false; nil changes nothing.
+	Private *bool `json:"private,omitzero"`
 }
 
 // TypeGrant opens a room to every actor of a type, and makes it private.

@@ -30,6 +30,7 @@ type roomRules struct {
 	slug       string
 	active     bool
 	private    bool
+	hasMembers bool
 	typeGrants []TypeGrant
 }
 
@@ -43,7 +44,7 @@ func NewRules(apps []App, actors []Actor) *Rules {
 		for _, room := range app.Rooms {
 			indexed.rooms[room.Slug] = &roomRules{
 				slug: room.Slug, active: activeStatus(room.Status),
-				private: len(room.TypeGrants) > 0, typeGrants: room.TypeGrants,
+				private: len(room.TypeGrants) > 0 || room.Private != nil && *room.Private, typeGrants: room.TypeGrants,
 			}
 			for _, grant := range room.TypeGrants {
 				r.namedTypes[grant.ActorType] = true
@@ -62,7 +63,7 @@ func NewRules(apps []App, actors []Actor) *Rules {
 	for i := range actors {
 		for _, entry := range actors[i].RoomAccess {
 			if _, room := r.find(entry.AppSlug, entry.RoomSlug); room != nil {
-				room.private = true
+				room.private, room.hasMembers = true, true
 			}
 		}
 	}
@@ -117,6 +118,12 @@ func (r *Rules) HasApp(app string) bool { return r.apps[app] != nil }
 func (r *Rules) HasRoom(app, room string) bool {
 	_, found := r.find(app, room)
 	return found != nil
+}
+
+// HasMembers reports whether some actor's roomAccess entry names the room.
+func (r *Rules) HasMembers(app, room string) bool {
+	_, found := r.find(app, room)
+	return found != nil && found.hasMembers
 }
 
 // Lobby returns, sorted, the "app/room" of every active room in the lobbies

@@ -6,7 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"strconv"
 
+	"github.com/scopewire/scopewire/accounts"
 	"github.com/scopewire/scopewire/internal/fault"
 )
 
@@ -50,39 +52,44 @@ func writeAnswer(w http.ResponseWriter, answer any) error {
 	case answer == written{}:
 		return nil
 	}
-	pending := done.outcome.Pending
+	pending, warnings := done.outcome.Pending, done.outcome.Warnings
 	if answer == nil && len(pending) == 0 {
+		// Programs expect 204 of a deletion, and that status can have no body.
+		for _, warning := range warnings {
+			w.Header().Add("Warning", "299 scopewire "+strconv.QuoteToASCII(warning))
+		}
 		w.WriteHeader(http.StatusNoContent)
 		return nil
 	}
 	body, err := marshal(answer)
-	status := http.StatusOK
-	if done.outcome.Created {
-		status = http.StatusCreated
-	}
-	if err == nil && len(pending) > 0 {
-		status = http.StatusAccepted
-		body, err = withPending(body, pending)
+	if err == nil && len(pending)+len(warnings) > 0 {
+		body, err = withOutcome(body, done.outcome)
 	}
 	if err != nil {
 		return fmt.Errorf("write the answer: %w", err)
+	}
+	status := http.StatusOK
+	switch {
+	case len(pending) > 0:
+		status = http.StatusAccepted
+	case done.outcome.Created:
+		status = http.StatusCreated
 	}
 	writeBody(w, status, jsonType, body)
 	return nil
 }
 
-// withPending adds the field "pending" to a JSON object or null.
-func withPending(object []byte, pending []string) ([]byte, error) {
-	var fields map[string]json.RawMessage
-	if err := json.Unmarshal(object, &fields); err != nil {
+// withOutcome adds the fields "pending" and "warnings" to a JSON object or null.
+func withOutcome(object []byte, outcome accounts.Outcome) ([]byte, error) {
+	more, err := marshal(outcome)
+	if err != nil {
 		return nil, err
 	}
-	all := map[string]any{}
-	for name, value := range fields {
-		all[name] = value
+	var fields map[string]json.RawMessage
+	if err := errors.Join(json.Unmarshal(object, &fields), json.Unmarshal(more, &fields)); err != nil {
+		return nil, err
 	}
-	all["pending"] = pending
-	return marshal(all)
+	return marshal(fields)
 }
 
 func marshal(value any) ([]byte, error) {

@@ -49,7 +49,7 @@ func memberRoutes() []route {
 		},
 		{
 			pattern: "PUT" + scopes + "/{slug}", id: "putScope", summary: "Create or replace a scope",
-			right: accounts.CanManage, body: reflect.TypeFor[scopeBody](), statuses: putStatuses(), handler: changes((*call).putScope),
+			right: accounts.CanManage, body: reflect.TypeFor[scopeBody](), statuses: putStatuses(), mayWarn: true, handler: changes((*call).putScope),
 		},
 		{
 			pattern: "PATCH" + scopes + "/{slug}", id: "patchScope", summary: "Change a scope by JSON merge patch",
@@ -58,6 +58,20 @@ func memberRoutes() []route {
 		{
 			pattern: "DELETE" + scopes + "/{slug}", id: "deleteScope", summary: "Delete a scope with its actors, keys and data", right: accounts.CanManage,
 			handler: removes(func(c *call) (accounts.Outcome, error) { return c.store.DeleteScope(c.ctx, c.project, c.param("slug")) }),
+		},
+		{
+			pattern: "GET /v1/projects/{project}/removed-scopes", id: "listRemovedScopes", summary: "List the scopes that a document removed, while their data is kept",
+			right: accounts.CanRead, query: paged(),
+			handler: lists(func(c *call, page accounts.Page) (accounts.List[accounts.RemovedScope], error) {
+				return c.state.RemovedScopes(c.project, page)
+			}),
+		},
+		{
+			pattern: "POST" + scopes + "/{slug}/undelete", id: "undeleteScope", summary: "Bring back a scope that a document removed, with its data",
+			right: accounts.CanManage, query: []string{"account"},
+			handler: changes(func(c *call) (accounts.ScopeInfo, accounts.Outcome, error) {
+				return c.store.UndeleteScope(c.ctx, c.project, c.param("slug"), c.query("account"))
+			}),
 		},
 		{
 			pattern: "GET" + actors, id: "listActors", summary: "List a project's declared actors", right: accounts.CanRead, query: paged(),
@@ -71,11 +85,11 @@ func memberRoutes() []route {
 		},
 		{
 			pattern: "PUT" + actors + "/{ref}", id: "putActor", summary: "Create or replace an actor; a new one comes with its access token",
-			right: accounts.CanManage, body: reflect.TypeFor[actorBody](), statuses: putStatuses(), handler: changes((*call).putActor),
+			right: accounts.CanManage, body: reflect.TypeFor[actorBody](), statuses: putStatuses(), mayWarn: true, handler: changes((*call).putActor),
 		},
 		{
 			pattern: "PATCH" + actors + "/{ref}", id: "patchActor", summary: "Change an actor by JSON merge patch",
-			right: accounts.CanManage, body: reflect.TypeFor[actorBody](), handler: changes((*call).patchActor),
+			right: accounts.CanManage, body: reflect.TypeFor[actorBody](), mayWarn: true, handler: changes((*call).patchActor),
 		},
 		{
 			pattern: "DELETE" + actors + "/{ref}", id: "deleteActor", summary: "Delete an actor and end its tokens", right: accounts.CanManage,
@@ -99,7 +113,7 @@ func memberRoutes() []route {
 		},
 		{
 			pattern: "PUT" + rooms + "/{slug}", id: "putRoom", summary: "Create or replace a room",
-			right: accounts.CanManage, body: reflect.TypeFor[roomBody](), statuses: putStatuses(), handler: changes((*call).putRoom),
+			right: accounts.CanManage, body: reflect.TypeFor[roomBody](), statuses: putStatuses(), mayWarn: true, handler: changes((*call).putRoom),
 		},
 		{
 			pattern: "DELETE" + rooms + "/{slug}", id: "deleteRoom", summary: "Delete a room", right: accounts.CanManage,
@@ -184,5 +198,9 @@ func (c *call) putRoom() (room project.Room, outcome accounts.Outcome, err error
 		return room, outcome, err
 	}
 	outcome, err = c.store.PutRoom(c.ctx, c.project, c.param("app"), room)
+	// The room may have stayed private without saying so.
+	if stored, gone := c.store.State().Room(c.project, c.param("app"), room.Slug); gone == nil {
+		room.Private = stored.Private
+	}
 	return room, outcome, err
 }

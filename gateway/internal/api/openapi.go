@@ -92,6 +92,8 @@ func queryParameter(name string) *huma.Param {
 		p.Description, p.Schema.Type = "Default 100, at most 1000.", huma.TypeInteger
 	case "seconds", "debug":
 		p.Schema.Type = huma.TypeInteger
+	case "account":
+		p.Description = "Picks one of several removed scopes of the slug. Default: the last one removed."
 	case "q":
 		p.Description = "Text that the root's name must contain."
 	}
@@ -110,15 +112,25 @@ func (rt *route) responses(schemas huma.Registry) map[string]*huma.Response {
 			statuses = []int{http.StatusNoContent}
 		}
 	}
+	texts := schemas.Schema(reflect.TypeFor[[]string](), false, "")
 	for _, status := range statuses {
 		response := &huma.Response{Description: http.StatusText(status)}
-		if answer != nil {
+		switch {
+		case answer != nil && rt.mayWarn:
+			schema := *schemas.Schema(answer, false, "")
+			schema.Properties = maps.Clone(schema.Properties)
+			schema.Properties["warnings"] = texts
+			response.Content = content(jsonType, &schema)
+		case answer != nil:
 			response.Content = content(jsonType, schemas.Schema(answer, true, ""))
+		case rt.handler.changes:
+			warning := &huma.Param{Description: `One for each effect that the caller may not expect, as 299 scopewire "text".`, Schema: &huma.Schema{Type: huma.TypeString}}
+			response.Headers = map[string]*huma.Param{"Warning": warning}
 		}
 		responses[strconv.Itoa(status)] = response
 	}
 	if rt.handler.changes {
-		fields := map[string]*huma.Schema{"pending": schemas.Schema(reflect.TypeFor[[]string](), false, "")}
+		fields := map[string]*huma.Schema{"pending": texts, "warnings": texts}
 		if answer != nil {
 			maps.Copy(fields, schemas.Schema(answer, false, "").Properties)
 		}

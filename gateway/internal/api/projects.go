@@ -41,6 +41,10 @@ func projectRoutes() []route {
 			handler: changes(func(c *call) (*accounts.Applied, accounts.Outcome, error) { return c.apply(accounts.Update) }),
 		},
 		{
+			pattern: "POST" + one + "/plan", id: "planProject", summary: "List what applying a document would change, and change nothing",
+			right: accounts.CanManage, body: document, handler: reads((*call).plan),
+		},
+		{
 			pattern: "GET" + one, id: "getProject", summary: "Get a project's summary", right: accounts.CanRead,
 			handler: reads(func(c *call) (accounts.ProjectInfo, error) { return c.state.Project(c.project) }),
 		},
@@ -93,6 +97,14 @@ func (c *call) apply(mode accounts.ApplyMode) (*accounts.Applied, accounts.Outco
 		return nil, accounts.Outcome{}, err
 	}
 	return applied, applied.Outcome, nil
+}
+
+func (c *call) plan() (*accounts.Applied, error) {
+	doc, err := c.readDocument()
+	if err != nil {
+		return nil, err
+	}
+	return c.store.Plan(c.ctx, doc)
 }
 
 func (c *call) patchProject() (info accounts.ProjectInfo, outcome accounts.Outcome, err error) {

@@ -41,7 +41,9 @@ type route struct {
 	body reflect.Type
 	// statuses are those of success, when there are others than 200.
 	statuses []int
-	handler  handler
+	// mayWarn is set when the answer can have the field "warnings" beside its own.
+	mayWarn bool
+	handler handler
 }
 
 // handler is a route's work, with the type of its answer for OpenAPI.
