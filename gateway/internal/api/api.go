@@ -31,6 +31,8 @@ type Config struct {
 	TrustedProxies []netip.Prefix
 	Brake          *guard.Brake
 	Metrics        http.Handler
+	// PrivateTargets are where an identity provider that an API key named may be.
+	PrivateTargets []netip.Prefix
 	// Pprof serves /debug/pprof/ to the admin key.
 	Pprof   bool
 	Version string
@@ -61,7 +63,7 @@ func New(cfg Config) *API {
 	cfg.Log = cmp.Or(cfg.Log, slog.New(slog.DiscardHandler))
 	cfg.Brake = cmp.Or(cfg.Brake, guard.NewBrake())
 	a := &API{
-		cfg: cfg, store: cfg.Store, runtime: cfg.Runtime, verifier: oidc.New(cfg.Log),
+		cfg: cfg, store: cfg.Store, runtime: cfg.Runtime, verifier: oidc.New(cfg.Log, cfg.PrivateTargets),
 		parsing: make(chan struct{}, documentsAtOnce), mounted: map[*http.ServeMux]bool{},
 	}
 	a.rates, _ = lru.New[digest, *rate.Limiter](ratedKeys) // fails only for a size below 1

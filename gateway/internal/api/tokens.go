@@ -8,6 +8,7 @@ import (
 
 	"github.com/scopewire/scopewire/accounts"
 	"github.com/scopewire/scopewire/address"
+	"github.com/scopewire/scopewire/gateway/internal/oidc"
 	"github.com/scopewire/scopewire/internal/fault"
 )
 
@@ -128,7 +129,7 @@ func (c *call) trade(body exchangeRequest) (*accounts.Token, error) {
 	if provider == nil {
 		return nil, fault.New(fault.AccessDenied, "no project of that name exchanges id tokens: set project.oidc in its document")
 	}
-	id, err := c.verifier.Verify(c.ctx, provider, body.IDToken)
+	id, err := c.verifier.Verify(c.ctx, oidc.Settings{OIDC: provider, Guarded: c.state.OIDCGuarded(body.Project)}, body.IDToken)
 	if err != nil {
 		return nil, err
 	}

@@ -7,6 +7,8 @@ import (
 	"errors"
 	"log/slog"
 	"net/http"
+	"net/netip"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -15,6 +17,7 @@ import (
 	"github.com/hashicorp/golang-lru/v2/simplelru"
 
 	"github.com/scopewire/scopewire/address"
+	"github.com/scopewire/scopewire/gateway/internal/guard"
 	"github.com/scopewire/scopewire/internal/fault"
 	"github.com/scopewire/scopewire/internal/project"
 )
@@ -34,35 +37,49 @@ type Identity struct {
 // Verifier checks id tokens and remembers their issuers' keys. It starts no
 // goroutine, and its methods may be called concurrently.
 type Verifier struct {
-	client *http.Client
-	log    *slog.Logger
+	open, guarded *http.Client
+	log           *slog.Logger
 
 	mu        sync.Mutex
 	providers *simplelru.LRU[source, *provider]
 }
 
-// New returns a Verifier that logs why an issuer could not be read.
-func New(log *slog.Logger) *Verifier {
+// New returns a Verifier that logs why an issuer could not be read. Allow lists the
+// private addresses that guarded fetches may reach.
+func New(log *slog.Logger, allow []netip.Prefix) *Verifier {
 	providers, _ := simplelru.NewLRU[source, *provider](maxProviders, nil) // fails only for a size below 1
-	return &Verifier{client: newClient(), log: log, providers: providers}
+	return &Verifier{
+		open:    newClient(&http.Transport{Proxy: http.ProxyFromEnvironment}),
+		guarded: newClient(&http.Transport{DialContext: guard.Dialer(allow).DialContext}),
+		log:     log, providers: providers,
+	}
+}
+
+// Settings describe a project's identity provider.
+type Settings struct {
+	*project.OIDC
+	// Guarded keeps fetches off private addresses.
+	Guarded bool
 }
 
 // Verify checks an id token against a project's settings. Its error is a
 // *fault.Error, which is retryable if the issuer's keys could not be read.
-func (v *Verifier) Verify(ctx context.Context, cfg *project.OIDC, idToken string) (Identity, error) {
+func (v *Verifier) Verify(ctx context.Context, cfg Settings, idToken string) (Identity, error) {
 	parser := jwt.NewParser(
 		jwt.WithValidMethods([]string{"RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512", "EdDSA"}),
 		jwt.WithIssuer(cfg.Issuer), jwt.WithAudience(cfg.Audience),
 		jwt.WithExpirationRequired(), jwt.WithIssuedAt(), jwt.WithLeeway(clockSkew),
 	)
 	claims, p, began := jwt.MapClaims{}, v.provider(cfg), time.Now()
+	var header map[string]any
 	parse := func(notBefore time.Time) error {
 		_, err := parser.ParseWithClaims(idToken, claims, func(token *jwt.Token) (any, error) {
+			header = token.Header
 			keys, err := p.keysSince(ctx, notBefore)
 			if err != nil {
 				return nil, err
 			}
-			return keys.KeyfuncCtx(ctx)(token)
+			return keys.candidates(token)
 		})
 		return err
 	}
@@ -77,16 +94,56 @@ func (v *Verifier) Verify(ctx context.Context, cfg *project.OIDC, idToken string
 	if err != nil {
 		return Identity{}, refusal(err)
 	}
-	return identify(cfg, claims)
+	if err := checkPurpose(cfg.Audience, header, claims); err != nil {
+		return Identity{}, err
+	}
+	return identify(cfg.OIDC, claims)
 }
 
-func (v *Verifier) provider(cfg *project.OIDC) *provider {
+// checkPurpose refuses a token that the issuer did sign, but for another use or party.
+func checkPurpose(audience string, header map[string]any, claims jwt.MapClaims) error {
+	audiences, _ := claims.GetAudience() // the parser has checked them
+	party, hasParty := claims["azp"]
+	_, hasCritical := header["crit"]
+	_, hasEvents := claims["events"].(map[string]any)
+	var hint string
+	switch {
+	case hasCritical:
+		hint = "has a crit header, and the gateway knows no extension"
+	case !isLoginType(header["typ"]):
+		hint = "has a typ header that marks it as another kind of token"
+	case hasEvents:
+		hint = "has an events claim, so it is a logout token or another notice"
+	case hasParty && party != audience && slices.ContainsFunc(audiences, func(a string) bool { return a != audience }):
+		hint = "has several audiences, and its azp says that it was issued to another than the project's oidc.audience"
+	default:
+		return nil
+	}
+	return fault.New(fault.AccessDenied, "the id token %s", hint)
+}
+
+// isLoginType reports whether a typ header suits a token that stands for a login.
+// A JWT for a special purpose has a type such as logout+jwt (RFC 8725, section 3.11).
+func isLoginType(typ any) bool {
+	text, isText := typ.(string)
+	if !isText {
+		return typ == nil
+	}
+	mediaType, _, _ := strings.Cut(strings.ToLower(text), ";")
+	purpose, isSpecial := strings.CutSuffix(strings.TrimPrefix(strings.TrimSpace(mediaType), "application/"), "+jwt")
+	return !isSpecial || purpose == "at" || purpose == "id_token"
+}
+
+func (v *Verifier) provider(cfg Settings) *provider {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	from := source{issuer: cfg.Issuer, jwksURL: cfg.JWKSURL}
+	from := source{issuer: cfg.Issuer, jwksURL: cfg.JWKSURL, guarded: cfg.Guarded}
 	p, ok := v.providers.Get(from)
 	if !ok {
-		p = &provider{source: from, client: v.client, log: v.log, turn: make(chan struct{}, 1)}
+		p = &provider{source: from, client: v.open, log: v.log, turn: make(chan struct{}, 1)}
+		if from.guarded {
+			p.client = v.guarded
+		}
 		v.providers.Add(from, p)
 	}
 	return p

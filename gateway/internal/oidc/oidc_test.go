@@ -20,10 +20,11 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 type claims = map[string]any
 
-func start(t *testing.T) (*oidctest.Issuer, *project.OIDC, *Verifier) {
+func start(t *testing.T) (*oidctest.Issuer, Settings, *Verifier) {
 	t.Parallel()
 	issuer := oidctest.Start(t)
-	return issuer, &project.OIDC{Issuer: issuer.URL, Audience: oidctest.Audience, ScopeClaim: "org"}, New(slog.New(slog.DiscardHandler))
+	settings := Settings{OIDC: &project.OIDC{Issuer: issuer.URL, Audience: oidctest.Audience, ScopeClaim: "org"}}
+	return issuer, settings, New(slog.New(slog.DiscardHandler), nil)
 }
 
 func in(d time.Duration) int64 { return time.Now().Add(d).Unix() }

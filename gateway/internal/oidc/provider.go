@@ -12,9 +12,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/MicahParks/jwkset"
-	"github.com/MicahParks/keyfunc/v3"
-
 	"github.com/scopewire/scopewire/internal/fault"
 )
 
@@ -28,7 +25,12 @@ const (
 	keysUsable = time.Hour
 )
 
-type source struct{ issuer, jwksURL string }
+// source is where keys come from. Guarded and unguarded fetches share nothing, or
+// one project could use the keys that another was allowed to fetch.
+type source struct {
+	issuer, jwksURL string
+	guarded         bool
+}
 
 // provider holds one issuer's keys. It fetches them on its callers' goroutines.
 type provider struct {
@@ -43,13 +45,13 @@ type provider struct {
 type attempt struct {
 	began, ended time.Time
 	failed       bool
-	keys         keyfunc.Keyfunc
+	keys         keySet
 	keysAt       time.Time
 }
 
 // keysSince returns keys that were fetched after the instant, or with the zero
 // instant any that are recent enough.
-func (p *provider) keysSince(ctx context.Context, instant time.Time) (keyfunc.Keyfunc, error) {
+func (p *provider) keysSince(ctx context.Context, instant time.Time) (keySet, error) {
 	anyRecent := instant.IsZero()
 	last := p.latest.Load()
 	if anyRecent && last != nil && time.Since(last.keysAt) < keysUsable && time.Since(last.ended) < keysFresh {
@@ -101,7 +103,7 @@ func (p *provider) fetchSince(ctx context.Context, instant time.Time) *attempt {
 	return &next
 }
 
-func (p *provider) fetch(ctx context.Context) (keyfunc.Keyfunc, error) {
+func (p *provider) fetch(ctx context.Context) (keySet, error) {
 	jwksURL := p.jwksURL
 	if jwksURL == "" {
 		var found struct {
@@ -124,18 +126,11 @@ func (p *provider) fetch(ctx context.Context) (keyfunc.Keyfunc, error) {
 	if err := p.get(ctx, jwksURL, &set); err != nil {
 		return nil, fmt.Errorf("key set: %w", err)
 	}
-	storage, usable := jwkset.NewMemoryStorage(), false
-	for _, raw := range set.Keys {
-		// A set may also hold keys for encryption, or of kinds unknown here.
-		key, err := jwkset.NewJWKFromRawJSON(raw, jwkset.JWKMarshalOptions{}, jwkset.JWKValidateOptions{SkipAll: true})
-		if err == nil && key.Marshal().USE != jwkset.UseEnc && storage.KeyWrite(ctx, key) == nil {
-			usable = true
-		}
-	}
-	if !usable {
+	keys := readKeys(set.Keys)
+	if len(keys) == 0 {
 		return nil, errors.New("the key set holds no public signing key")
 	}
-	return keyfunc.New(keyfunc.Options{Storage: storage})
+	return keys, nil
 }
 
 func (p *provider) get(ctx context.Context, url string, into any) error {
@@ -156,9 +151,10 @@ func (p *provider) get(ctx context.Context, url string, into any) error {
 }
 
 // newClient keeps no connection, since fetches are minutes apart.
-func newClient() *http.Client {
+func newClient(transport *http.Transport) *http.Client {
+	transport.DisableKeepAlives, transport.MaxResponseHeaderBytes = true, 64<<10
 	return &http.Client{
-		Transport: &http.Transport{Proxy: http.ProxyFromEnvironment, DisableKeepAlives: true, MaxResponseHeaderBytes: 64 << 10},
+		Transport: transport,
 		CheckRedirect: func(next *http.Request, via []*http.Request) error {
 			if len(via) > 3 || via[0].URL.Scheme == "https" && next.URL.Scheme != "https" {
 				return errors.New("redirected too often, or away from https")

@@ -13,6 +13,8 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"github.com/scopewire/scopewire/gateway/internal/guard"
 )
 
 const callTimeout = 30 * time.Second
@@ -66,8 +68,8 @@ func describe(err error) *callError {
 	var network net.Error
 	reason := "the connection failed"
 	switch {
-	case errors.Is(err, errTargetRefused):
-		return &callError{reason: errTargetRefused.Error()}
+	case errors.Is(err, guard.ErrPrivateTarget):
+		return &callError{reason: guard.ErrPrivateTarget.Error()}
 	case strings.Contains(err.Error(), "net/http: invalid header"):
 		return &callError{reason: "one of the hook's headers is not valid in HTTP"}
 	case errors.As(err, &lookup):

@@ -1,65 +1,19 @@
 package webhook
 
 import (
-	"errors"
-	"net"
 	"net/http"
 	"net/netip"
-	"slices"
-	"syscall"
 	"time"
+
+	"github.com/scopewire/scopewire/gateway/internal/guard"
 )
 
-var errTargetRefused = errors.New("the target is not a public address: the operator can allow it with --webhook-allow")
-
-var (
-	// Beyond this block, IPv6 has only special uses, NAT64 among them.
-	globalIPv6 = netip.MustParsePrefix("2000::/3")
-	special    = []netip.Prefix{
-		netip.MustParsePrefix("0.0.0.0/8"),
-		netip.MustParsePrefix("100.64.0.0/10"),    // carrier-grade NAT
-		netip.MustParsePrefix("168.63.129.16/32"), // Azure's host services
-		netip.MustParsePrefix("192.0.0.0/24"),
-		netip.MustParsePrefix("192.0.2.0/24"),
-		netip.MustParsePrefix("192.88.99.0/24"),
-		netip.MustParsePrefix("198.18.0.0/15"),
-		netip.MustParsePrefix("198.51.100.0/24"),
-		netip.MustParsePrefix("203.0.113.0/24"),
-		netip.MustParsePrefix("240.0.0.0/4"),
-		netip.MustParsePrefix("2001::/23"), // Teredo
-		netip.MustParsePrefix("2001:db8::/32"),
-		netip.MustParsePrefix("2002::/16"), // 6to4
-		netip.MustParsePrefix("3fff::/20"),
-	}
-)
-
-// permitted decides whether a hook may connect to addr.
-func permitted(addr netip.Addr, allow []netip.Prefix) bool {
-	addr = addr.WithZone("").Unmap()
-	holds := func(p netip.Prefix) bool { return p.Contains(addr) }
-	if slices.ContainsFunc(allow, holds) {
-		return true
-	}
-	return addr.IsGlobalUnicast() && !addr.IsPrivate() &&
-		(addr.Is4() || holds(globalIPv6)) && !slices.ContainsFunc(special, holds)
-}
-
-// newClient checks each address as it is dialled, after any lookup, so a name
-// cannot change its meaning in between. It uses no proxy and follows no redirect.
+// newClient keeps off private addresses, uses no proxy and follows no redirect.
 func newClient(allow []netip.Prefix) *http.Client {
-	dialer := &net.Dialer{
-		Timeout: 10 * time.Second,
-		Control: func(_, address string, _ syscall.RawConn) error {
-			if target, err := netip.ParseAddrPort(address); err != nil || !permitted(target.Addr(), allow) {
-				return errTargetRefused
-			}
-			return nil
-		},
-	}
 	return &http.Client{
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 		Transport: &http.Transport{
-			DialContext: dialer.DialContext, ForceAttemptHTTP2: true,
+			DialContext: guard.Dialer(allow).DialContext, ForceAttemptHTTP2: true,
 			TLSHandshakeTimeout: 10 * time.Second, IdleConnTimeout: time.Minute,
 			MaxIdleConns: 256, MaxIdleConnsPerHost: callsPerProject, MaxResponseHeaderBytes: 64 << 10,
 		},

@@ -28,6 +28,9 @@ type Issuer struct {
 	// Fetches counts the requests for its key set.
 	Fetches atomic.Int64
 
+	// KeepsOld makes it go on listing, in front, the key that Rotate replaces.
+	KeepsOld atomic.Bool
+
 	t   testing.TB
 	key atomic.Pointer[signingKey]
 }
@@ -36,6 +39,7 @@ type signingKey struct {
 	id      string
 	private *ecdsa.PrivateKey
 	public  jwkset.JWKMarshal
+	old     *signingKey
 }
 
 // Start returns an Issuer that stops when the test ends.
@@ -58,7 +62,11 @@ func (i *Issuer) serve(w http.ResponseWriter, r *http.Request) {
 	case r.URL.Path == "/keys":
 		i.Fetches.Add(1)
 		secret := map[string]string{"kty": "oct", "kid": "shared", "k": "c2VjcmV0"} // which a verifier must pass over
-		answer = map[string][]any{"keys": {secret, i.key.Load().public}}
+		keys, current := []any{secret}, i.key.Load()
+		if i.KeepsOld.Load() {
+			keys = append(keys, current.old.public)
+		}
+		answer = map[string][]any{"keys": append(keys, current.public)}
 	default:
 		w.WriteHeader(http.StatusNotFound)
 	}
@@ -75,17 +83,22 @@ func (i *Issuer) Rotate(id string) {
 	if err != nil {
 		i.t.Fatal(err)
 	}
-	i.key.Store(&signingKey{id: id, private: private, public: public.Marshal()})
+	i.key.Store(&signingKey{id: id, private: private, public: public.Marshal(), old: i.key.Load()})
 }
 
 // Sign returns an id token for user-1 in the org acme that lasts an hour, with
 // the given claims changed. A nil value removes a claim.
-func (i *Issuer) Sign(changes map[string]any) string {
+func (i *Issuer) Sign(changes map[string]any) string { return i.SignWithHeader(nil, changes) }
+
+// SignWithHeader is Sign with fields of the header changed in the same way.
+func (i *Issuer) SignWithHeader(header, changes map[string]any) string {
 	claims := jwt.MapClaims{"iss": i.URL, "aud": Audience, "sub": "user-1", "org": "acme", "exp": time.Now().Add(time.Hour).Unix()}
 	maps.Copy(claims, changes)
 	maps.DeleteFunc(claims, func(_ string, value any) bool { return value == nil })
 	token, key := jwt.NewWithClaims(jwt.SigningMethodES256, claims), i.key.Load()
 	token.Header["kid"] = key.id
+	maps.Copy(token.Header, header)
+	maps.DeleteFunc(token.Header, func(_ string, value any) bool { return value == nil })
 	signed, err := token.SignedString(key.private)
 	if err != nil {
 		i.t.Fatal(err)

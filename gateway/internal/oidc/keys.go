@@ -1,0 +1,45 @@
+package oidc
+
+import (
+	"encoding/json"
+	"errors"
+
+	"github.com/MicahParks/jwkset"
+	"github.com/golang-jwt/jwt/v5"
+)
+
+// maxTriedKeys bounds the signature checks that one token can cause.
+const maxTriedKeys = 32
+
+// keySet holds an issuer's public signing keys. Several may have the same id.
+type keySet []jwkset.JWK
+
+// readKeys passes over keys for encryption, and those of kinds unknown here.
+func readKeys(list []json.RawMessage) (keys keySet) {
+	for _, raw := range list {
+		key, err := jwkset.NewJWKFromRawJSON(raw, jwkset.JWKMarshalOptions{}, jwkset.JWKValidateOptions{SkipAll: true})
+		if err == nil && key.Marshal().USE != jwkset.UseEnc {
+			keys = append(keys, key)
+		}
+	}
+	return keys
+}
+
+// candidates returns the keys that may have signed the token: those with its key
+// id, or all if it has none, less those that are meant for another algorithm.
+func (keys keySet) candidates(token *jwt.Token) (jwt.VerificationKeySet, error) {
+	var found jwt.VerificationKeySet
+	id, hasID := token.Header["kid"]
+	for _, key := range keys {
+		about := key.Marshal()
+		sameID := !hasID || id == about.KID
+		sameAlgorithm := about.ALG == "" || about.ALG.String() == token.Method.Alg()
+		if sameID && sameAlgorithm && len(found.Keys) < maxTriedKeys {
+			found.Keys = append(found.Keys, key.Key())
+		}
+	}
+	if len(found.Keys) == 0 {
+		return found, errors.New("the issuer has no such key")
+	}
+	return found, nil
+}
