@@ -239,9 +239,14 @@ func (s *Store) keepInSync(ctx context.Context) {
 		if err == nil && get[gatewayRecord](s.State(), kindGateway, s.id) == nil {
 			err = s.join(ctx) // the others gave this gateway up while it was away
 		}
+		loss, isLoss := errors.AsType[*lossError](err)
+		_, wasLoss := errors.AsType[*lossError](failing)
 		switch {
 		case ctx.Err() != nil:
 			return
+		case isLoss && !wasLoss:
+			s.log.Error("cannot confirm control state; if this lasts, restart the gateway to be told the ways out", "error", loss)
+			failing = err
 		case err != nil && failing == nil && !errors.Is(err, errUnfinished):
 			s.log.Warn("cannot confirm control state", "error", err)
 			failing = err

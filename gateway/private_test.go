@@ -136,5 +136,6 @@ func TestWhatOpensARoom(t *testing.T) {
 		other.Apply(export(t, gw, "moved"))
 		other.Apply(tickets("moved", catsEntry))
 		wantTicketClosed(t, other, "moved")
+		asAdmin(t, other, "DELETE /v1/projects/moved/apps/help/rooms/t-7", "").want(204, "needs private: true")
 	})
 }

@@ -74,7 +74,7 @@ func randomEdit(t *testing.T, random *rand.Rand, gw *gatewaytest.Server, slug st
 	pick := func(choices ...string) string { return choices[random.IntN(len(choices))] }
 	store, room := gw.Accounts(), pick("general", "billing")
 	var err error
-	switch random.IntN(7) {
+	switch random.IntN(10) {
 	case 0:
 		grants := []accounts.TypeGrant{{ActorType: pick("user", "service"), Permission: address.Subscribe}}
 		_, err = store.PutRoom(t.Context(), slug, "chat", accounts.Room{Slug: room, Name: "R", TypeGrants: grants[:random.IntN(2)]})
@@ -87,7 +87,7 @@ func randomEdit(t *testing.T, random *rand.Rand, gw *gatewaytest.Server, slug st
 			return nil
 		})
 	default:
-		document := deskWith(slug, pick("", forServices), pick("", forServices), pick("", anExport, overlappingImports))
+		document := deskWith(slug, pick("", forServices), pick("", forServices), pick("", anExport, anExport, overlappingImports, overlappingImports))
 		_, err = apply(t, gw, document, accounts.Update)
 	}
 	if !errors.Is(err, fault.Conflict) && !errors.Is(err, fault.NotFound) && !errors.Is(err, fault.InvalidRequest) {
@@ -106,14 +106,17 @@ func TestRandomEditsOnTwoGateways(t *testing.T) {
 		token  *accounts.Token
 	}
 	tokens := map[string][]minted{}
-	for seed := range uint64(24) {
+	for seed := range uint64(40) {
 		random, slug := rand.New(rand.NewPCG(seed, 0)), fmt.Sprint("p", seed)
 		first.Apply(desk(slug))
+		// Minting is left to the last editor, so the other may not have built the rules.
+		editor := first
 		for range 1 + random.IntN(4) {
 			holder := ruleHolders[random.IntN(len(ruleHolders))]
 			holder.Root = slug + ".north"
-			tokens[slug] = append(tokens[slug], minted{holder, gateways[random.IntN(2)].Mint(holder)})
-			randomEdit(t, random, gateways[random.IntN(2)], slug)
+			tokens[slug] = append(tokens[slug], minted{holder, editor.Mint(holder)})
+			editor = gateways[random.IntN(2)]
+			randomEdit(t, random, editor, slug)
 		}
 	}
 

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"strings"
 	"testing"
 
 	"github.com/scopewire/scopewire/client"
@@ -142,6 +143,20 @@ func TestOlderStateOnAClusterStopsTheGateway(t *testing.T) {
 		rollBack()
 		cluster.Up()
 		wantLossRefused(t, g) // the flag is still there, and was for the first loss
+	})
+	t.Run("and one that is running admits nobody", func(t *testing.T) {
+		t.Parallel()
+		cluster := programs.Cluster(t, 1).Up()
+		node, g := cluster.Nodes[0], cluster.Gateway().Up()
+		importHarbor(t, g.API)
+		putBack := snapshot(t, stateFolder(t, node.Storage))
+		revoked, good := revokeAndGrow(t, g)
+		node.Kill()
+		putBack()
+		cluster.Up()
+		g.Until("saw the loss", func() bool { return strings.Contains(g.Log(), "has gone backwards") })
+		loginRefused(t, g, good.Token, client.ErrBrokerUnavailable)
+		wantRefused(t, node.URL, revoked.Token)
 	})
 	t.Run("when only the roots' accounts tell", func(t *testing.T) {
 		cluster, g, rollBack := start(t)
