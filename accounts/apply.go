@@ -230,11 +230,13 @@ func (a *applying) settings(old *projectRecord) error {
 }
 
 // guardsOIDC reports whether the identity provider's URLs are an API key's choice.
-// A key that repeats the operator's URLs has not chosen them.
+// A key that repeats the operator's URLs has not chosen them, and neither has an
+// operator who imports an export of a key's URLs.
 func (a *applying) guardsOIDC(old *projectRecord) bool {
 	was, now := old.Settings.OIDC, a.doc.Project.OIDC
+	_, exportedSo := a.apiChanges[entryName{"oidc", a.slug}]
 	if now == nil || a.byOperator {
-		return false
+		return now != nil && exportedSo
 	}
 	return old.OIDCGuarded || was == nil || was.Issuer != now.Issuer || was.JWKSURL != now.JWKSURL
 }
@@ -259,7 +261,7 @@ func (a *applying) declare(d declaration) (ownership, bool) {
 	digest := digestOf(d.value)
 	switch {
 	case missing:
-	case owner.Declared != "" && owner.Declared != digest:
+	case owner.Declared != "" && owner.Declared != digest && owner.Imported != digest:
 		switch stored := digestOf(d.stored()); {
 		case stored == digest:
 		case owner.Suspended:
@@ -273,9 +275,9 @@ func (a *applying) declare(d declaration) (ownership, bool) {
 		}
 		return owner, false
 	}
-	owner.Declared = digest
+	owner.Declared, owner.Imported = digest, ""
 	if exported, ok := a.apiChanges[d.entryName]; ok {
-		owner.Declared = exported.Replaces
+		owner.Declared, owner.Imported = exported.Replaces, digest
 		owner.Suspended = owner.Suspended || exported.Suspended && d.inactive
 	}
 	return owner, true
@@ -353,7 +355,7 @@ func (a *applying) rooms() error {
 		}
 	}
 	for _, k := range a.dropped(kindRoom) {
-		a.delete(k)
+		a.deleteRoom(k)
 	}
 	return nil
 }

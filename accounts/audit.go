@@ -90,12 +90,16 @@ func (s *Store) record(ctx context.Context, before, after *State, events ...Even
 		return cmp.Or(after.auditSubject(slug, root), before.auditSubject(slug, root))
 	}
 	var messages []*nats.Msg
-	for _, event := range events {
+	// One project's large document must not push the others out of the shared log.
+	const mostShared = 1000
+	for i, event := range events {
 		event.Time, event.By = now, caller
 		s.log.Info("audit", "by", event.By, "action", event.Action, "project", event.Project, "root", event.Root, "target", event.Target)
 		data, _ := encode(event) // strings and the time now always encode
-		for subject := range map[string]bool{auditAll: true, subjectOf(event.Project, ""): true, subjectOf("", event.Root): true} {
-			if subject != "" {
+		logs := map[string]bool{subjectOf(event.Project, ""): true, subjectOf("", event.Root): true}
+		logs[auditAll] = i < mostShared || i == len(events)-1
+		for subject, shows := range logs {
+			if shows && subject != "" {
 				messages = append(messages, &nats.Msg{Subject: subject, Data: data, Header: nats.Header{}})
 			}
 		}

@@ -195,7 +195,7 @@ func (s *Store) push(ctx context.Context, recordKey string, compare bool) (absen
 				return nil, err
 			}
 		}
-		if latest := get[accountRecord](s.State(), recordKey); ahead && latest != nil && latest.IssuedAt < newest.IssuedAt {
+		if ahead && get[accountRecord](s.State(), recordKey).olderThan(newest.IssuedAt) {
 			s.newer.Store(&newerAccount{store: s.State().head.Store, recordKey: recordKey, issuedAt: newest.IssuedAt})
 			return nil, s.behindNodes()
 		}

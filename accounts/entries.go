@@ -128,12 +128,18 @@ func (s *State) apiChanges(p *projectRecord) []project.APIChange {
 	if p.Suspended {
 		changes = append(changes, project.APIChange{Kind: "project", Name: p.Slug, Suspended: true})
 	}
+	if p.OIDCGuarded {
+		changes = append(changes, project.APIChange{Kind: "oidc", Name: p.Slug})
+	}
 	for _, kind := range []string{kindRoot, kindRoom, kindActor, kindExport, kindImport, kindProjectImport, kindCollector} {
 		for k := range under[any](s, kind, p.Slug) {
 			owner, _ := s.ownerOf(k)
 			for _, e := range entriesOf(k, s.record(k)) {
-				if i := get[importRecord](s, k); i != nil {
-					e.content = i.Import
+				switch r := s.record(k).(type) {
+				case *importRecord:
+					e.content = r.Import
+				case *roomRecord:
+					e.content = exportedRoom(r.current())
 				}
 				if owner.Suspended || owner.Declared != digestOf(e.content) {
 					changes = append(changes, project.APIChange{Kind: e.kind, Name: e.name, Replaces: owner.Declared, Suspended: owner.Suspended})

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -20,8 +21,8 @@ const (
 	stateBucket = "SCOPEWIRE_STATE"
 	stateStream = "KV_" + stateBucket
 	statePrefix = "$KV." + stateBucket + "."
-	// markerLife is how long a deleted key's marker stays. A gateway that has
-	// been away for half of it reads all state anew.
+	// markerLife is how long a deleted key's marker stays at least. A gateway that
+	// has been away for half of it reads all state anew.
 	markerLife     = 24 * time.Hour
 	requestTimeout = 2 * time.Second
 )
@@ -39,6 +40,7 @@ type stored struct {
 	key  string
 	data []byte
 	seq  uint64
+	at   time.Time
 }
 
 func stateStreamConfig(replicas int) jetstream.StreamConfig {
@@ -72,9 +74,10 @@ func (j journal) request(ctx context.Context, msg *nats.Msg, answer any) error {
 func (j journal) fetch(ctx context.Context, query string) (stored, error) {
 	var answer struct {
 		Message struct {
-			Subject string `json:"subject"`
-			Seq     uint64 `json:"seq"`
-			Data    []byte `json:"data"`
+			Subject string    `json:"subject"`
+			Seq     uint64    `json:"seq"`
+			Data    []byte    `json:"data"`
+			Time    time.Time `json:"time"`
 		} `json:"message"`
 	}
 	err := j.request(ctx, &nats.Msg{Subject: "$JS.API.STREAM.MSG.GET." + stateStream, Data: []byte(query)}, &answer)
@@ -82,18 +85,25 @@ func (j journal) fetch(ctx context.Context, query string) (stored, error) {
 		return stored{}, nil
 	}
 	m := answer.Message
-	return stored{key: strings.TrimPrefix(m.Subject, statePrefix), data: m.Data, seq: m.Seq}, err
+	return stored{key: strings.TrimPrefix(m.Subject, statePrefix), data: m.Data, seq: m.Seq, at: m.Time}, err
 }
 
 func (j journal) head(ctx context.Context) (stored, error) {
 	return j.fetch(ctx, fmt.Sprintf(`{"last_by_subj":%q}`, statePrefix+headKey))
 }
 
-// lastSeq returns the sequence of the last message that the stream has taken.
-func (j journal) lastSeq(ctx context.Context) (uint64, error) {
+func (j journal) streamState(ctx context.Context) (jetstream.StreamState, error) {
 	var info jetstream.StreamInfo
 	err := j.request(ctx, &nats.Msg{Subject: "$JS.API.STREAM.INFO." + stateStream}, &info)
-	return info.State.LastSeq, err
+	return info.State, err
+}
+
+// cutBefore removes every message before the sequence.
+func (j journal) cutBefore(ctx context.Context, seq uint64) error {
+	if seq <= 1 {
+		return nil // NATS would take it to mean all of them
+	}
+	return j.request(ctx, &nats.Msg{Subject: "$JS.API.STREAM.PURGE." + stateStream, Data: fmt.Appendf(nil, `{"seq":%d}`, seq)}, &struct{}{})
 }
 
 // replicaHead returns the head's sequence as any replica has it, or 0.
@@ -121,19 +131,25 @@ func (j journal) between(ctx context.Context, from, to uint64) ([]stored, error)
 		if start >= end {
 			break
 		}
-		group.Go(func() error {
-			for next := start; next < end; {
-				m, err := j.fetch(ctx, fmt.Sprintf(`{"seq":%d,"next_by_subj":%q}`, next, statePrefix+">"))
-				if err != nil || m.seq == 0 || m.seq >= end {
-					return err
-				}
-				parts[i], next = append(parts[i], m), m.seq+1
-			}
-			return nil
+		group.Go(func() (err error) {
+			parts[i], err = j.run(ctx, start, end, math.MaxInt)
+			return err
 		})
 	}
 	err := group.Wait()
 	return slices.Concat(parts...), err
+}
+
+// run returns, in order, up to limit of the messages from start and before end.
+func (j journal) run(ctx context.Context, start, end uint64, limit int) (messages []stored, err error) {
+	for next := start; next < end && len(messages) < limit; {
+		m, err := j.fetch(ctx, fmt.Sprintf(`{"seq":%d,"next_by_subj":%q}`, next, statePrefix+">"))
+		if err != nil || m.seq == 0 || m.seq >= end {
+			return messages, err
+		}
+		messages, next = append(messages, m), m.seq+1
+	}
+	return messages, nil
 }
 
 // commit writes the records atomically if the stream still ends at follows, and
@@ -144,7 +160,6 @@ func (j journal) commit(ctx context.Context, follows uint64, records []stored) (
 		batch[i] = &nats.Msg{Subject: statePrefix + record.key, Data: record.data, Header: nats.Header{}}
 		if record.data == nil {
 			batch[i].Header.Set("KV-Operation", "DEL")
-			batch[i].Header.Set(jetstream.MsgTTLHeader, markerLife.String())
 		}
 	}
 	batch[0].Header.Set(jetstream.ExpectedLastSeqHeader, strconv.FormatUint(follows, 10))

@@ -16,19 +16,32 @@ import (
 )
 
 // lossError is evidence that control state lacks changes that were acknowledged.
-type lossError struct{ evidence string }
+type lossError struct {
+	evidence string
+	// code names this loss, so that one left in a setting does not accept the next.
+	code string
+}
 
 func (e *lossError) Error() string {
 	return "control state is damaged or has gone backwards: " + e.evidence
 }
 
-func stateLost(format string, args ...any) error { return &lossError{fmt.Sprintf(format, args...)} }
+func stateLost(format string, args ...any) error {
+	return &lossError{evidence: fmt.Sprintf(format, args...)}
+}
 
-// refuseLoss is the error with which a gateway declines to start.
-func (s *Store) refuseLoss(loss *lossError) error {
-	return fmt.Errorf("%w. Serving it would bring back rights that were taken away. "+
-		"Put NATS's latest storage back, or restore a backup into empty storage. "+
-		"To go on with what is left, which ends every minted token, start once with --accept-state-loss %s", loss, s.lossCode)
+// refusal is the error with which a gateway declines to start.
+func (e *lossError) refusal() error {
+	const ways = "Serving it would bring back rights that were taken away. Put NATS's latest storage back, or restore a backup into empty storage"
+	if e.code == "" {
+		return fmt.Errorf("%w. %s, or start the gateway again to be offered going on with what is left", e, ways)
+	}
+	return fmt.Errorf("%w. %s. Or start once with --accept-state-loss %s to go on with what is left: "+
+		"that ends minted tokens, but deleted keys and actors may be back, and a lost scope's tokens open NATS itself until they expire", e, ways, e.code)
+}
+
+func (s *Store) lossCode(facts ...any) string {
+	return hex.EncodeToString(s.keys.Secret.Derive("loss", fmt.Sprintln(facts...))[:4])
 }
 
 // openState reads all state at start, and checks it against what is known outside it.
@@ -38,38 +51,53 @@ func (s *Store) openState(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	end, err := s.journal.lastSeq(ctx)
+	stream, err := s.journal.streamState(ctx)
 	if err != nil {
 		return err
 	}
-	top, _, err := s.readHead(ctx)
+	err = s.Sync(ctx)
+	if err == nil {
+		err = s.State().checkReaches(mark, stream.LastSeq)
+	}
+	if loss, isLoss := errors.AsType[*lossError](err); isLoss {
+		loss.code = s.lossCode(mark, stream.LastSeq)
+		if loss.code == s.acceptLoss {
+			return s.salvage(ctx, stream.LastSeq)
+		}
+	}
+	if err != nil || s.acceptLoss == "" {
+		return err
+	}
+	// The code may be for a loss that only the nodes' accounts show.
+	issued, err := s.issuedAtNodes(ctx, s.State())
 	if err != nil {
 		return err
 	}
-	// Accepting a loss renames the store, so a code that is left in a setting
-	// does not accept the next loss too.
-	s.lossCode = hex.EncodeToString(s.keys.Secret.Derive("loss", cmp.Or(mark.Store, top.Store))[:4])
-	if s.acceptLoss == s.lossCode {
-		return s.salvage(ctx, end)
+	for account, issuedAt := range issued {
+		if s.acceptLoss == s.lossCode(s.State().head.Store, key(kindAccount, account), issuedAt) && get[accountRecord](s.State(), kindAccount, account).olderThan(issuedAt) {
+			return s.salvage(ctx, stream.LastSeq)
+		}
 	}
-	if err := s.Sync(ctx); err != nil {
-		return err
-	}
-	switch state := s.State(); {
-	case state.seq < end:
-		return stateLost("the stream %s reaches entry %d, and its last whole change ends at %d", stateStream, end, state.seq)
-	case mark.Store != "" && state.seq == 0:
+	s.log.Warn("--accept-state-loss names no loss that there is: remove it")
+	return nil
+}
+
+// checkReaches returns a lossError if the state ends before the mark or the stream.
+func (s *State) checkReaches(mark headMark, streamEnd uint64) error {
+	switch {
+	case s.seq < streamEnd:
+		return stateLost("the stream %s reaches entry %d, and its last whole change ends at %d", stateStream, streamEnd, s.seq)
+	case mark.Store != "" && s.seq == 0:
 		return stateLost("the stream %s is empty, and had reached entry %d", stateStream, mark.Seq)
-	case mark.Store != "" && mark.Store != state.head.Store:
+	case mark.Store != "" && mark.Store != s.head.Store:
 		return stateLost("the stream %s is not the one that was last in use", stateStream)
-	case state.seq < mark.Seq:
-		return stateLost("the stream %s ends at entry %d, and had reached %d", stateStream, state.seq, mark.Seq)
-	}
-	if s.acceptLoss != "" {
-		s.log.Warn("--accept-state-loss names no loss that there is: remove it")
+	case s.seq < mark.Seq:
+		return stateLost("the stream %s ends at entry %d, and had reached %d", stateStream, s.seq, mark.Seq)
 	}
 	return nil
 }
+
+func (a *accountRecord) olderThan(issuedAt int64) bool { return a != nil && a.IssuedAt < issuedAt }
 
 // newerAccount is a JWT that a node holds and state does not know of. Only stored
 // JWTs are pushed, so state has lost the change that signed it.
@@ -85,8 +113,9 @@ func (s *Store) behindNodes() error {
 	if newer == nil || newer.store != state.head.Store {
 		return nil
 	}
-	if a := get[accountRecord](state, newer.recordKey); a != nil && a.IssuedAt < newer.issuedAt {
-		return stateLost("NATS holds a later version of the account of %s than the state does", a.Root)
+	if a := get[accountRecord](state, newer.recordKey); a.olderThan(newer.issuedAt) {
+		evidence := fmt.Sprintf("NATS holds a later version of the account of %s than the state does", a.Root)
+		return &lossError{evidence: evidence, code: s.lossCode(newer.store, newer.recordKey, newer.issuedAt)}
 	}
 	return nil
 }
@@ -135,7 +164,7 @@ func (s *Store) salvage(ctx context.Context, end uint64) error {
 	}
 	s.markHead(ctx)
 	s.acceptLoss = ""
-	s.log.Warn("went on with what was left of control state: every minted token has ended; make the changes that were lost again")
+	s.log.Warn("went on with what was left of control state: the remaining roots' minted tokens have ended; make the changes that were lost again")
 	s.record(WithCaller(ctx, "start-up"), s.State(), s.State(), Event{Action: "state.acceptLoss"})
 	return nil
 }

@@ -36,7 +36,7 @@ func (s *Store) markHead(ctx context.Context) {
 		return
 	}
 	if err := s.marks.write(ctx, mark); err != nil {
-		s.log.Warn("could not note how far control state has come; the next change tries again", "error", err)
+		s.log.Warn("could not note how far control state has come; the gateway keeps trying", "error", err)
 		return
 	}
 	s.marked.headMark = mark

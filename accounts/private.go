@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/scopewire/scopewire/address"
 )
@@ -14,16 +15,37 @@ import (
 func (t *tx) putRoom(slug, app string, room Room, owner ownership) {
 	k := key(kindRoom, slug, app, room.Slug)
 	record := roomRecord{ownership: owner, App: app, Room: room}
-	switch old := get[roomRecord](t.State, k); {
+	old, deletedKey := get[roomRecord](t.State, k), key(kindApplied, slug, app, room.Slug)
+	switch {
 	case room.Private != nil && *room.Private:
 		record.Private = true
 	case room.Private != nil:
 		t.opened[k] = true
-	case old != nil && old.Private:
+	case old != nil && old.Private, t.record(deletedKey) != nil:
 		record.Private = true
 		t.warn("room %s stays private: set private: false on it to open it", record.name())
 	}
 	t.put(record, k)
+	t.delete(deletedKey)
+}
+
+// deleteRoom deletes a room. If it was private by a mark or by members, a room
+// made under its name starts private, for as long as its history can remain.
+func (t *tx) deleteRoom(k string) {
+	r, slug := get[roomRecord](t.State, k), projectOf(k)
+	t.delete(k)
+	if !r.Private && !t.before.hasMembers(k) {
+		return
+	}
+	remembered := 30 * 24 * time.Hour
+	for _, app := range get[projectRecord](t.before, kindProject, slug).apps {
+		for _, topic := range app.TopicConfigs {
+			if app.Slug == r.App && topic.History != nil {
+				remembered = max(remembered, time.Duration(topic.History.MaxAge))
+			}
+		}
+	}
+	t.put(appliedRecord{PrivateUntil: t.now.Add(remembered).UTC()}, kindApplied, slug, r.App, r.Room.Slug)
 }
 
 // keepRoomsPrivate marks each room whose last roomAccess entry the transaction
@@ -58,6 +80,15 @@ func (t *tx) keepRoomsPrivate() {
 	if len(emptied) > 0 {
 		t.warn("a room stays private when its last roomAccess entry goes; to open one, set private: false on it: %s", someOf(names))
 	}
+}
+
+// exportedRoom leaves private: false out. It is an order that has been carried out,
+// and would open the room if the export were applied after it was closed again.
+func exportedRoom(room Room) Room {
+	if room.Private != nil && !*room.Private {
+		room.Private = nil
+	}
+	return room
 }
 
 func (t *tx) warnStillNamed(room string) {

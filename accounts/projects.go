@@ -70,6 +70,9 @@ func (s *State) Document(slug string) (*Document, error) {
 	rules := s.rules(slug)
 	for i := range doc.Apps {
 		app := &doc.Apps[i]
+		for j := range app.Rooms {
+			app.Rooms[j] = exportedRoom(app.Rooms[j])
+		}
 		app.Lobbies = slices.Clone(app.Lobbies)
 		for j := range app.Lobbies {
 			app.Lobbies[j].Rooms = without(app.Lobbies[j].Rooms, func(room string) bool { return !rules.HasRoom(app.Slug, room) })
@@ -151,7 +154,7 @@ func (t *tx) deleteProject(slug string) error {
 		}
 	}
 	t.withdrawOffers(func(to string) bool { return to == everyRootOf(slug) })
-	for _, kind := range []string{kindRoom, kindActor, kindProjectImport, kindCollector} {
+	for _, kind := range []string{kindRoom, kindApplied, kindActor, kindProjectImport, kindCollector} {
 		t.deleteUnder(kind, slug)
 	}
 	t.delete(kindProject, slug)

@@ -231,6 +231,9 @@ func (s *Store) keepSweeping(ctx context.Context) {
 		if err == nil {
 			_, err = s.change(ctx, nil, (*tx).prune)
 		}
+		if err == nil {
+			err = s.compact(ctx, time.Now())
+		}
 		if err != nil {
 			s.log.Debug("cannot apply what has fallen due yet", "error", err)
 			s.repairs.sweepBy(time.Now().Add(syncInterval))
@@ -248,6 +251,11 @@ func (t *tx) prune() error {
 		case a.Removal != nil && !a.Removal.Until.After(t.now):
 			t.giveUp(a)
 		case a.Erased && t.now.Sub(time.Unix(a.IssuedAt, 0)) > tombstoneLife:
+			t.delete(k)
+		}
+	}
+	for k, a := range under[appliedRecord](t.before, kindApplied) {
+		if !a.PrivateUntil.IsZero() && t.now.After(a.PrivateUntil) {
 			t.delete(k)
 		}
 	}

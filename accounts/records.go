@@ -26,7 +26,7 @@ const stateFormat = 1
 const (
 	headKey           = "head"
 	kindProject       = "project"       // .<project>
-	kindApplied       = "applied"       // .<project>
+	kindApplied       = "applied"       // .<project>, or .<project>.<app>.<room>
 	kindRoom          = "room"          // .<project>.<app>.<room>
 	kindActor         = "actor"         // .<project>.<ref>
 	kindProjectImport = "projectimport" // .<project>.<name>
@@ -54,7 +54,9 @@ var keyEscapes = strings.NewReplacer("%", "=", ":", "=3A", "$", "=24")
 // lifts a suspension.
 type ownership struct {
 	// Declared is the digest of the document's entry, if a document made the record.
-	Declared  string `json:"declared,omitzero"`
+	Declared string `json:"declared,omitzero"`
+	// Imported is the digest of an export's entry that was applied on top of that.
+	Imported  string `json:"imported,omitzero"`
 	Suspended bool   `json:"suspended,omitzero"`
 }
 
@@ -80,6 +82,8 @@ type head struct {
 	// Sum is the checksum of all records. NATS drops a damaged message without
 	// telling readers, and this is how they notice. Earlier releases leave it out.
 	Sum string `json:"sum,omitzero"`
+	// ExpiringUpTo is the sequence up to which an earlier release wrote; see compact.
+	ExpiringUpTo uint64 `json:"expiringUpTo,omitzero"`
 }
 
 type projectRecord struct {
@@ -117,8 +121,12 @@ type signingKeyRecord struct {
 
 // appliedRecord holds the digests of a project's latest documents. It outlives
 // the project, so that a restart does not bring a deleted project back.
+//
+// Under a room's name it instead remembers that a deleted room was private. Earlier
+// releases refuse a new kind of record, and never look at those keys of this one.
 type appliedRecord struct {
-	Digests []string `json:"digests"`
+	Digests      []string  `json:"digests"`
+	PrivateUntil time.Time `json:"privateUntil,omitzero"`
 }
 
 type roomRecord struct {

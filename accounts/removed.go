@@ -79,7 +79,7 @@ func (t *tx) undelete(name address.Root, account string) error {
 		return err
 	}
 	if t.record(key(kindRoot, name.String())) != nil {
-		return fault.New(fault.Conflict, "the scope %s exists, and a removed one of that slug cannot take its place", name.Scope)
+		return fault.New(fault.Conflict, "the scope %s exists, and a removed one of that slug cannot take its place: have a document remove this one first, because deleting it erases both", name.Scope)
 	}
 	var latest *removal
 	for a := range t.removedUnder(name.String()) {

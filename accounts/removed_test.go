@@ -64,8 +64,30 @@ func TestARoomIsClosedBeforeItsMemberIsWritten(t *testing.T) {
 	x := newTx(t)
 	x.putRoom("p", "chat", Room{Slug: "closed", Private: new(true)}, ownership{})
 	x.putRoom("p", "chat", Room{Slug: "open"}, ownership{})
-	closed, actor, open := x.writeOrder("room.p.chat.closed"), x.writeOrder("actor.p.a"), x.writeOrder("room.p.chat.open")
-	if closed >= actor || actor >= open {
-		t.Errorf("a closed room, an actor and an open room are written in the order %d, %d, %d", closed, actor, open)
+	x.putRoom("p", "chat", Room{Slug: "disabled", Status: statusDisabled}, ownership{})
+	x.putRoom("p", "chat", Room{Slug: "deleted", Private: new(true)}, ownership{})
+	x.before = x.State
+	x.deleteRoom("room.p.chat.deleted")
+	actor := x.writeOrder("actor.p.a")
+	for _, k := range []string{"room.p.chat.closed", "room.p.chat.disabled", "room.p.chat.deleted", "applied.p.chat.deleted"} {
+		if x.writeOrder(k) >= actor {
+			t.Errorf("%s is written after the actors", k)
+		}
+	}
+	if x.writeOrder("room.p.chat.open") <= actor {
+		t.Error("an open room is written before the actors that may close it")
+	}
+}
+
+func TestADeletedPrivateRoomIsRememberedForAMonth(t *testing.T) {
+	x := newTx(t)
+	x.putRoom("p", "chat", Room{Slug: "r", Private: new(true)}, ownership{})
+	x.before = x.State
+	x.deleteRoom("room.p.chat.r")
+	for _, remembered := range []int{1, 0} {
+		x.advance(t, 29*24*time.Hour)
+		if got := x.count(kindApplied, "p"); got != remembered {
+			t.Fatalf("%d rooms are remembered, want %d", got, remembered)
+		}
 	}
 }

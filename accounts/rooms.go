@@ -81,15 +81,11 @@ func (s *Store) PutRoom(ctx context.Context, slug, app string, room Room) (Outco
 // DeleteRoom deletes a room's record, and with it the grants that the rules gave there.
 func (s *Store) DeleteRoom(ctx context.Context, slug, app, room string) (Outcome, error) {
 	return s.change(ctx, projectEvent("room.delete", slug, app+"/"+room), func(t *tx) error {
-		old, err := t.Room(slug, app, room)
-		if err != nil {
+		if _, err := t.Room(slug, app, room); err != nil {
 			return err
 		}
-		if old.Private != nil && *old.Private {
-			t.warn("the room was private, and its history stays: if it is made again, it needs private: true")
-		}
 		t.warnIfDeclared("room", kindRoom, slug, app, room)
-		t.delete(kindRoom, slug, app, room)
+		t.deleteRoom(key(kindRoom, slug, app, room))
 		return nil
 	})
 }

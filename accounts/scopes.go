@@ -123,8 +123,11 @@ func (s *Store) DeleteScope(ctx context.Context, slug, scope string) (Outcome, e
 		if err != nil && !errors.Is(err, fault.NotFound) {
 			return err
 		}
-		if !t.eraseRemoved(name.String()) && err != nil {
+		switch erased := t.eraseRemoved(name.String()); {
+		case !erased && err != nil:
 			return err
+		case erased && err == nil:
+			t.warn("the data of an earlier scope of this slug, which a document had removed, is erased too")
 		}
 		t.warnIfDeclared("scope", kindRoot, name.String())
 		return t.deleteRoots(slug, time.Time{}, func(r address.Root) bool { return r == name })

@@ -46,7 +46,7 @@ type Config struct {
 	// state that has gone backwards. If it is empty, the NATS nodes keep the note.
 	HeadFile string
 	// AcceptLoss is the code from a refusal to start on such state. With it, Open
-	// goes on with what is left and ends every minted token.
+	// goes on with what is left and ends the remaining roots' minted tokens.
 	AcceptLoss string
 	Log        *slog.Logger
 }
@@ -83,8 +83,8 @@ type Store struct {
 	replicas int
 	maxToken int
 	marks    markKeeper
-	// acceptLoss is the code that the operator gave, and lossCode the one that counts.
-	acceptLoss, lossCode string
+	// acceptLoss is the code that the operator gave.
+	acceptLoss string
 
 	state   atomic.Pointer[State]
 	synced  atomic.Pointer[syncMark]
@@ -239,6 +239,10 @@ func (s *Store) keepInSync(ctx context.Context) {
 		if err == nil && get[gatewayRecord](s.State(), kindGateway, s.id) == nil {
 			err = s.join(ctx) // the others gave this gateway up while it was away
 		}
+		if err == nil {
+			// The latest write wins, and another gateway's may have come late or not at all.
+			s.markHead(ctx)
+		}
 		loss, isLoss := errors.AsType[*lossError](err)
 		_, wasLoss := errors.AsType[*lossError](failing)
 		switch {
@@ -293,7 +297,7 @@ func (s *Store) retry(ctx context.Context, what string, step func(context.Contex
 		if loss, isLoss := errors.AsType[*lossError](err); isLoss {
 			losses++
 			if losses == lossesInARow || !pause(ctx, 200*time.Millisecond) {
-				return s.refuseLoss(loss)
+				return loss.refusal()
 			}
 			continue
 		}

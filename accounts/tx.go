@@ -152,6 +152,9 @@ func (s *Store) commit(ctx context.Context, t *tx) (bool, error) {
 	})
 	top, seq, sum := t.before.head, t.before.seq, t.before.sum
 	top.Store = cmp.Or(top.Store, rand.Text())
+	if top.Sum == "" {
+		top.ExpiringUpTo = seq
+	}
 	for rest := keys; len(rest) > 0; {
 		var batch []stored
 		for size := 0; len(rest) > 0 && len(batch) < maxBatch && size < maxBatchBytes; rest = rest[1:] {
@@ -188,10 +191,21 @@ func (t *tx) writeOrder(k string) int {
 	if kind == kindProject && get[projectRecord](t.before, k) == nil {
 		kind = kindApplied
 	}
-	// A room must be closed by its own record before its last member's is changed.
+	// A room must be closed by its own records before its last member's is changed.
 	const closedRoom = "closed room"
-	if r := get[roomRecord](t.State, k); r != nil && (r.Private || len(r.Room.TypeGrants) > 0) {
-		kind = closedRoom
+	switch r := t.record(k).(type) {
+	case nil:
+		if kind == kindRoom {
+			kind = closedRoom
+		}
+	case *roomRecord:
+		if r.Private || len(r.Room.TypeGrants) > 0 || r.current().Status == statusDisabled {
+			kind = closedRoom
+		}
+	case *appliedRecord:
+		if !r.PrivateUntil.IsZero() {
+			kind = closedRoom
+		}
 	}
 	return slices.Index([]string{
 		kindLedger, kindProject, closedRoom, kindAccount, kindAPIKey, kindCredential, kindActor, kindRoot, kindRoom,

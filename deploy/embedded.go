@@ -188,7 +188,7 @@ func loadOrMakeKeys(path, storage string) (*natsauth.Keys, error) {
 		return keys, nil
 	}
 	if hasData {
-		return nil, fmt.Errorf("%s is missing, and the data in %s cannot be opened without it: put the file back, or move the data away to start afresh", path, storage)
+		return nil, fmt.Errorf("%s is missing, and the data in %s cannot be opened without it: put the file back, or start afresh in an empty data folder", path, storage)
 	}
 	keys, err := newKeys(1)
 	if err != nil {
@@ -215,7 +215,7 @@ func checkOwner(keys *natsauth.Keys, node *nodeConfig) error {
 		hasData = hasData || nkeys.IsValidPublicAccountKey(folder.Name())
 	}
 	if hasData && !ranBefore {
-		return fmt.Errorf("%s belongs to another deployment than the data in %s: put that data's own key file back, or move the data away to start afresh", keysFile, node.Storage)
+		return fmt.Errorf("%s belongs to another deployment than the data in %s: put that data's own key file back, or start afresh in an empty data folder", keysFile, node.Storage)
 	}
 	return nil
 }

@@ -36,7 +36,8 @@ type Config struct {
 	NATSCA, NATSCert, NATSKey string
 
 	// AcceptStateLoss is the code from a refusal to start on control state that has
-	// lost changes. With it, New goes on with what is left and ends every minted token.
+	// lost changes. With it, New goes on with what is left, and ends the minted tokens
+	// of the roots that remain.
 	AcceptStateLoss string
 
 	// AdminKey has at least 24 characters. If it is empty, one is made at first

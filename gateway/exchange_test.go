@@ -86,6 +86,8 @@ func TestAProjectKeyCannotNameAPrivateIdentityProvider(t *testing.T) {
 	applyWithProjectKey(gw, trusting("p", tenants))
 	applyWithProjectKey(gw, strings.Replace(trusting("p", tenants), "Ann", "Anne", 1))
 	wantExchange(t, gw, "p", tenants.Sign(nil), http.StatusServiceUnavailable, "")
+	gw.Apply(export(t, gw, "p"))
+	wantExchange(t, gw, "p", tenants.Sign(nil), http.StatusServiceUnavailable, "")
 	if tenants.Fetches.Load() > 0 {
 		t.Error("the gateway fetched from a private address")
 	}

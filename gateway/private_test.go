@@ -136,6 +136,26 @@ func TestWhatOpensARoom(t *testing.T) {
 		other.Apply(export(t, gw, "moved"))
 		other.Apply(tickets("moved", catsEntry))
 		wantTicketClosed(t, other, "moved")
-		asAdmin(t, other, "DELETE /v1/projects/moved/apps/help/rooms/t-7", "").want(204, "needs private: true")
+	})
+	t.Run("an export from when it was open does not", func(t *testing.T) {
+		gw.Apply(tickets("early", catsEntry))
+		asAdmin(t, gw, "PUT /v1/projects/early/apps/help/rooms/t-7", `{"name": "T", `+opened+`}`).want(200)
+		exported := export(t, gw, "early")
+		gw.Apply(tickets("early"))
+		gw.Apply(exported)
+		wantTicketClosed(t, gw, "early")
+	})
+	t.Run("deleting it and making it again does not", func(t *testing.T) {
+		gw.Apply(tickets("remade"))
+		gw.Apply(tickets("remade", catsEntry, `{"slug": "t-7", `+ticketsRoom+`}, `))
+		asAdmin(t, gw, "PUT /v1/projects/remade", tickets("remade", catsEntry)).want(200, "stays private")
+		wantTicketClosed(t, gw, "remade")
+		const room = " /v1/projects/remade/apps/help/rooms/t-7"
+		asAdmin(t, gw, "DELETE"+room, "").want(204)
+		asAdmin(t, gw, "PUT"+room, `{"name": "T"}`).want(201, `"private":true`)
+		asAdmin(t, gw, "DELETE"+room, "").want(204)
+		asAdmin(t, gw, "DELETE /v1/projects/remade", "").want(204)
+		gw.Apply(tickets("remade", catsEntry))
+		wantTicketOpen(t, gw, "remade")
 	})
 }

@@ -61,6 +61,10 @@ func TestAnExportKeepsTrackOfWhatTheAPIDid(t *testing.T) {
 			wantChanges(applied)
 		}
 	}
+	// The same export does not undo what the API has done since.
+	asAdmin(t, fresh, "PATCH /v1/projects/p/actors/ann", `{"claims": ["since"]}`).want(200)
+	wantChanges(asAdmin(t, fresh, "PUT /v1/projects/p", exported).want(200, "actor ann"))
+
 	// The document still rules over its own entries, and still lifts no suspension.
 	next := strings.NewReplacer(`, {"slug": "east", "name": "East"}`, "", `"South"`, `"Far south"`).Replace(desk("p"))
 	wantChanges(asAdmin(t, fresh, "PUT /v1/projects/p", next).want(200, "stays suspended"), "delete scope east", "update scope south")

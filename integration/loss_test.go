@@ -71,8 +71,9 @@ func revokeAndGrow(t *testing.T, g *rig.Gateway) (revoked, good client.MintedTok
 func wantLossRefused(t *testing.T, g *rig.Gateway) []string {
 	t.Helper()
 	flag := regexp.MustCompile(`(--accept-state-loss) (\w+)`)
-	first := flag.FindString(g.Exits(1, "damaged or has gone backwards", "restore a backup"))
-	return flag.FindStringSubmatch(g.Exits(1, first))[1:]
+	first := flag.FindStringSubmatch(g.Exits(1, "damaged or has gone backwards", "restore a backup"))
+	g.Exits(1, "damaged or has gone backwards")
+	return first[1:]
 }
 
 // wantLossAccepted goes on with what is left, where no earlier token may work.
@@ -104,6 +105,12 @@ func TestDamagedStateStopsTheGateway(t *testing.T) {
 			damage(t, stateFolder(t, filepath.Join(g.DataDir, "nats")))
 			wantLossAccepted(t, g, wantLossRefused(t, g), revoked, good)
 			wantRefused(t, g.NATSURL, revoked.Token)
+
+			// The documented way to end the direct tokens of scopes that are lost.
+			g.Stop()
+			rig.Check(t, os.RemoveAll(filepath.Join(g.DataDir, "nats", "jwt")))
+			wantRefused(t, g.Up().NATSURL, good.Token)
+			rig.Check(t, knock(g.NATSURL, mint(t, g.API, east, "last").Token))
 		})
 	}
 }
@@ -117,6 +124,21 @@ func snapshot(t *testing.T, folder string) (putBack func()) {
 		rig.Check(t, os.RemoveAll(folder))
 		rig.Check(t, os.CopyFS(folder, os.DirFS(saved)))
 	}
+}
+
+func TestALossThatWasMendedIsNotAccepted(t *testing.T) {
+	t.Parallel()
+	g := programs.Embedded(t).Up()
+	importHarbor(t, g.API)
+	revoked, good := revokeAndGrow(t, g)
+	g.Kill()
+	folder := stateFolder(t, filepath.Join(g.DataDir, "nats"))
+	putBack := snapshot(t, folder)
+	damages["an emptied block"](t, folder)
+	g.Args = append(g.Args, wantLossRefused(t, g)...)
+	putBack()
+	login(t, g.Up(), good.Token)
+	wantRevoked(t, g, revoked, g.NATSURL)
 }
 
 func TestOlderStateOnAClusterStopsTheGateway(t *testing.T) {

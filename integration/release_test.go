@@ -135,6 +135,8 @@ func TestAReleasedDataFolderOpens(t *testing.T) {
 		state.wantVaultClosed(t, old.Up())
 		old.Stop()
 		wantData(g.Up())
+		g.Kill()
+		wantData(g.Up())
 	})
 }
 

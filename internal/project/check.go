@@ -96,7 +96,7 @@ func (c *checker) document(d *Document) {
 	}
 	c.links(d, known.scopes)
 	for i, change := range d.APIChanges {
-		c.choice(path("apiChanges").at(i).dot("kind"), change.Kind, "project", "scope", "room", "actor", "export", "import", "projectImport", "collector")
+		c.choice(path("apiChanges").at(i).dot("kind"), change.Kind, "project", "oidc", "scope", "room", "actor", "export", "import", "projectImport", "collector")
 	}
 }
 
