@@ -35,6 +35,8 @@ var (
 	tooEager     = &cause{1009, fault.FrameTooLarge, "at most 128 KiB may be sent before logging in"}
 	shuttingDown = &cause{1012, fault.ShuttingDown, "the gateway is shutting down; reconnect"}
 	breach       = &cause{1002, fault.MalformedFrame, ""}
+	badText      = &cause{1007, fault.MalformedFrame, "a text frame must be valid UTF-8; send other bytes as MessagePack in a binary frame"}
+	badReason    = &cause{1007, fault.MalformedFrame, ""}
 	panicked     = &cause{1011, fault.Internal, ""}
 )
 

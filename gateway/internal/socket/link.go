@@ -10,6 +10,7 @@ import (
 	"os"
 	"sync"
 	"time"
+	"unicode/utf8"
 )
 
 const (
@@ -129,6 +130,8 @@ func (l *link) Write(p []byte) (int, error) {
 		l.owner.Send(f)
 	case len(f) >= 4 && int(f[2])<<8|int(f[3]) == breach.status:
 		l.owner.fail(breach)
+	case len(f) > 4 && !utf8.Valid(f[4:]): // the library repeats the peer's reason unchecked
+		l.owner.fail(badReason)
 	default:
 		l.owner.peerClosed = true
 		l.owner.closeWith(f)

@@ -117,6 +117,8 @@ func (c *Conn) readMessage() error {
 	}
 	buffer := messageBuffers.Get().(*[]byte)
 	defer messageBuffers.Put(buffer)
+	text := kind == websocket.MessageText
+	var checker textChecker
 	for data := (*buffer)[:0]; !c.closing.Load(); {
 		if len(data) == cap(data) {
 			data = slices.Grow(data, max(len(data), minMessageBytes))
@@ -124,11 +126,14 @@ func (c *Conn) readMessage() error {
 		}
 		n, err := message.Read(data[len(data):min(cap(data), maxMessageBytes+1)])
 		data = data[:len(data)+n]
+		whole := errors.Is(err, io.EOF)
 		switch {
 		case len(data) > maxMessageBytes:
 			c.fail(tooLarge)
-		case errors.Is(err, io.EOF):
-			c.deliver(kind == websocket.MessageText, data)
+		case text && (!checker.accepts(data) || whole && checker.valid < len(data)):
+			c.fail(badText)
+		case whole:
+			c.deliver(text, data)
 			return nil
 		case err != nil:
 			return err

@@ -30,8 +30,8 @@ type Handler interface {
 	// blocks nothing is read, and the connection does not count as idle.
 	Frame(text bool, data []byte)
 	// Farewell returns the last frame, or nil, for a connection that this
-	// package is closing: as slow, as idle, for sending too much, or because
-	// the server is closing. It must not block.
+	// package is closing: as slow, as idle, for sending too much or text that is
+	// not UTF-8, or because the server is closing. It must not block.
 	Farewell(reason fault.Code, hint string) Frame
 	// Closed is the last call, made exactly once. It comes as soon as closing
 	// has begun and Frame has returned, without waiting for the peer.
