@@ -49,7 +49,7 @@ type feed struct {
 	sub       *nats.Subscription
 	refs      int
 	confirmed bool // NATS is known to have the subscription
-	receivers []Receiver
+	receivers []member
 	// handle replaces receivers for the gateways' own traffic, and runs with no lock held.
 	handle func(*nats.Msg, *socket.Batch)
 
@@ -60,12 +60,33 @@ type feed struct {
 	seen []message.Mark // the latest of each writer
 }
 
+// member is a receiver in a feed's list. It knows its place there, so that it can
+// leave without a search however many share the feed.
+type member struct {
+	Receiver
+	place *int
+}
+
+func (f *feed) join(receiver Receiver, place *int) {
+	*place = len(f.receivers)
+	f.receivers = append(f.receivers, member{receiver, place})
+}
+
+// leave moves the last member into the place that is given up.
+func (f *feed) leave(place int) {
+	last := len(f.receivers) - 1
+	f.receivers[place] = f.receivers[last]
+	*f.receivers[place].place = place
+	f.receivers[last] = member{}
+	f.receivers = f.receivers[:last]
+}
+
 // Listener is a receiver's hold on the feeds of one pattern.
 type Listener struct {
 	relay    *Relay
 	receiver Receiver
 	feeds    []*feed
-	active   bool
+	places   []int // in each feed's receivers; nil until it has started
 }
 
 // Listen returns once NATS has the subscriptions for a pattern. With no pools,
@@ -118,12 +139,13 @@ func (l *Listener) Start(replaced *Listener) {
 }
 
 func (l *Listener) startLocked() {
-	if !l.active {
-		for _, f := range l.feeds {
-			f.receivers = append(f.receivers, l.receiver)
-		}
+	if l.places != nil {
+		return
 	}
-	l.active = true
+	l.places = make([]int, len(l.feeds))
+	for i, f := range l.feeds {
+		f.join(l.receiver, &l.places[i])
+	}
 }
 
 // Close ends deliveries before it returns. It may be called again.
@@ -134,11 +156,9 @@ func (l *Listener) Close() {
 }
 
 func (l *Listener) closeLocked() {
-	for _, f := range l.feeds {
-		if i := slices.Index(f.receivers, l.receiver); i >= 0 {
-			last := len(f.receivers) - 1
-			f.receivers[i], f.receivers[last] = f.receivers[last], nil
-			f.receivers = f.receivers[:last]
+	for i, f := range l.feeds {
+		if l.places != nil {
+			f.leave(l.places[i])
 		}
 		l.relay.releaseLocked(f)
 	}
@@ -201,10 +221,10 @@ func (r *Relay) Gap() {
 	defer r.mu.Unlock()
 	told := map[Receiver]bool{}
 	for _, f := range r.feeds {
-		for _, receiver := range f.receivers {
-			if !told[receiver] {
-				told[receiver] = true
-				receiver.Gap()
+		for _, m := range f.receivers {
+			if !told[m.Receiver] {
+				told[m.Receiver] = true
+				m.Gap()
 			}
 		}
 	}

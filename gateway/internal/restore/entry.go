@@ -10,8 +10,11 @@ import (
 
 // Record is one connection's share of its key.
 type Record struct {
-	entry      *entry
-	set        set
+	entry *entry
+	set   set // read it through current
+	// edits holds what Put and Remove have done since set was worked out: each
+	// topic's new entry, or nothing if it has gone.
+	edits      map[string]set
 	prev, next *Record
 	closed     bool
 	// superseded is set once the client has resumed on another connection. The
@@ -50,7 +53,7 @@ func (r *Record) Save(subs []Subscription) {
 	s := r.entry.store
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if r.closed || current == r.set {
+	if r.closed || current == r.current() {
 		return
 	}
 	// Only a client adds a topic, so this one is alive and shares its id.
@@ -60,6 +63,46 @@ func (r *Record) Save(subs []Subscription) {
 	if r.set = current; !r.superseded {
 		r.entry.touch()
 	}
+}
+
+// Put notes that the client has made or changed one subscription. It returns at
+// once, and its cost does not grow with the set.
+func (r *Record) Put(sub Subscription) { r.edit(sub.Topic, encode([]Subscription{sub})) }
+
+// Remove notes that one subscription has ended, at the same cost as Put.
+func (r *Record) Remove(topic string) { r.edit(topic, "") }
+
+func (r *Record) edit(topic string, item set) {
+	// The writer applies edits within moments. This bounds them while it is held up.
+	const maxEdits = 4096
+	s := r.entry.store
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if r.closed {
+		return
+	}
+	if len(r.edits) >= maxEdits {
+		r.current()
+	}
+	if r.edits == nil {
+		r.edits = map[string]set{}
+	}
+	r.edits[topic] = item
+	if item != "" {
+		r.superseded = false // only a client subscribes, so this one is alive and shares its id
+	}
+	if !r.superseded {
+		r.entry.touch()
+	}
+}
+
+// current applies the edits and returns the set. It needs the Store's lock.
+func (r *Record) current() set {
+	if r.edits != nil {
+		r.set = r.set.with(r.edits)
+		r.edits = nil
+	}
+	return r.set
 }
 
 // Close notes the connection's final set. It returns at once. Later calls do nothing.
@@ -83,10 +126,10 @@ func (r *Record) Close(subs []Subscription) {
 	if final != "" && !r.superseded {
 		e.left, e.leftAt = union(final, e.left), time.Now().Unix()
 	}
-	if final != "" || r.set != "" || e.written && e.records == nil {
+	if final != "" || r.set != "" || r.edits != nil || e.written && e.records == nil {
 		e.touch()
 	}
-	r.closed, r.set, r.prev, r.next = true, "", nil, nil
+	r.closed, r.set, r.edits, r.prev, r.next = true, "", nil, nil, nil
 	e.release()
 }
 
@@ -103,7 +146,7 @@ func (e *entry) join() *Record {
 // supersede marks the records from r on, whose sets a resuming client has copied.
 func (e *entry) supersede(r *Record) {
 	for ; r != nil; r = r.next {
-		if r.set != "" && !r.superseded {
+		if r.current() != "" && !r.superseded {
 			r.superseded = true
 			e.touch()
 		}
@@ -152,7 +195,7 @@ func (e *entry) release() {
 func (e *entry) gather() {
 	sets := make([]set, 0, 4)
 	for r := e.records; r != nil; r = r.next {
-		if r.set != "" && !r.superseded && (len(sets) == 0 || r.set != sets[len(sets)-1]) {
+		if r.current() != "" && !r.superseded && (len(sets) == 0 || r.set != sets[len(sets)-1]) {
 			sets = append(sets, r.set)
 		}
 	}

@@ -113,8 +113,8 @@ func (s *Store) Close() {
 // Open begins a connection's record, which must be closed.
 //
 // With reconnect it returns the key's subscriptions, and the record holds them
-// until the first Save or Close. Without, it never waits or fails, and the key's
-// old subscriptions are forgotten unless a live connection shares the key.
+// until they are saved over or removed. Without, it never waits or fails, and the
+// key's old subscriptions are forgotten unless a live connection shares the key.
 func (s *Store) Open(ctx context.Context, account, actor, clientID string, reconnect bool) (*Record, []Subscription, error) {
 	digest := sha256.Sum256(streams.AppendText(make([]byte, 0, 128), actor, clientID))
 	k := key{account, [16]byte(digest[:])}

@@ -2,6 +2,8 @@ package restore
 
 import (
 	"encoding/binary"
+	"maps"
+	"slices"
 	"strings"
 
 	"github.com/scopewire/scopewire/gateway/internal/streams"
@@ -79,20 +81,59 @@ func (s set) decode() []Subscription {
 	return subs
 }
 
+// items yields each topic with its whole entry.
+func (s set) items(yield func(topic string, item set) bool) {
+	for r := (streams.Reader{Rest: []byte(s)}); len(r.Rest) > 0; {
+		start := len(s) - len(r.Rest)
+		topic, _ := r.Text(), r.Text()
+		if r.Err != nil || !yield(topic, s[start:len(s)-len(r.Rest)]) {
+			return
+		}
+	}
+}
+
+// builder joins entries into a set, and leaves out those that do not fit.
+type builder struct{ strings.Builder }
+
+func (b *builder) add(item set) bool {
+	fits := b.Len()+len(item) <= MaxBytes
+	if fits {
+		b.WriteString(string(item))
+	}
+	return fits
+}
+
+// with returns s with the entries of some topics replaced, added or, where the
+// new one is empty, removed. A set that is in order of topic stays so.
+func (s set) with(edits map[string]set) set {
+	var all builder
+	waiting := slices.Sorted(maps.Keys(edits))
+	for topic, item := range s.items {
+		for len(waiting) > 0 && waiting[0] < topic {
+			all.add(edits[waiting[0]])
+			waiting = waiting[1:]
+		}
+		if _, edited := edits[topic]; !edited {
+			all.add(item)
+		}
+	}
+	for _, topic := range waiting {
+		all.add(edits[topic])
+	}
+	return set(all.String())
+}
+
 // union has each topic once, from the first set that has it.
 func union(sets ...set) set {
 	if len(sets) == 1 {
 		return sets[0]
 	}
-	var all strings.Builder
+	var all builder
 	seen := map[string]bool{}
 	for _, s := range sets {
-		for r := (streams.Reader{Rest: []byte(s)}); len(r.Rest) > 0; {
-			from := r.Rest
-			topic, _ := r.Text(), r.Text()
-			if item := from[:len(from)-len(r.Rest)]; r.Err == nil && !seen[topic] && all.Len()+len(item) <= MaxBytes {
-				seen[topic] = true
-				all.Write(item)
+		for topic, item := range s.items {
+			if !seen[topic] {
+				seen[topic] = all.add(item)
 			}
 		}
 	}

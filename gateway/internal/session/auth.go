@@ -200,11 +200,7 @@ func (s *Session) endLocked(reason error) {
 func (s *Session) adoptLocked(id *login.Identity) {
 	s.limiter.Store(tenant.Limiter(s.limiter.Load(), id.Limits.RateLimit))
 	s.identity.Store(id)
-	for _, sub := range s.subs {
-		if err := sub.allowedBy(id); err != nil {
-			s.revokeLocked(sub, err)
-		}
-	}
+	s.revokeForbiddenLocked(id)
 	if c := s.claims.Load(); c != nil {
 		c.holder.Allow(id.Claims)
 	}

@@ -3,7 +3,6 @@ package session
 import (
 	"context"
 	"errors"
-	"slices"
 	"time"
 
 	"github.com/scopewire/scopewire/address"
@@ -109,7 +108,7 @@ func (sub *subscription) sendRetained(isNews func(*message.Message) bool) bool {
 func (sub *subscription) holds(id string) bool {
 	sub.mu.Lock()
 	defer sub.mu.Unlock()
-	return sub.held != nil && slices.Contains(sub.held.ids, id)
+	return sub.held != nil && sub.held.ids[id]
 }
 
 // replay starts history's deliveries. A NoLag client, which sent no cursor, gets

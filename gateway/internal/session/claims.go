@@ -9,7 +9,6 @@ import (
 	"github.com/scopewire/scopewire/address"
 	"github.com/scopewire/scopewire/gateway/claims"
 	"github.com/scopewire/scopewire/gateway/internal/claimbus"
-	"github.com/scopewire/scopewire/gateway/internal/tenant"
 	"github.com/scopewire/scopewire/internal/fault"
 	"github.com/scopewire/scopewire/internal/project"
 	"github.com/scopewire/scopewire/internal/wire"
@@ -157,17 +156,6 @@ func (s *Session) claimLost(prefix, reason string) {
 	c.mu.Unlock()
 	if lost, err := claims.ParsePrefix(prefix); err == nil {
 		s.endMounts(lost, reason, func(string) bool { return true })
-	}
-}
-
-// endMounts ends those serves under a prefix whose claim has gone.
-func (s *Session) endMounts(prefix claims.Prefix, reason string, gone func(addr string) bool) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for _, sub := range s.subs {
-		if sub.mounted && tenant.IsInbox(sub.pattern) && !address.HasWildcard(sub.pattern) && address.Overlap(prefix.Address()+"/#", sub.pattern) && gone(sub.pattern) {
-			s.revokeLocked(sub, fault.New(fault.TopicClaimed, "the claim on %s has ended: %s", prefix, reason))
-		}
 	}
 }
 

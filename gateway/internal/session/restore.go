@@ -69,7 +69,7 @@ func describe(restored []*subscription) []wire.Field {
 	return items
 }
 
-// saveLocked records the subscriptions for a reconnect, without waiting for a disk.
+// saveLocked records all the subscriptions for a reconnect, without waiting for a disk.
 func (s *Session) saveLocked() {
 	s.record.Save(s.rememberLocked(func(sub *subscription) string { return sub.confirmed }))
 }
@@ -77,15 +77,20 @@ func (s *Session) saveLocked() {
 func (s *Session) rememberLocked(position func(*subscription) string) []restore.Subscription {
 	remembered := make([]restore.Subscription, 0, len(s.subs))
 	for _, sub := range s.subs {
-		if sub.key.serving {
-			continue
+		if !sub.key.serving {
+			remembered = append(remembered, sub.rememberedAt(position(sub)))
 		}
-		wanted := sub.wanted
-		if wanted.Cursor = ""; sub.history != nil {
-			wanted.Cursor = position(sub)
-		}
-		remembered = append(remembered, wanted)
 	}
 	slices.SortFunc(remembered, func(a, b restore.Subscription) int { return strings.Compare(a.Topic, b.Topic) })
+	return remembered
+}
+
+// rememberedAt returns what a reconnect needs to resume from a cursor.
+func (sub *subscription) rememberedAt(cursor string) restore.Subscription {
+	remembered := sub.wanted
+	remembered.Cursor = ""
+	if sub.history != nil {
+		remembered.Cursor = cursor
+	}
 	return remembered
 }

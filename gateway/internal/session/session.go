@@ -70,6 +70,8 @@ type Session struct {
 	timer        *time.Timer // the login deadline, then the next recheck
 	subs         map[subscriptionKey]*subscription
 	weight       int64 // of subs, against maxSubscriptions
+	size         int   // of subs, against restore.MaxBytes
+	mounts       mounts
 }
 
 func newSession(m *Manager, conn *socket.Conn, from netip.Addr) *Session {

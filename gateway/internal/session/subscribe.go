@@ -2,7 +2,6 @@ package session
 
 import (
 	"cmp"
-	"errors"
 	"slices"
 	"strings"
 	"unique"
@@ -12,7 +11,6 @@ import (
 	"github.com/scopewire/scopewire/gateway/internal/message"
 	"github.com/scopewire/scopewire/gateway/internal/relay"
 	"github.com/scopewire/scopewire/gateway/internal/restore"
-	"github.com/scopewire/scopewire/gateway/internal/socket"
 	"github.com/scopewire/scopewire/gateway/internal/tenant"
 	"github.com/scopewire/scopewire/internal/fault"
 	"github.com/scopewire/scopewire/internal/wire"
@@ -66,8 +64,7 @@ func (s *Session) unsubscribe(req *wire.Request) error {
 	}
 	if sub := s.find(subscriptionKey{topic: req.Topic, serving: req.Type == "unserve"}); sub != nil {
 		s.mu.Lock()
-		s.dropLocked(sub)
-		s.saveLocked()
+		s.forgetLocked(sub)
 		s.mu.Unlock()
 		sub.unmount()
 	}
@@ -127,9 +124,10 @@ func (s *Session) refilter(old, sub *subscription) bool {
 	}
 	// Whatever the new filters admit must follow the answer.
 	old.holding.Store(true)
+	s.size += sub.wanted.Size() - old.wanted.Size()
 	old.wanted = sub.wanted
 	old.filters.Store(sub.filters.Load())
-	s.saveLocked()
+	s.record.Put(old.rememberedAt(old.confirmed))
 	return true
 }
 
@@ -165,13 +163,10 @@ func (s *Session) check(wanted restore.Subscription, why purpose) (*subscription
 	}
 	// A pool takes a NATS subscription for each filter, so each counts.
 	s.mu.Lock()
-	count, size := s.weight+sub.weight(), wanted.Size()
-	for key, other := range s.subs {
-		if key == sub.key {
-			count -= other.weight()
-		} else {
-			size += other.wanted.Size()
-		}
+	count, size := s.weight+sub.weight(), s.size+wanted.Size()
+	if replaced := s.subs[sub.key]; replaced != nil {
+		count -= replaced.weight()
+		size -= replaced.wanted.Size()
 	}
 	s.mu.Unlock()
 	if limit := id.Limits.MaxSubscriptions; count > limit && why != reading {
@@ -259,71 +254,4 @@ func (sub *subscription) connect() (err error) {
 	}
 	sub.listener, err = s.tenant.Listen(ctx, sub.pattern, pools, sub)
 	return err
-}
-
-func (s *Session) install(sub *subscription) error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	// Rights may have changed while the subscription was being made.
-	if err := sub.allowedBy(s.identity.Load()); err != nil {
-		return err
-	}
-	var replaced *relay.Listener
-	old := s.subs[sub.key]
-	if old != nil {
-		replaced = old.listener
-	}
-	if sub.listener.Start(replaced); old != nil {
-		s.dropLocked(old)
-	}
-	if s.subs == nil {
-		s.subs = map[subscriptionKey]*subscription{}
-	}
-	s.subs[sub.key] = sub
-	s.weight += sub.weight()
-	s.tenant.Subscribed(1)
-	if !sub.restored {
-		s.saveLocked()
-	}
-	return nil
-}
-
-// dropLocked ends a subscription without a word.
-func (s *Session) dropLocked(sub *subscription) {
-	if s.subs[sub.key] == sub {
-		delete(s.subs, sub.key)
-		s.weight -= sub.weight()
-		s.tenant.Subscribed(-1)
-		sub.stop()
-	}
-}
-
-// revoke ends a subscription and tells the client why.
-func (s *Session) revoke(sub *subscription, reason error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.revokeLocked(sub, reason)
-}
-
-func (s *Session) revokeLocked(sub *subscription, reason error) {
-	if s.subs[sub.key] != sub || errors.Is(reason, errEnded) {
-		return
-	}
-	s.dropLocked(sub)
-	s.saveLocked()
-	if sub.mounted {
-		s.manager.background(sub.unmount)
-	}
-	s.conn.Send(s.endedFrame(sub.key, reason))
-}
-
-// endedFrame tells a client that the gateway has ended a subscription.
-func (s *Session) endedFrame(key subscriptionKey, reason error) socket.Frame {
-	known := s.known(reason)
-	if known.Code == fault.UnknownTopic {
-		known = fault.New(fault.NotAuthorized, "the right to subscribe to this topic has been taken away")
-	}
-	return s.frame("unsubscribed", wire.String("topic", key.topic), wire.String("reason", string(known.Code)),
-		wire.OptString("hint", known.Hint), wire.If(known.Code.Retryable(), wire.Bool("retryable", true)),
-		wire.If(key.serving, wire.Bool("serving", true)))
 }

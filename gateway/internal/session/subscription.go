@@ -68,7 +68,7 @@ type subscription struct {
 
 type heldFrames struct {
 	frames     []socket.Frame
-	ids        []string
+	ids        map[string]bool
 	bytes      int
 	overflowed bool
 	cursor     string // of the last frame that has one
@@ -116,23 +116,6 @@ func (sub *subscription) forgetHeldLocked() {
 	if sub.held != nil {
 		sub.session.heldBytes.Add(-int64(sub.held.bytes))
 		sub.held = nil
-	}
-}
-
-// unmount gives up an ended serve's claim, unless the connection still serves the
-// address, perhaps in its other spelling.
-func (sub *subscription) unmount() {
-	if !sub.mounted {
-		return
-	}
-	s, inUse := sub.session, false
-	s.mu.Lock()
-	for _, other := range s.subs {
-		inUse = inUse || other.mounted && other.pattern == sub.pattern
-	}
-	s.mu.Unlock()
-	if !inUse {
-		_ = s.holder().Unmount(s.manager.ctx, sub.pattern) // the claim has ended whatever NATS says
 	}
 }
 
@@ -228,11 +211,13 @@ func (sub *subscription) hold(frame socket.Frame, id, cursor string) (held, ende
 		return false, sub.ended
 	}
 	if sub.held == nil {
-		sub.held = &heldFrames{}
+		sub.held = &heldFrames{ids: map[string]bool{}}
 	}
 	if h, total := sub.held, &sub.session.heldBytes; !h.overflowed && total.Load() <= maxHeldBytes {
 		total.Add(int64(len(frame)))
-		h.frames, h.ids, h.bytes = append(h.frames, frame), append(h.ids, id), h.bytes+len(frame)
+		h.frames = append(h.frames, frame)
+		h.ids[id] = true
+		h.bytes += len(frame)
 		h.cursor = cmp.Or(cursor, h.cursor)
 	} else {
 		h.overflowed = true
