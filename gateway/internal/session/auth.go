@@ -45,6 +45,7 @@ func (s *Session) auth(req *wire.Request) error {
 	s.answer(req, "auth", append(sessionFields(id),
 		wire.String("actorTokenId", id.Actor), wire.String("projectId", id.Root.Name.Project), wire.String("actorType", id.ActorType),
 		wire.Int("protocolVersion", int64(s.version)), wire.List("restoredSubscriptions", describe(restored)...))...)
+	s.announced(restored...)
 	for _, notice := range refused {
 		s.conn.Send(notice)
 	}

@@ -42,6 +42,7 @@ func (s *Session) serve(req *wire.Request) error {
 		return err
 	}
 	s.answer(req, "serving", wire.String("topic", req.Topic))
+	s.announced(sub)
 	sub.release()
 	return nil
 }

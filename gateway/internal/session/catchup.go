@@ -117,13 +117,13 @@ func (sub *subscription) replay(ctx context.Context) error {
 	s, topic := sub.session, wire.String("topic", sub.key.topic)
 	announce := sub.restored && sub.recovered()
 	if announce {
-		s.conn.Send(s.frame("replayStart", topic, wire.Int("count", int64(sub.history.Missed()))))
+		sub.sendAhead(s.frame("replayStart", topic, wire.Int("count", int64(sub.history.Missed()))))
 	} else if sub.restored {
-		s.conn.Send(sub.gapFrame())
+		sub.sendAhead(sub.gapFrame())
 	}
 	_, err := sub.history.Start(ctx)
 	if announce && err == nil {
-		s.conn.Send(s.frame("replayEnd", topic, wire.Int("replayed", sub.replayCount), wire.Int("count", sub.replayCount)))
+		sub.sendAhead(s.frame("replayEnd", topic, wire.Int("replayed", sub.replayCount), wire.Int("count", sub.replayCount)))
 	}
 	return err
 }

@@ -33,6 +33,7 @@ func (s *Session) subscribe(req *wire.Request) error {
 	s.answer(req, "subscribed", wire.String("topic", req.Topic), wire.Bool("loadBalance", req.LoadBalance),
 		wire.String("subject", root.Subject(sub.pattern)), wire.OptString("cursor", sub.position()),
 		wire.If(req.Since != "", wire.Bool("recovered", sub.recovered())))
+	s.announced(sub)
 	if err := sub.catchUp(); err != nil {
 		s.revoke(sub, err)
 	}
@@ -51,6 +52,7 @@ func (s *Session) setFilters(req *wire.Request) error {
 		return err
 	}
 	s.answer(req, "filtersUpdated", wire.String("topic", req.Topic), filtersField(req.Filters))
+	s.announced(sub)
 	if before != nil {
 		sub.sendRetained(func(m *message.Message) bool { return !admits(before, m) })
 	}
@@ -124,6 +126,7 @@ func (s *Session) refilter(old, sub *subscription) bool {
 	}
 	// Whatever the new filters admit must follow the answer.
 	old.holding.Store(true)
+	old.announced = false
 	s.size += sub.wanted.Size() - old.wanted.Size()
 	old.wanted = sub.wanted
 	old.filters.Store(sub.filters.Load())

@@ -47,6 +47,10 @@ type subscription struct {
 	// confirmed what that was at the last checkpoint.
 	wanted           restore.Subscription
 	heard, confirmed string
+	// announced is set once the client has had the answer that opens the
+	// subscription. If it was ended before that, notice waits to follow the answer.
+	announced bool
+	notice    socket.Frame
 
 	// Reader only.
 	started     bool
@@ -188,41 +192,52 @@ func (sub *subscription) skip(cursor string, batch *socket.Batch) {
 	}
 }
 
+// send reports false if the subscription has ended.
 func (sub *subscription) send(frame socket.Frame, m *message.Message, batch *socket.Batch) bool {
-	if sub.holding.Load() {
-		if held, ended := sub.hold(frame, m.ID, m.Cursor); held || ended {
-			return held
+	// The relay's messages need no lock here, because stop waits for the relay. It
+	// does not wait for history, so those are queued under the lock that stop takes.
+	if m.Cursor != "" || sub.holding.Load() {
+		sub.mu.Lock()
+		defer sub.mu.Unlock()
+		if sub.ended {
+			return false
+		}
+		if sub.holding.Load() {
+			sub.holdLocked(frame, m.ID, m.Cursor)
+			return true
 		}
 	}
 	batch.Add(sub.session.conn, frame)
 	sub.session.tenant.Delivered()
 	if m.Cursor != "" {
-		sub.mu.Lock()
-		defer sub.mu.Unlock()
 		sub.queuedLocked(m.Cursor, batch)
 	}
 	return true
 }
 
-func (sub *subscription) hold(frame socket.Frame, id, cursor string) (held, ended bool) {
+// sendAhead sends a frame ahead of those held, unless the subscription has ended.
+func (sub *subscription) sendAhead(frame socket.Frame) {
 	sub.mu.Lock()
 	defer sub.mu.Unlock()
-	if sub.ended || !sub.holding.Load() {
-		return false, sub.ended
+	if !sub.ended {
+		sub.session.conn.Send(frame)
 	}
+}
+
+func (sub *subscription) holdLocked(frame socket.Frame, id, cursor string) {
 	if sub.held == nil {
 		sub.held = &heldFrames{ids: map[string]bool{}}
 	}
-	if h, total := sub.held, &sub.session.heldBytes; !h.overflowed && total.Load() <= maxHeldBytes {
-		total.Add(int64(len(frame)))
-		h.frames = append(h.frames, frame)
-		h.ids[id] = true
-		h.bytes += len(frame)
-		h.cursor = cmp.Or(cursor, h.cursor)
-	} else {
+	h, total := sub.held, &sub.session.heldBytes
+	if h.overflowed || total.Load() > maxHeldBytes {
 		h.overflowed = true
+		return
 	}
-	return true, false
+	total.Add(int64(len(frame)))
+	h.frames = append(h.frames, frame)
+	h.ids[id] = true
+	h.bytes += len(frame)
+	h.cursor = cmp.Or(cursor, h.cursor)
 }
 
 // release sends what was held, and lets messages flow.
@@ -254,9 +269,14 @@ func (sub *subscription) gapFrame() socket.Frame {
 }
 
 func (sub *subscription) sendGap() {
-	frame := sub.gapFrame()
-	if held, ended := sub.hold(frame, "", ""); !held && !ended {
-		sub.session.conn.Send(frame)
+	sub.mu.Lock()
+	defer sub.mu.Unlock()
+	switch {
+	case sub.ended:
+	case sub.holding.Load():
+		sub.holdLocked(sub.gapFrame(), "", "")
+	default:
+		sub.session.conn.Send(sub.gapFrame())
 	}
 }
 

@@ -96,7 +96,24 @@ func (s *Session) revokeLocked(sub *subscription, reason error, notices *socket.
 	if sub.mounted {
 		s.manager.background(sub.unmount)
 	}
-	notices.Add(s.conn, s.endedFrame(sub.key, reason))
+	if notice := s.endedFrame(sub.key, reason); sub.announced {
+		notices.Add(s.conn, notice)
+	} else {
+		sub.notice = notice
+	}
+}
+
+// announced must follow each answer that tells the client of open subscriptions.
+// A client that heard of the end of one first would take it for open ever after.
+func (s *Session) announced(subs ...*subscription) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, sub := range subs {
+		sub.announced = true
+		if sub.notice != nil {
+			s.conn.Send(sub.notice)
+		}
+	}
 }
 
 // endedFrame tells a client that the gateway has ended a subscription.
