@@ -7,6 +7,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nats-io/nats.go"
+
 	"github.com/scopewire/scopewire/accounts"
 	"github.com/scopewire/scopewire/address"
 	"github.com/scopewire/scopewire/internal/gatewaytest"
@@ -51,7 +53,13 @@ type revocation struct {
 	effects map[string]effect
 	// annsOwn is what happens to a connection that uses Ann's actor token.
 	annsOwn effect
+	// timed is set if the change only sets an expiry, a second away.
+	timed bool
 }
+
+// reaction bounds the wait for a door that the API says has acted. The promise is
+// one second, which the benchmark measures; the rest is for a busy machine.
+const reaction = 5 * time.Second
 
 func editAnn(edit func(*accounts.Actor)) func(done, *accounts.Store, string) {
 	return func(d done, s *accounts.Store, slug string) {
@@ -82,7 +90,7 @@ var revocations = map[string]revocation{
 	"delete an actor": {effects: onAnn(ended), annsOwn: ended, change: func(d done, s *accounts.Store, slug string) {
 		d.change(s.DeleteActor(d.Context(), slug, "ann"))
 	}},
-	"an actor expires": {effects: onAnn(ended), annsOwn: ended, change: editAnn(func(a *accounts.Actor) { a.ExpiresAt.Time = time.Now().Add(time.Second) })},
+	"an actor expires": {effects: onAnn(ended), annsOwn: ended, timed: true, change: editAnn(func(a *accounts.Actor) { a.ExpiresAt.Time = time.Now().Add(time.Second) })},
 	"rename an actor":  {change: editAnn(func(a *accounts.Actor) { a.Name = "Anne" })},
 	"add a room": {change: func(d done, s *accounts.Store, slug string) {
 		d.change(s.PutRoom(d.Context(), slug, "chat", accounts.Room{Slug: "new", Name: "New"}))
@@ -96,7 +104,7 @@ var revocations = map[string]revocation{
 	},
 	"a room grant that expires": {
 		effects: map[string]effect{"ann": narrowed, "ann, listed": narrowed, "ned": narrowed, "ad hoc": narrowed, "ad hoc bot": narrowed, "south": narrowed},
-		annsOwn: narrowed,
+		annsOwn: narrowed, timed: true,
 		change: editAnn(func(a *accounts.Actor) {
 			a.RoomAccess = []accounts.RoomAccess{{AppSlug: "chat", RoomSlug: "billing", Permission: address.PubSub}}
 			a.RoomAccess[0].ExpiresAt.Time = time.Now().Add(time.Second)
@@ -130,8 +138,14 @@ var revocations = map[string]revocation{
 	}},
 }
 
-func wantAtGatewayDoor(t *testing.T, c *wiretest.Client, e effect) {
+// wantAtGatewayDoor needs no clock for a change that is not timed: its effect must
+// be queued by the time of the API's answer, and so come before a probe's.
+func (r revocation) wantAtGatewayDoor(t *testing.T, c *wiretest.Client, e effect) {
 	t.Helper()
+	c.Patience = r.patience()
+	if !r.timed {
+		c.Probe()
+	}
 	switch e {
 	case ended:
 		wiretest.Match(t, c.Closed(4001)[0], frame{"type": "disconnect", "reason": "token_revoked"})
@@ -140,7 +154,30 @@ func wantAtGatewayDoor(t *testing.T, c *wiretest.Client, e effect) {
 		c.Expect(frame{"type": "unsubscribed", "topic": billing, "reason": "not_authorized"})
 	case spared:
 	}
+	c.Patience = wiretest.Patience
 	wantRights(c, e)
+}
+
+func (r revocation) wantClosedDirect(t *testing.T, d *natstest.Direct) {
+	t.Helper()
+	closed := d.StatusChanged(nats.CLOSED)
+	if d.IsClosed() {
+		return
+	}
+	select {
+	case <-closed:
+	case <-time.After(r.patience()):
+		t.Fatalf("the direct door was still open after %s", r.patience())
+	}
+}
+
+// patience is longer for an expiry, whose own change of state queues behind those
+// of all the other cases.
+func (r revocation) patience() time.Duration {
+	if r.timed {
+		return 2 * reaction
+	}
+	return reaction
 }
 
 func wantRights(c *wiretest.Client, e effect) {
@@ -197,13 +234,14 @@ func TestRightsTakenAway(t *testing.T) {
 			tokens[name][holder], clients[holder], directs[holder] = token, login(t, second, token.Token, general, billing), direct(t, cluster.URL(), token)
 		}
 		c.change(done{t}, first.Accounts(), slug)
-		wantAtGatewayDoor(t, own, c.annsOwn)
+		c.wantAtGatewayDoor(t, own, c.annsOwn)
 		for holder := range holders {
 			t.Log(holder)
-			if wantAtGatewayDoor(t, clients[holder], c.effects[holder]); c.effects[holder] == spared {
+			c.wantAtGatewayDoor(t, clients[holder], c.effects[holder])
+			if c.effects[holder] == spared {
 				directs[holder].Sync()
 			} else {
-				directs[holder].WaitClosed()
+				c.wantClosedDirect(t, directs[holder])
 			}
 		}
 		stillHolds(t, name)

@@ -79,7 +79,7 @@ func (d scopewireDialect) receive(c *conn, frame []byte) error {
 	switch string(kind) {
 	case "message":
 		return c.delivered(frame)
-	case "published", "subscribed", "claimed", "history", "presenceList":
+	case "published", "subscribed", "unsubscribed", "claimed", "history", "presenceList":
 		c.answered()
 		return nil
 	case "presence":

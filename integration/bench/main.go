@@ -46,7 +46,7 @@ type bench struct {
 
 func main() {
 	b := &bench{out: os.Stdout, progress: os.Stderr}
-	only := flag.String("only", "", "scenarios, with commas: fanout, rooms, idle, roots, noisy, tenfold, json, tls, cluster, control, soak (default all but soak)")
+	only := flag.String("only", "", "scenarios, with commas: fanout, rooms, idle, roots, noisy, tenfold, json, tls, cluster, control, narrow, soak (default all but soak)")
 	systems := flag.String("systems", strings.Join(allSystems, ","), "systems to measure, with commas")
 	flag.IntVar(&b.runs, "runs", 0, "interleaved runs of each case (default 3, and 1 of control)")
 	flag.IntVar(&b.repeats, "repeats", 3, "most runs of a scenario to repeat because other work disturbed them; 0 repeats none")

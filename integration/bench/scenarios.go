@@ -23,6 +23,8 @@ const (
 	stalledClosed  = "stalled readers closed"
 
 	revokeP50, revokeP99 = "revoke p50 ms", "revoke p99 ms"
+	narrowTime           = "narrow ms"
+	subscribeTime        = "subscribe all s"
 	mintRate             = "tokens minted/s"
 	scopeP50, scopeP99   = "new scope to first message p50 ms", "new scope to first message p99 ms"
 )
@@ -46,6 +48,7 @@ type load struct {
 	scopes, declaredRooms int // stored, where that is more than are used
 	grants                int // each actor's own, besides those of its room
 	claims                int // held in each root
+	subscriptions         int // of each connection, where that is more than one
 	minted                bool
 	json, tls, cluster    bool
 	flood                 bool
@@ -153,7 +156,7 @@ func (b *bench) scenarios() []scenario {
 				control.roots, control.scopes),
 			columns: []string{revokeP50, revokeP99, mintRate, scopeP50, scopeP99, importTime, connectTime, totalMemory},
 			targets: []target{{figure: revokeP99, of: scopewire, bound: 100}},
-		})
+		}, b.narrowing())
 }
 
 func (b *bench) manyRoots(few load) scenario {

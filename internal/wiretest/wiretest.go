@@ -18,7 +18,8 @@ import (
 	"github.com/tinylib/msgp/msgp"
 )
 
-// Patience bounds every wait. It is reached only when a test fails.
+// Patience bounds every wait, unless a Client is given less. It is reached only
+// when a test fails.
 const Patience = 30 * time.Second
 
 // Frame is a decoded frame. Whatever the encoding, its numbers are json.Number.
@@ -45,6 +46,8 @@ const (
 type Client struct {
 	// Auth is the answer to Login.
 	Auth Frame
+	// Patience bounds each wait for a frame.
+	Patience time.Duration
 
 	t        testing.TB
 	conn     *websocket.Conn
@@ -58,7 +61,7 @@ type Client struct {
 // Dial connects to the gateway at an http:// base URL, without logging in.
 func Dial(t testing.TB, baseURL string, encoding Encoding) *Client {
 	t.Helper()
-	c := &Client{t: t, conn: Socket(t, baseURL), encoding: encoding, frames: make(chan Frame, 1024)}
+	c := &Client{Patience: Patience, t: t, conn: Socket(t, baseURL), encoding: encoding, frames: make(chan Frame, 1024)}
 	ctx, cancel := context.WithCancel(context.Background())
 	done := make(chan struct{})
 	t.Cleanup(func() { cancel(); <-done })
@@ -162,8 +165,8 @@ func (c *Client) receive() (Frame, bool) {
 	select {
 	case frame, open := <-c.frames:
 		return frame, open
-	case <-time.After(Patience):
-		c.t.Fatalf("no frame came within %s; passed over: %v", Patience, c.skipped)
+	case <-time.After(c.Patience):
+		c.t.Fatalf("no frame came within %s; passed over: %v", c.Patience, c.skipped)
 		return nil, false
 	}
 }
@@ -255,6 +258,15 @@ func (c *Client) Drain() []Frame {
 	frames := c.skipped
 	c.skipped = nil
 	return frames
+}
+
+// Probe sends a heartbeat, which the gateway answers after all that it had queued,
+// and never once it has begun to close the connection. That may have happened
+// already, so a failure to send is no error.
+func (c *Client) Probe() {
+	ctx, cancel := context.WithTimeout(context.Background(), c.Patience)
+	defer cancel()
+	_ = c.conn.Write(ctx, websocket.MessageType(c.encoding), nil)
 }
 
 // Closed reads to the end of the connection, which must have this close code, and
