@@ -60,7 +60,7 @@ type queue struct {
 
 type captured struct {
 	topic Topic
-	msg   *nats.Msg
+	msg   *nats.Msg // nil in place of a message that cannot be stored
 }
 
 func (in *intake) receive(msg *nats.Msg) {
@@ -89,7 +89,9 @@ func (in *intake) receive(msg *nats.Msg) {
 	t.Account, t.Address = account, addr
 	stored, _, err := s.prepare(t, m, "")
 	if err != nil {
+		// Gateways deliver this topic only from the store, so its subscribers miss it.
 		s.config.OnDrop(dropTooLarge)
+		in.enqueue(captured{topic: t})
 	} else if !in.enqueue(captured{t, stored}) {
 		s.config.OnDrop(dropOverflow)
 	}
@@ -118,7 +120,13 @@ func (in *intake) enqueue(c captured) bool {
 }
 
 // size is about what the message takes in memory.
-func (c captured) size() int64 { return int64(len(c.msg.Data)) + 768 }
+func (c captured) size() int64 {
+	const overhead = 768
+	if c.msg == nil {
+		return overhead
+	}
+	return int64(len(c.msg.Data)) + overhead
+}
 
 func (in *intake) oweGapLocked(q *queue, addr string) {
 	if len(q.holes) < maxHoles {
@@ -163,7 +171,7 @@ func (in *intake) drain(ctx context.Context, account string, q *queue) {
 	}
 }
 
-// take returns the next messages to write, or if there are none, the holes.
+// take returns the next messages to write, or else the holes that come next.
 func (in *intake) take(ctx context.Context, account string, q *queue) (batch []captured, holes map[string]bool) {
 	// A batch holds up its stream, so it is kept short. Below minBatch, single writes are quicker.
 	const minBatch, maxBatch, maxBatchBytes = 8, 256, 1 << 20
@@ -178,17 +186,32 @@ func (in *intake) take(ctx context.Context, account string, q *queue) (batch []c
 		holes, q.holes = q.holes, map[string]bool{}
 		return nil, holes
 	}
+	if q.waiting[0].msg == nil {
+		holes = map[string]bool{}
+		for len(q.waiting) > 0 && q.waiting[0].msg == nil {
+			holes[in.popLocked(q).topic.Address] = true
+		}
+		return nil, holes
+	}
 	limit := maxBatch
 	if len(q.waiting) < minBatch {
 		limit = 1
 	}
 	size := int64(0)
-	for len(q.waiting) > 0 && len(batch) < limit && size < min(maxBatchBytes, q.waiting[0].topic.quota()/4+1) {
-		batch, size = append(batch, q.waiting[0]), size+q.waiting[0].size()
-		q.waiting[0], q.waiting = captured{}, q.waiting[1:]
+	for len(q.waiting) > 0 && q.waiting[0].msg != nil && len(batch) < limit && size < min(maxBatchBytes, q.waiting[0].topic.quota()/4+1) {
+		size += q.waiting[0].size()
+		batch = append(batch, in.popLocked(q))
 	}
-	q.bytes, in.bytes = q.bytes-size, in.bytes-size
 	return batch, nil
+}
+
+func (in *intake) popLocked(q *queue) captured {
+	c := q.waiting[0]
+	q.waiting[0] = captured{}
+	q.waiting = q.waiting[1:]
+	q.bytes -= c.size()
+	in.bytes -= c.size()
+	return c
 }
 
 func (in *intake) write(ctx context.Context, r *root, batch []captured) error {

@@ -1,7 +1,9 @@
 package history
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"hash/crc32"
 	"net/url"
 	"slices"
@@ -12,6 +14,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/scopewire/scopewire/address"
 	"github.com/scopewire/scopewire/gateway/internal/message"
@@ -243,6 +246,7 @@ func (sh *shard) watch(ctx context.Context) {
 	defer tick.Stop()
 	conn := sh.store.config.Conn
 	leader, reconnects := "", conn.Stats().Reconnects
+	var trouble streams.Trouble
 	for {
 		select {
 		case <-ctx.Done():
@@ -251,20 +255,22 @@ func (sh *shard) watch(ctx context.Context) {
 		case <-sh.wake:
 		}
 		h, err := sh.currentHead(ctx)
-		if err != nil {
-			continue
+		if err == nil {
+			if now := conn.Stats().Reconnects; now != reconnects || leader != "" && h.leader != leader {
+				reconnects = now
+				sh.doubt()
+			}
+			leader = h.leader
+			err = sh.check(ctx, h)
 		}
-		if now := conn.Stats().Reconnects; now != reconnects || leader != "" && h.leader != leader {
-			reconnects = now
-			sh.doubt()
+		if trouble.Begins(ctx, err) {
+			sh.store.log.Warn("history cannot be read for now, and its subscribers may be waiting", "subjects", sh.prefix+">", "error", err)
 		}
-		leader = h.leader
-		sh.check(ctx, h)
 	}
 }
 
 // check heals the feeds that are in doubt, and a few others in turn.
-func (sh *shard) check(ctx context.Context, h head) {
+func (sh *shard) check(ctx context.Context, h head) error {
 	const routineChecks, workers = 64, 4
 	var due, routine []*feed
 	for _, f := range sh.allFeeds() {
@@ -278,15 +284,19 @@ func (sh *shard) check(ctx context.Context, h head) {
 	}
 	slices.SortFunc(routine, func(a, b *feed) int { return a.checkedAt.Compare(b.checkedAt) })
 	due = append(due, routine[:min(len(routine), routineChecks)]...)
-	var group sync.WaitGroup
+	var group errgroup.Group
 	for worker := range min(workers, len(due)) {
-		group.Go(func() {
+		group.Go(func() (err error) {
 			for i := worker; i < len(due); i += workers {
-				if due[i].checkedAt = time.Now(); due[i].check(ctx) != nil {
-					return
+				due[i].checkedAt = time.Now()
+				err = cmp.Or(due[i].check(ctx), err)
+				// A damaged record is one feed's trouble, and must not hold up the others.
+				if err != nil && !errors.Is(err, streams.ErrFormat) {
+					break
 				}
 			}
+			return err
 		})
 	}
-	group.Wait()
+	return group.Wait()
 }

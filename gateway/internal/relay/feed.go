@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/hex"
 	"slices"
+	"sync/atomic"
 
 	"github.com/nats-io/nats.go"
 
@@ -54,8 +55,9 @@ type feed struct {
 	handle func(*nats.Msg, *socket.Batch)
 
 	pool     *Pool
-	turn     int   // the pool's next receiver
-	handover *feed // see offer
+	turn     int         // the pool's next receiver
+	handover *feed       // see offer
+	lossOwed atomic.Bool // see lose
 
 	seen []message.Mark // the latest of each writer
 }

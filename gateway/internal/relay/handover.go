@@ -18,8 +18,12 @@ import (
 
 const (
 	handoverWait = time.Second
-	maxHandovers = 1024
+	lossDelay    = 100 * time.Millisecond
+	// maxOffered bounds the weight of a root's messages that await a taker.
+	maxOffered = 32 << 20
+	// These two stand in a subject in place of a relay's id.
 	askEveryone  = "any"
+	tellLoss     = "lost"
 	handedHeader = "Scopewire-Handed"
 )
 
@@ -31,26 +35,55 @@ type handed struct {
 }
 
 func (r *Relay) offer(f *feed, d *Delivery) {
-	link, prefix := r.status.Load().link, strings.TrimSuffix(f.handover.subject, "*")
-	r.calls.mu.Lock()
-	busy := len(r.calls.pending) > maxHandovers
-	r.calls.mu.Unlock()
+	link := r.status.Load().link
 	body := d.Payload.Bytes
 	d.Payload.Bytes = nil
 	rest, err := json.Marshal(handed{Message: d.Message, Call: d.Call, Reply: d.Reply})
-	if link == nil || busy || err != nil {
-		r.drop(dropNoMember)
+	weight := int64(messageWeight + len(body))
+	// Only the connection's reader adds to the weight.
+	if link == nil || err != nil || r.offered.Load()+weight > maxOffered {
+		r.lose(f)
 		return
 	}
+	r.offered.Add(weight)
 	reply := r.await(handoverWait, func(answer *nats.Msg, err error) {
+		r.offered.Add(-weight)
 		if err == nil {
-			err = link.conn.PublishMsg(&nats.Msg{Subject: prefix + string(answer.Data), Data: body, Header: nats.Header{handedHeader: {string(rest)}}})
+			err = link.conn.PublishMsg(&nats.Msg{Subject: f.handoverSubject(string(answer.Data)), Data: body, Header: nats.Header{handedHeader: {string(rest)}}})
 		}
 		if err != nil {
-			r.drop(dropNoMember)
+			r.lose(f)
 		}
 	})
-	_ = link.conn.PublishRequest(prefix+askEveryone, reply, []byte(r.id)) // a failure ends in the time-out
+	_ = link.conn.PublishRequest(f.handoverSubject(askEveryone), reply, []byte(r.id)) // a failure ends in the time-out
+}
+
+func (f *feed) handoverSubject(to string) string {
+	return strings.TrimSuffix(f.handover.subject, "*") + to
+}
+
+// lose gives up a pool's message. If the pool has members on other gateways, the
+// message was theirs, and they soon get a gap notice. A burst shares one.
+func (r *Relay) lose(f *feed) {
+	r.drop(dropNoMember)
+	if !f.lossOwed.Swap(true) {
+		time.AfterFunc(lossDelay, func() { r.reportLoss(f) })
+	}
+}
+
+func (r *Relay) reportLoss(f *feed) {
+	f.lossOwed.Store(false)
+	link := r.status.Load().link
+	if link != nil && link.conn.Publish(f.handoverSubject(tellLoss), []byte(r.id)) == nil {
+		return
+	}
+	select {
+	case <-r.done:
+	default:
+		if !f.lossOwed.Swap(true) {
+			time.AfterFunc(handoverWait, func() { r.reportLoss(f) })
+		}
+	}
 }
 
 func (r *Relay) takeOver(f *feed, msg *nats.Msg, batch *socket.Batch) {
@@ -58,6 +91,14 @@ func (r *Relay) takeOver(f *feed, msg *nats.Msg, batch *socket.Batch) {
 	case askEveryone:
 		if string(msg.Data) != r.id {
 			_ = msg.Respond([]byte(r.id)) // the asker counts a lost answer
+		}
+	case tellLoss:
+		if string(msg.Data) != r.id {
+			r.mu.Lock()
+			defer r.mu.Unlock()
+			for _, m := range f.receivers {
+				m.Gap()
+			}
 		}
 	case r.id:
 		var h handed

@@ -41,6 +41,14 @@ type Config struct {
 	Log     *slog.Logger
 }
 
+// Hooks tell a relay's owner of its connection.
+type Hooks struct {
+	// Connecting runs before each attempt to connect.
+	Connecting func(context.Context)
+	// Restored runs each time the connection has come back after a loss.
+	Restored func()
+}
+
 // Relay is safe for concurrent use.
 type Relay struct {
 	// Fixed at creation.
@@ -51,10 +59,10 @@ type Relay struct {
 	poolSecret natsauth.Secret
 	// private starts the subjects of gateways' own traffic. No token reaches it, and
 	// it is unguessable, since a caller can have a partner's answer sent anywhere.
-	private  string
-	restored func()
-	stop     context.CancelFunc
-	done     chan struct{}
+	private string
+	hooks   Hooks
+	stop    context.CancelFunc
+	done    chan struct{}
 
 	root   atomic.Pointer[accounts.Root]
 	status atomic.Pointer[status]
@@ -69,7 +77,8 @@ type Relay struct {
 	stampMu   sync.Mutex
 	lastStamp int64
 
-	calls calls
+	calls   calls
+	offered atomic.Int64 // against maxOffered
 }
 
 // status is replaced whole when the connection comes or goes.
@@ -79,12 +88,11 @@ type status struct {
 	changed chan struct{} // closed when this status is replaced
 }
 
-// Open starts connecting and keeps the connection up until Close. restored runs
-// each time it has come back after a loss.
-func Open(cfg *Config, root *accounts.Root, restored func()) *Relay {
+// Open starts connecting and keeps the connection up until Close.
+func Open(cfg *Config, root *accounts.Root, hooks Hooks) *Relay {
 	ctx, stop := context.WithCancel(context.Background())
 	r := &Relay{
-		cfg: cfg, name: root.Name, account: root.Account, id: rand.Text()[:16], poolSecret: root.Secret("pools"), restored: restored,
+		cfg: cfg, name: root.Name, account: root.Account, id: rand.Text()[:16], poolSecret: root.Secret("pools"), hooks: hooks,
 		stop: stop, done: make(chan struct{}), feeds: map[feedKey]*feed{}, bySub: map[*nats.Subscription]*feed{},
 	}
 	r.private = "_SCOPEWIRE." + hex.EncodeToString(root.Secret("subjects")[:12]) + "."
@@ -165,7 +173,7 @@ func (r *Relay) run(ctx context.Context) {
 		}
 		if !first {
 			r.Gap()
-			r.restored()
+			r.hooks.Restored()
 		}
 		failures, first = 0, false
 		select {
@@ -184,8 +192,7 @@ func (r *Relay) connect(ctx context.Context) (*uplink, error) {
 	if err != nil || root.Account != r.account {
 		return nil, unavailable() // its clients are being closed
 	}
-	// Without a seat the connection may still fit, so a failure is no reason to stop.
-	_ = r.cfg.Store.Seat(ctx, root, true)
+	r.hooks.Connecting(ctx)
 	link, err := dial(ctx, r, root)
 	if errors.Is(err, nats.ErrAuthorization) {
 		err = errors.Join(err, r.cfg.Store.Repair(ctx, root))

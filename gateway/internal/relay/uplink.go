@@ -72,9 +72,14 @@ func dial(ctx context.Context, r *Relay, root *accounts.Root) (*uplink, error) {
 		nats.ClosedHandler(func(*nats.Conn) { close(u.closed) }),
 		// A lost write, a refused subscription or a dropped message: start afresh, with a gap notice.
 		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) {
-			if !errors.Is(err, nats.ErrBadHeaderMsg) {
-				u.sever()
+			if errors.Is(err, nats.ErrBadHeaderMsg) {
+				return
 			}
+			// These would recur on every new connection, with nothing else to show why.
+			if errors.Is(err, nats.ErrPermissionViolation) || errors.Is(err, nats.ErrMaxSubscriptionsExceeded) {
+				r.cfg.Log.Warn("NATS refused the gateway something in a root's account", "root", r.name, "error", err)
+			}
+			u.sever()
 		}))
 	if err != nil {
 		return nil, err

@@ -15,7 +15,8 @@ import (
 func (s *Store) writeBehind(ctx context.Context) {
 	refresh := time.NewTicker(refreshInterval)
 	defer refresh.Stop()
-	for failing := false; ; {
+	var trouble streams.Trouble
+	for {
 		select {
 		case <-ctx.Done():
 			return
@@ -24,14 +25,13 @@ func (s *Store) writeBehind(ctx context.Context) {
 		case <-s.wakeWriter:
 		}
 		err := s.flush(ctx)
+		if trouble.Begins(ctx, err) {
+			s.log.Warn("subscriptions cannot be saved for now", "error", err)
+		}
 		if err != nil && ctx.Err() == nil {
-			if !failing {
-				s.log.Warn("subscriptions cannot be saved for now", "error", err)
-			}
 			// This creates the stream if it is gone; the next write shows whether it helped.
 			_, _ = s.stream.State(ctx)
 		}
-		failing = err != nil
 		streams.Sleep(ctx, flushInterval)
 	}
 }

@@ -189,17 +189,18 @@ func (s *Store) replace(ctx context.Context, account, subject string, value []by
 
 // Each calls fn with every value whose address matches a valid pattern, oldest
 // first, and returns fn's first error. A value that is replaced meanwhile may
-// come twice, the newer last.
+// come twice, the newer last. One that cannot be read hides no other: its error
+// comes at the end.
 func (s *Store) Each(ctx context.Context, account, pattern string, fn func(*message.Message) error) error {
-	if !s.roots.has(ctx, account) {
-		return nil
+	if has, err := s.roots.has(ctx, account); !has {
+		return streams.Fault(err, what)
 	}
 	prefix := valuePrefix + account + "."
 	filter := prefix + address.Tokens(pattern)
 	if !strings.HasSuffix(filter, ">") {
 		filter += ".*"
 	}
-	var stopped error
+	var stopped, unreadable error
 	err := s.stream.Each(ctx, filter, 0, func(entry streams.Entry) error {
 		tokens := entry.Subject[len(prefix):strings.LastIndexByte(entry.Subject, '.')]
 		addr, err := url.PathUnescape(strings.ReplaceAll(tokens, ".", "/"))
@@ -209,12 +210,13 @@ func (s *Store) Each(ctx context.Context, account, pattern string, fn func(*mess
 		r := streams.ReadRecord(entry.Data)
 		m := r.Message(addr)
 		if r.Err != nil {
-			return r.Err
+			unreadable = r.Err
+			return nil
 		}
 		stopped = fn(m)
 		return stopped
 	})
-	return cmp.Or(stopped, streams.Fault(err, what))
+	return cmp.Or(stopped, streams.Fault(cmp.Or(err, unreadable), what))
 }
 
 // Erase removes a root's values.

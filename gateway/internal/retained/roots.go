@@ -2,6 +2,7 @@ package retained
 
 import (
 	"context"
+	"errors"
 	"strings"
 	"sync"
 	"time"
@@ -16,6 +17,8 @@ const (
 	trustTime = 300 * time.Millisecond
 )
 
+var errNoAnswer = errors.New("the stream did not answer a moment ago")
+
 // roots knows which accounts have ever retained a value.
 type roots struct {
 	stream *streams.Stream
@@ -25,6 +28,8 @@ type roots struct {
 	learned map[string]time.Time
 	polled  time.Time // when the last good poll began
 	failing bool
+	// askedInVain is when has last failed to get an answer.
+	askedInVain time.Time
 }
 
 func (r *roots) follow(ctx context.Context) {
@@ -87,17 +92,31 @@ func (r *roots) waitKnown(ctx context.Context, account string) error {
 	return nil
 }
 
-// has reports whether the account may have values. While the stream does not
-// answer, it goes by the last poll, so that an election does not hold up the
-// subscriptions of roots that retain nothing.
-func (r *roots) has(ctx context.Context, account string) bool {
+// has reports whether the account may have values, and fails if that cannot be
+// known. While the stream does not answer it fails quickly, so that an election
+// does not hold up the subscriptions of roots that retain nothing.
+func (r *roots) has(ctx context.Context, account string) (bool, error) {
 	r.mu.RLock()
 	_, known := r.learned[account]
-	settled := r.failing || time.Since(r.polled) < trustTime
+	trusted := time.Since(r.polled) < trustTime
+	failing, justAsked := r.failing, time.Since(r.askedInVain) < trustTime
 	r.mu.RUnlock()
-	if known || settled {
-		return known
+	switch {
+	case known || trusted:
+		return known, nil
+	case failing && justAsked:
+		return false, errNoAnswer
+	case failing:
+		// The stream may be back before the poll in progress has timed out.
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, trustTime)
+		defer cancel()
 	}
 	usage, err := r.stream.Last(ctx, usagePrefix+account)
-	return err == nil && usage.Seq != 0
+	if err != nil {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.askedInVain = time.Now()
+	}
+	return usage.Seq != 0, err
 }

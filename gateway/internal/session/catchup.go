@@ -100,6 +100,7 @@ func (sub *subscription) sendRetained(isNews func(*message.Message) bool) bool {
 		return false
 	}
 	if err != nil {
+		s.logIfInternal(err)
 		sub.sendGap() // live messages can flow while JetStream elects a leader
 	}
 	return true

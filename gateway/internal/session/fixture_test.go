@@ -8,7 +8,6 @@ import (
 	"log/slog"
 	"net/http"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"testing"
 
@@ -349,23 +348,10 @@ func hears(t *testing.T, c, sender *client, want string) {
 }
 
 // logbook collects a gateway's log.
-type logbook struct {
-	mu   sync.Mutex
-	text strings.Builder
-}
+type logbook struct{ natstest.Log }
 
 func (l *logbook) option(c *gateway.Config) {
 	c.Log = slog.New(slog.NewTextHandler(l, &slog.HandlerOptions{Level: slog.LevelDebug}))
 }
 
-func (l *logbook) Write(line []byte) (int, error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.text.Write(line)
-}
-
-func (l *logbook) count(text string) int {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return strings.Count(l.text.String(), text)
-}
+func (l *logbook) count(text string) int { return strings.Count(l.String(), text) }

@@ -73,7 +73,7 @@ func (s *Session) publish(req *wire.Request) error {
 		}
 	}
 	fresh, err := s.tenant.Publish(s.manager.ctx, p, ack)
-	if hooks := id.Hooks(p.Address); err == nil && fresh && hooks.Trigger != nil {
+	if hooks := id.Hooks(p.Address); fresh && hooks.Trigger != nil {
 		s.manager.tenants.Webhooks.Published(hookSource(id, p.Address, hooks), &p.Message)
 	}
 	return err

@@ -214,11 +214,14 @@ func subjectOf(req *wire.Request) subject {
 
 // known returns the error as a client may see it, and logs one that it may not.
 func (s *Session) known(err error) *fault.Error {
-	known := fault.From(err)
-	if known.Code == fault.Internal && s.manager.ctx.Err() == nil {
+	s.logIfInternal(err)
+	return fault.From(err)
+}
+
+func (s *Session) logIfInternal(err error) {
+	if fault.From(err).Code == fault.Internal && s.manager.ctx.Err() == nil {
 		s.manager.tenants.Log.Error("a frame failed", "client", s.from, "error", err)
 	}
-	return known
 }
 
 func (s *Session) errorFrame(about subject, err error) socket.Frame {

@@ -185,5 +185,9 @@ func Fault(err error, what string) error {
 	if errors.Is(err, nats.ErrMaxPayload) {
 		return fault.New(fault.MessageTooLarge, "the message is larger than NATS can store")
 	}
+	if errors.Is(err, ErrFormat) {
+		// Trying again cannot help. As an error with no code, it is logged.
+		return fmt.Errorf("read %s: %w", what, err)
+	}
 	return fmt.Errorf("%w: %w", fault.New(fault.BrokerUnavailable, "%s cannot be reached just now; try again", what), err)
 }

@@ -18,7 +18,10 @@ import (
 	"github.com/scopewire/scopewire/internal/wire"
 )
 
-const maxIdempotencyKey = 255
+const (
+	maxIdempotencyKey = 255
+	dropCopyLost      = "copy_lost"
+)
 
 // Publication is a message and how to publish it.
 type Publication struct {
@@ -84,8 +87,11 @@ func (t *Tenant) Admit(m *message.Message, now time.Time) error {
 
 // Publish sends an admitted message that has passed every check. If it returns
 // no error and ack is not nil, ack is called once: when the message is stored,
-// on a topic with history, and otherwise when NATS has it. It reports false for
-// a retry of a message that is stored already.
+// on a topic with history, and otherwise when NATS has it.
+//
+// fresh says that this call has sent the message on its way. It is false for a
+// retry of one that is stored already, and can be true beside an error, if the
+// message went out and could not be retained.
 func (t *Tenant) Publish(ctx context.Context, p *Publication, ack relay.Ack) (fresh bool, err error) {
 	if len(p.IdempotencyKey) > maxIdempotencyKey {
 		return false, fault.New(fault.InvalidRequest, "idempotencyKey may have %d bytes", maxIdempotencyKey)
@@ -101,7 +107,8 @@ func (t *Tenant) Publish(ctx context.Context, p *Publication, ack relay.Ack) (fr
 		}
 	}
 	if !stored {
-		return true, t.Relay.Publish(ctx, &p.Message, ack)
+		err := t.Relay.Publish(ctx, &p.Message, ack)
+		return err == nil, err
 	}
 	if err := t.Ready(ctx); err != nil {
 		return false, err
@@ -110,14 +117,13 @@ func (t *Tenant) Publish(ctx context.Context, p *Publication, ack relay.Ack) (fr
 	if err != nil {
 		return false, err
 	}
-	if p.ID, p.Stored = id, true; !duplicate {
-		// This copy is for direct clients, links and pools. If it is lost with the
-		// connection, the message is stored all the same and gateways send gap notices.
-		_ = t.Relay.Publish(ctx, &p.Message, nil)
+	p.ID, p.Stored = id, true
+	if !duplicate {
+		t.publishCopy(ctx, &p.Message)
 	}
 	if p.Retain && mayRepeat {
 		if err := t.retain(ctx, p, duplicate); err != nil {
-			return false, err
+			return !duplicate, err
 		}
 	}
 	if ack != nil {
@@ -126,6 +132,15 @@ func (t *Tenant) Publish(ctx context.Context, p *Publication, ack relay.Ack) (fr
 		batch.Flush()
 	}
 	return !duplicate, nil
+}
+
+// publishCopy sends a stored message to direct clients, links and pools, even if
+// its publisher has gone by now. A failure is not the publisher's to mend, since a
+// retry would store the message twice or send no copy.
+func (t *Tenant) publishCopy(ctx context.Context, m *message.Message) {
+	if t.Relay.Publish(context.WithoutCancel(ctx), m, nil) != nil {
+		t.set.Metrics.Drops.WithLabelValues(dropCopyLost).Inc()
+	}
 }
 
 // retain sets the retained value. A retry does so only while its message is the

@@ -37,19 +37,23 @@ type Services struct {
 // Set is the roots that are in use on this gateway. It is safe for concurrent use.
 type Set struct {
 	*Services
+	ctx   context.Context // ends at Close
+	stop  context.CancelFunc
 	tasks sync.WaitGroup
 
 	mu      sync.Mutex
 	closed  bool
 	tenants map[string]*Tenant   // by account
 	usage   map[string]*counters // by account; outlives an idle tenant
+	seats   map[string]*seat     // likewise
 	// deliveredToDeleted keeps Delivered from falling when a root is deleted.
 	deliveredToDeleted int64
 }
 
-// NewSet returns an empty set.
+// NewSet returns an empty set, which must be closed.
 func NewSet(services *Services) *Set {
-	return &Set{Services: services, tenants: map[string]*Tenant{}, usage: map[string]*counters{}}
+	ctx, stop := context.WithCancel(context.Background())
+	return &Set{Services: services, ctx: ctx, stop: stop, tenants: map[string]*Tenant{}, usage: map[string]*counters{}, seats: map[string]*seat{}}
 }
 
 // Acquire returns the root's tenant, connected to NATS. Release it afterwards.
@@ -63,8 +67,9 @@ func (s *Set) Acquire(ctx context.Context, root *accounts.Root) (*Tenant, error)
 	if t == nil {
 		if s.usage[root.Account] == nil {
 			s.usage[root.Account] = &counters{}
+			s.seats[root.Account] = newSeat(root)
 		}
-		t = newTenant(s, root, s.usage[root.Account])
+		t = newTenant(s, root, s.usage[root.Account], s.seats[root.Account])
 		s.tenants[root.Account] = t
 		s.Metrics.Roots.Inc()
 		s.refreshLocked(t) // a change may have come since the caller looked
@@ -107,20 +112,10 @@ func (s *Set) retireLocked(t *Tenant) {
 	if t.idle != nil {
 		t.idle.Stop()
 	}
-	stopping := s.closed
 	s.tasks.Go(func() {
-		if t.close(); !stopping { // a stopped gateway's seats go with its record
-			s.seat(t.Root(), false)
-		}
+		t.close()
+		s.settleSeat(s.ctx, t.seat)
 	})
-}
-
-func (s *Set) seat(root *accounts.Root, held bool) {
-	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
-	defer cancel()
-	if current, err := s.Store.State().Root(root.Name); err == nil && current.Account == root.Account {
-		_ = s.Store.Seat(ctx, current, held) // tried again at the next change or connection
-	}
 }
 
 // refreshLocked gives a tenant the latest view of its root.
@@ -132,7 +127,7 @@ func (s *Set) refreshLocked(t *Tenant) {
 	}
 	t.update(root)
 	if root.Limits.MaxConnections > 0 && old.Limits.MaxConnections == 0 && !s.closed {
-		s.tasks.Go(func() { s.seat(root, true) })
+		s.tasks.Go(func() { s.settleSeat(s.ctx, t.seat) })
 	}
 }
 
@@ -152,6 +147,7 @@ func (s *Set) Changed(changed []string) {
 		if _, exists := s.Store.State().RootOf(account); !exists {
 			s.deliveredToDeleted += c.delivered.Load()
 			delete(s.usage, account)
+			delete(s.seats, account)
 		}
 	}
 	s.mu.Unlock()
@@ -189,6 +185,7 @@ func (s *Set) Disturbed() {
 func (s *Set) Close() {
 	s.mu.Lock()
 	s.closed = true
+	s.stop()
 	for _, t := range s.tenants {
 		s.retireLocked(t)
 	}

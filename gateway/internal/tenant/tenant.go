@@ -2,6 +2,7 @@ package tenant
 
 import (
 	"cmp"
+	"context"
 	"maps"
 	"slices"
 	"strings"
@@ -36,6 +37,7 @@ type Tenant struct {
 
 	set      *Set
 	counters *counters
+	seat     *seat
 	limiter  atomic.Pointer[rate.Limiter] // nil without a rootRateLimit
 	rooms    atomic.Pointer[presence.Rooms]
 
@@ -48,9 +50,13 @@ type Tenant struct {
 	joins  uint64
 }
 
-func newTenant(s *Set, root *accounts.Root, usage *counters) *Tenant {
-	t := &Tenant{set: s, counters: usage, Claims: s.Claims.Root(root.Account, root.Name), joined: map[Member]uint64{}}
-	t.Relay = relay.Open(&s.Config, root, t.resyncPresence)
+func newTenant(s *Set, root *accounts.Root, usage *counters, seat *seat) *Tenant {
+	t := &Tenant{set: s, counters: usage, seat: seat, Claims: s.Claims.Root(root.Account, root.Name), joined: map[Member]uint64{}}
+	t.Relay = relay.Open(&s.Config, root, relay.Hooks{
+		// Without a seat the connection may still fit, so a failure is no reason to stop.
+		Connecting: func(ctx context.Context) { s.settleSeat(ctx, seat) },
+		Restored:   t.resyncPresence,
+	})
 	t.limiter.Store(Limiter(nil, root.Limits.RootRateLimit))
 	return t
 }

@@ -48,7 +48,12 @@ func (s *Service) handOff(e *event) {
 		b.bytes += e.cost()
 	}
 	s.mu.Unlock()
-	if !fits {
+	switch {
+	case b == nil:
+		// It is too late to list the failure.
+		s.config.Observe(Dropped)
+		s.config.Log.Error("a webhook was dropped: its event came while the gateway was stopping", "root", e.src.Root, "type", e.kind, "id", e.id)
+	case !fits:
 		s.drop(e, "events came faster than they could be queued")
 	}
 }

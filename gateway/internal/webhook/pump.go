@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/scopewire/scopewire/gateway/internal/streams"
 )
 
 const (
@@ -29,10 +31,14 @@ const (
 
 // scan finds the roots that have work, whichever gateway queued it.
 func (s *Service) scan() {
+	var trouble streams.Trouble
 	for {
 		ctx, cancel := context.WithTimeout(s.calling, natsTimeout)
-		counts, _ := s.queued(ctx, queuePrefix+">") // the next scan is the retry
+		counts, err := s.queued(ctx, queuePrefix+">")
 		cancel()
+		if trouble.Begins(s.calling, err) {
+			s.config.Log.Warn("the webhook queue cannot be read for now", "error", err)
+		}
 		for subject := range counts {
 			if tokens := strings.Split(strings.TrimPrefix(subject, queuePrefix), "."); len(tokens) == 3 {
 				s.startPump(lane{tokens[0], tokens[1]})
