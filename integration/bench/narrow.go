@@ -3,6 +3,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"time"
 
@@ -18,7 +19,7 @@ func (b *bench) narrowing() scenario {
 		name: "narrow", measure: (*trial).narrow, cases: []variant{{scopewire, l}},
 		about: fmt.Sprintf("One actor has %d connections of %d subscriptions each, and loses the right to all of them. That lasts from the request until the API has answered and every connection has read every notice",
 			l.members, l.subscriptions),
-		columns: []string{narrowTime, subscribeTime},
+		columns: []string{narrowTime, narrowCPU, subscribeTime},
 		targets: []target{{figure: narrowTime, of: scopewire, bound: 1000}},
 	}
 }
@@ -48,7 +49,8 @@ func (t *trial) narrow(l load) error {
 	t.figures[subscribeTime] = time.Since(before.at).Seconds()
 
 	actor.AppAccess = []project.AppAccess{{AppSlug: slug, Permission: address.Publish}}
-	start := time.Now()
+	finishProfile := s.gateway.profile(time.Second)
+	before = t.usage()
 	_, outcome, err := s.gateway.api.PutActor(t.ctx, slug, actor)
 	if err != nil {
 		return err
@@ -61,7 +63,7 @@ func (t *trial) narrow(l load) error {
 		all := c.answers + l.subscriptions
 		return c.readUntil(func() bool { return c.answers == all })
 	})
-	t.figures[narrowTime] = time.Since(start).Seconds() * 1000
-	t.since(before)
-	return err
+	cpu, seconds := t.since(before)
+	t.figures[narrowTime], t.figures[narrowCPU] = seconds*1000, cpu/1000
+	return errors.Join(err, finishProfile())
 }

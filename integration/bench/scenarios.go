@@ -24,6 +24,7 @@ const (
 
 	revokeP50, revokeP99 = "revoke p50 ms", "revoke p99 ms"
 	narrowTime           = "narrow ms"
+	narrowCPU            = "narrow CPU ms"
 	subscribeTime        = "subscribe all s"
 	mintRate             = "tokens minted/s"
 	scopeP50, scopeP99   = "new scope to first message p50 ms", "new scope to first message p99 ms"
