@@ -107,6 +107,7 @@ func (b *builder) add(item set) bool {
 // new one is empty, removed. A set that is in order of topic stays so.
 func (s set) with(edits map[string]set) set {
 	var all builder
+	all.Grow(len(s))
 	waiting := slices.Sorted(maps.Keys(edits))
 	for topic, item := range s.items {
 		for len(waiting) > 0 && waiting[0] < topic {

@@ -211,9 +211,9 @@ func (s *Store) Each(ctx context.Context, account, pattern string, fn func(*mess
 		m := r.Message(addr)
 		if r.Err != nil {
 			unreadable = r.Err
-			return nil
+		} else {
+			stopped = fn(m)
 		}
-		stopped = fn(m)
 		return stopped
 	})
 	return cmp.Or(stopped, streams.Fault(cmp.Or(err, unreadable), what))

@@ -5,6 +5,7 @@ import (
 	"runtime"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/scopewire/scopewire/internal/gatewaytest"
 )
@@ -13,18 +14,22 @@ import (
 // NATS's included, so this test must not run in parallel with others.
 func TestASubscriptionCostsTheSameAmongMany(t *testing.T) {
 	// Going over the whole set for each subscription takes more than 100 KiB.
-	const count, allowance = 900, 64 << 10
+	const count, allowance = 900, 32 << 10
+	// The whole set is written 20 times a second while it changes, so a slow run may take more.
+	const allowancePerSecond = 24 << 10
 	s := newSite(t, gatewaytest.Start(t), unlimited, "")
 	topic := func(n int) string { return fmt.Sprintf("chat/room-%03d/messages", n) }
 	measure := func(what string, work func()) {
 		var before, after runtime.MemStats
 		runtime.ReadMemStats(&before)
+		start := time.Now()
 		work()
+		allowed := allowance + uint64(time.Since(start).Seconds()*allowancePerSecond)
 		runtime.ReadMemStats(&after)
 		each := (after.TotalAlloc - before.TotalAlloc) / count
 		t.Logf("%s: %d bytes for each subscription", what, each)
-		if each > allowance {
-			t.Errorf("%s took more than %d bytes for each", what, allowance)
+		if each > allowed {
+			t.Errorf("%s took more than %d bytes for each", what, allowed)
 		}
 	}
 	all := func(c *client, kind, answer string) {
