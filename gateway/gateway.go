@@ -6,7 +6,6 @@ package gateway
 import (
 	"context"
 	"net/http"
-	"slices"
 	"sync"
 	"time"
 
@@ -16,9 +15,6 @@ import (
 	"github.com/scopewire/scopewire/gateway/internal/session"
 	"github.com/scopewire/scopewire/gateway/internal/tenant"
 )
-
-// closePatience bounds each step of Close that waits for clients or NATS.
-const closePatience = 3 * time.Second
 
 // Gateway is a running server. Its methods may be called concurrently.
 type Gateway struct {
@@ -32,9 +28,12 @@ type Gateway struct {
 
 	all, public, admin *http.ServeMux
 
-	// closers undo New, and run last to first.
-	closers []func(context.Context)
-	closing sync.Once
+	// closers undo New, and run last to first. apiClosers run before them.
+	closers, apiClosers []func(context.Context)
+	closing             sync.Once
+	// connected ends when Close calls cutOff, which breaks every connection to NATS.
+	connected context.Context
+	cutOff    context.CancelFunc
 }
 
 // New starts a gateway and returns once it can serve clients. It waits for an
@@ -44,6 +43,7 @@ func New(ctx context.Context, cfg Config) (_ *Gateway, err error) {
 	if g.settings, err = cfg.parse(); err != nil {
 		return nil, err
 	}
+	g.connected, g.cutOff = context.WithCancel(context.Background())
 	defer func() {
 		if err != nil {
 			g.Close()
@@ -54,7 +54,9 @@ func New(ctx context.Context, cfg Config) (_ *Gateway, err error) {
 			return nil, err
 		}
 	}
+	services := len(g.closers)
 	g.route()
+	g.closers, g.apiClosers = g.closers[:services], g.closers[services:]
 	return g, nil
 }
 
@@ -89,15 +91,3 @@ func (g *Gateway) NATSWebSocketURL() string {
 // Drain turns readiness off and closes the clients with code 1012, spread over at
 // most the given time. Call Close afterwards.
 func (g *Gateway) Drain(ctx context.Context, over time.Duration) { g.sessions.Drain(ctx, over) }
-
-// Close closes the clients, releases their claims, stops the embedded NATS and
-// waits for all of the gateway's goroutines. It may be called again.
-func (g *Gateway) Close() {
-	g.closing.Do(func() {
-		for _, closer := range slices.Backward(g.closers) {
-			ctx, cancel := context.WithTimeout(context.Background(), closePatience)
-			closer(ctx)
-			cancel()
-		}
-	})
-}

@@ -58,7 +58,7 @@ func (g *Gateway) openStore(ctx context.Context) (err error) {
 			return err
 		}
 	}
-	cfg := accounts.Config{Keys: g.broker.keys, Dial: g.broker.dial, Name: s.Name, AcceptLoss: s.AcceptStateLoss, Log: s.Log}
+	cfg := accounts.Config{Keys: g.broker.keys, Dial: g.dialLasting, Name: s.Name, AcceptLoss: s.AcceptStateLoss, Log: s.Log}
 	if g.broker.embedded != nil {
 		cfg.Alone, cfg.HeadFile = true, filepath.Join(s.DataDir, headFile)
 	}
@@ -74,10 +74,10 @@ func (g *Gateway) openStore(ctx context.Context) (err error) {
 func (g *Gateway) openServices(ctx context.Context) (err error) {
 	keys, log, backend, measured := g.broker.keys, g.settings.Log, g.store.Backend(), metrics.New()
 	services := &tenant.Services{EnforceClaims: g.settings.EnforceClaims, Config: relay.Config{
-		Store: g.store, Dial: g.dialRoot, Stamper: message.NewStamper(keys.Secret.Derive("stamps")), Metrics: measured, Log: log,
+		Store: g.store, Dial: g.dialRelay, Stamper: message.NewStamper(keys.Secret.Derive("stamps")), Metrics: measured, Log: log,
 	}}
 	token, seed := keys.StoreSecret().GatewayUser(0)
-	stored, err := g.broker.dial(accounts.Lasting(g.settings.Name+" store", token, seed)...)
+	stored, err := g.dialLasting(accounts.Lasting(g.settings.Name+" store", token, seed)...)
 	if err != nil {
 		return fmt.Errorf("open the store account: %w", err)
 	}
