@@ -2,11 +2,8 @@ package gateway
 
 import (
 	"context"
-	"net"
 	"slices"
 	"time"
-
-	"github.com/nats-io/nats.go"
 )
 
 const (
@@ -70,37 +67,4 @@ func finishesWithin(limit time.Duration, work func()) bool {
 	case <-time.After(limit):
 		return false
 	}
-}
-
-// dialLasting opens a connection that the gateway keeps for life. At the cut it is
-// closed for good, so that whatever uses it fails at once instead of trying again.
-func (g *Gateway) dialLasting(options ...nats.Option) (*nats.Conn, error) {
-	// The embedded NATS is reached without a dialer, and no network can stall it.
-	severing := nats.SetCustomDialer(dialer{broker: g.broker, wrap: g.severable})
-	conn, err := g.broker.dial(append(slices.Clip(options), severing)...)
-	if err == nil {
-		context.AfterFunc(g.connected, conn.Close)
-	}
-	return conn, err
-}
-
-// dialRelay is dialRoot for a connection that the cut breaks.
-func (g *Gateway) dialRelay(ctx context.Context, wrap func(net.Conn) net.Conn, options ...nats.Option) (*nats.Conn, error) {
-	return g.dialRoot(ctx, func(socket net.Conn) net.Conn { return wrap(g.severable(socket)) }, options...)
-}
-
-// severable returns a socket to NATS that closes at the cut. That frees a write or
-// a handshake in progress, which closing the NATS connection would wait for.
-func (g *Gateway) severable(socket net.Conn) net.Conn {
-	return &severableSocket{socket, context.AfterFunc(g.connected, func() { socket.Close() })}
-}
-
-type severableSocket struct {
-	net.Conn
-	forget func() bool
-}
-
-func (s *severableSocket) Close() error {
-	s.forget()
-	return s.Conn.Close()
 }
