@@ -59,8 +59,10 @@ func ParseAttrs(data []byte) (*External, []fault.Problem, error) {
 	}
 	var c, warn checker
 	e := c.attrs(&a)
-	for i, app := range a.Apps {
-		c.attrsApp(path("apps").at(i), app, e, &warn)
+	if len(c.problems) == 0 { // or each rule's warning could repeat a root of any length
+		for i, app := range a.Apps {
+			c.attrsApp(path("apps").at(i), app, e, &warn)
+		}
 	}
 	if err := textfile.Refuse(fault.InvalidDocument, append(problems, source.Locate(c.problems)...)); err != nil {
 		return nil, nil, err
@@ -134,6 +136,9 @@ func (e *External) WithRules(allowedTopics []byte) (*External, error) {
 		c     checker
 	)
 	source, problems := textfile.Decode(allowedTopics, &rules, backendOptions)
+	if source == nil {
+		return nil, textfile.Refuse(fault.InvalidDocument, problems)
+	}
 	wider := *e
 	wider.rules, wider.Rooms = slices.Clone(e.rules), maps.Clone(e.Rooms)
 	for i, rule := range rules {
@@ -141,10 +146,7 @@ func (e *External) WithRules(allowedTopics []byte) (*External, error) {
 			wider.addRule(rule, "")
 		}
 	}
-	if source != nil {
-		problems = append(problems, source.Locate(c.problems)...)
-	}
-	if err := textfile.Refuse(fault.InvalidDocument, problems); err != nil {
+	if err := textfile.Refuse(fault.InvalidDocument, append(problems, source.Locate(c.problems)...)); err != nil {
 		return nil, err
 	}
 	wider.index()

@@ -96,7 +96,7 @@ func ParseAuthFile(data []byte) (*AuthFile, error) {
 		Tokens  map[string]tokenEntry `json:"tokens,omitzero"`
 		APIKeys map[string]PublishKey `json:"apiKeys,omitzero"`
 	}
-	source, problems := textfile.Decode(data, &file, textfile.Options{WarnUnknown: true, SecretKeys: secretMaps})
+	source, problems := textfile.Decode(data, &file, textfile.Options{File: true, WarnUnknown: true, SecretKeys: secretMaps})
 	if source == nil {
 		return nil, textfile.Refuse(fault.InvalidDocument, problems)
 	}
@@ -114,7 +114,9 @@ func ParseAuthFile(data []byte) (*AuthFile, error) {
 			p := path("tokens").at(i)
 			c.secret(p, secret)
 			f.Tokens[secret] = c.token(p, entry)
-			warn.otherScopes(p, entry, roots)
+			if len(c.problems) == 0 { // only a file that is accepted has warnings
+				warn.otherScopes(p, entry, roots)
+			}
 		}
 	}
 	for i, secret := range source.Keys("apiKeys") {
@@ -182,8 +184,15 @@ func (c *checker) publishKey(p path, k *PublishKey) {
 	c.slug(p.dot("projectId"), k.Project)
 	c.between(p.dot("maxMessageSizeBytes"), k.MaxMessageSizeBytes, 1, math.MaxInt32)
 	for i, g := range k.Grants {
+		if len(c.problems) >= textfile.MaxProblems {
+			return
+		}
 		at := p.dot("grants").at(i)
 		c.externalScope(at.dot("scopeSlug"), g.ScopeSlug, g.ScopeID)
+		if _, room := k.target(g, ""); len(room) > longestAddress {
+			c.addf(at, "the app and room take %d bytes, and an address has at most %d", len(room), longestAddress)
+			continue
+		}
 		for j, topic := range g.Topics {
 			_, addr := k.target(g, topic)
 			if c.ok(at.dot("topics").at(j), address.Check(addr)) && (strings.Count(addr, "/") != 2 || address.Forbidden(address.Publish, addr)) {

@@ -94,7 +94,9 @@ func (c *checker) document(d *Document) {
 		c.unique(refs, p.dot("ref"), key.Ref)
 		c.name(p.dot("name"), key.Name)
 	}
-	c.links(d, known.scopes)
+	if len(d.Slug()) <= maxName { // a longer one is refused above, and each link would copy it
+		c.links(d, known.scopes)
+	}
 	for i, change := range d.APIChanges {
 		c.choice(path("apiChanges").at(i).dot("kind"), change.Kind, "project", "oidc", "scope", "room", "actor", "export", "import", "projectImport", "collector")
 	}

@@ -20,13 +20,18 @@ import (
 
 const (
 	maxName          = 255
+	longestAddress   = 512
 	accessRestricted = "restricted"
 )
 
 // path is a place in a document, such as apps[0].rooms[2].slug.
 type path string
 
+// dot cuts a long key short, since every problem beneath it repeats the path.
 func (p path) dot(field string) path {
+	if len(field) > maxName {
+		field = fmt.Sprintf("%.60s…", field)
+	}
 	if p == "" {
 		return path(field)
 	}

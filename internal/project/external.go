@@ -137,7 +137,7 @@ func (e *External) addRule(rule ruleEntry, appID string) {
 		if room == "" || address.HasWildcard(room) {
 			room = rule.RoomSlug
 		}
-		if _, taken := e.Rooms[rule.RoomSlug]; !taken && rule.RoomSlug != "" && address.Check(app+"/"+room) == nil {
+		if _, taken := e.Rooms[rule.RoomSlug]; !taken && rule.RoomSlug != "" && len(app) < longestAddress && address.Check(app+"/"+room) == nil {
 			if e.Rooms == nil {
 				e.Rooms = map[string]string{}
 			}
@@ -208,6 +208,7 @@ func (c *checker) subscriptions(p path, entries []subscriptionEntry) []Subscript
 			Group:       cmp.Or(entry.GroupSnake, entry.Group),
 		}
 		valid := c.ok(p.at(i), address.CheckPattern(s.Topic))
+		s.Filters = slices.Grow(s.Filters, len(entry.Filters))
 		for j, raw := range entry.Filters {
 			parts := []string{""}
 			if json.Unmarshal(raw, &parts[0]) != nil && json.Unmarshal(raw, &parts) != nil ||

@@ -9,7 +9,7 @@ import (
 // Its error is a *fault.Error (InvalidDocument) with every problem and its place.
 func Parse(data []byte) (*Document, error) {
 	var d Document
-	source, problems := textfile.Decode(data, &d, textfile.Options{})
+	source, problems := textfile.Decode(data, &d, textfile.Options{File: true})
 	if source != nil {
 		var c checker
 		c.document(&d)

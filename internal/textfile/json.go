@@ -3,147 +3,114 @@ package textfile
 import (
 	"bytes"
 	"errors"
-	"fmt"
 	"io"
+	"iter"
 	"strings"
 
-	"github.com/tailscale/hujson"
+	"github.com/go-json-experiment/json/jsontext"
+	"github.com/tidwall/jsonc"
 
 	"github.com/scopewire/scopewire/internal/fault"
 )
 
-var tooDeep = fmt.Sprintf("lists and objects are nested more than %d deep", maxDepth)
+const blanks = " \t\r\n"
 
-// parseJSON reads the value that begins at start.
-func parseJSON(text []byte, start int) (*node, *fault.Problem) {
-	// Spaces keep the offsets true, and the newline ends a last // comment.
-	padded := append(append(bytes.Repeat([]byte(" "), start), text[start:]...), '\n')
-	if offset := firstTooDeep(padded); offset >= 0 {
-		return nil, problemAt(text, offset, tooDeep)
-	}
-	value, err := hujson.Parse(padded)
-	if err != nil {
-		return nil, problemAt(text, errorOffset(padded, err), "invalid JSON: "+jsonCause(err))
-	}
-	return fromJSON(&value), nil
-}
-
-// firstTooDeep runs ahead of the parser, whose recursion has no bound.
-func firstTooDeep(text []byte) int {
-	skipPast := func(i int, end string) int {
-		if n := bytes.Index(text[i:], []byte(end)); n >= 0 {
-			return i + n + len(end) - 1
+// readJSON checks the value that begins at start. Spaces replace what precedes
+// it, its comments and its trailing commas, so that offsets stay true.
+func (s *Source) readJSON(start int) *fault.Problem {
+	s.json = bytes.Repeat([]byte(" "), len(s.text))
+	copy(s.json[start:], s.text[start:])
+	s.json = jsonc.ToJSONInPlace(s.json)
+	in := newReader(s.json)
+	for more := true; more; more = in.StackDepth() > 0 {
+		if _, err := in.ReadToken(); err != nil {
+			return s.syntaxProblem(err)
 		}
-		return len(text)
-	}
-	depth := 0
-	for i := 0; i < len(text); i++ {
-		switch text[i] {
-		case '{', '[':
-			if depth++; depth > maxDepth {
-				return i
-			}
-		case '}', ']':
-			depth--
-		case '"':
-			for i++; i < len(text) && text[i] != '"'; i++ {
-				if text[i] == '\\' {
-					i++
-				}
-			}
-		case '/':
-			if bytes.HasPrefix(text[i:], []byte("//")) {
-				i = skipPast(i+2, "\n")
-			} else if bytes.HasPrefix(text[i:], []byte("/*")) {
-				i = skipPast(i+2, "*/")
-			}
+		if in.StackDepth() > maxDepth {
+			return problemAt(s.text, int(in.InputOffset())-1, tooDeep)
 		}
 	}
-	return -1
+	if rest := bytes.TrimLeft(in.UnreadBuffer(), blanks); len(rest) > 0 {
+		return problemAt(s.text, len(s.json)-len(rest), "invalid JSON: more text follows the last bracket or brace")
+	}
+	return nil
 }
 
-// errorOffset recovers the place, which hujson gives only in its message.
-func errorOffset(text []byte, err error) int {
-	var line, column int
-	if _, err := fmt.Sscanf(err.Error(), "hujson: line %d, column %d:", &line, &column); err != nil {
-		return 0
+// syntaxProblem leaves out the literal at fault, which may be a secret.
+func (s *Source) syntaxProblem(err error) *fault.Problem {
+	syntax, ok := errors.AsType[*jsontext.SyntacticError](err)
+	if !ok || errors.Is(err, io.ErrUnexpectedEOF) {
+		return problemAt(s.text, len(s.text), "invalid JSON: the text ends too early: a closing quote, bracket or brace is missing")
 	}
-	rest := text
-	for range line - 1 {
-		_, rest, _ = bytes.Cut(rest, []byte("\n"))
-	}
-	return len(text) - len(rest) + column - 1
-}
-
-// jsonCause words a syntax error without the literal at fault, which may be a secret.
-func jsonCause(err error) string {
-	if errors.Is(err, io.ErrUnexpectedEOF) {
-		return "the text ends too early: a closing quote, bracket or brace is missing"
-	}
-	if inner := errors.Unwrap(err); inner != nil {
-		err = inner
-	}
-	switch cause := err.Error(); {
-	case strings.HasPrefix(cause, `invalid literal: "`):
-		return `the string holds a line break, a control character or a bad escape: check its closing quote, and write a backslash as \\`
-	case strings.HasPrefix(cause, "invalid literal"):
-		return "expected a string in double quotes, a decimal number, true, false or null"
-	case strings.Contains(cause, "at start of value"):
-		return cause + ": strings and keys take straight double quotes"
+	cause := syntax.Err.Error()
+	switch {
+	case strings.Contains(cause, "in string"):
+		cause = `the string holds a line break, a control character or a bad escape: check its closing quote, and write a backslash as \\`
+	case strings.Contains(cause, " after "):
+		cause = "unexpected character" + cause[strings.Index(cause, " after "):]
 	default:
-		return cause
+		cause = "expected a key or string in straight double quotes, a decimal number, true, false or null"
 	}
+	return problemAt(s.text, int(syntax.ByteOffset), "invalid JSON: "+cause)
 }
 
-func fromJSON(v *hujson.Value) *node {
-	n := &node{at: place{offset: v.StartOffset}, end: v.EndOffset}
-	switch value := v.Value.(type) {
-	case *hujson.Object:
-		n.kind, n.members = kindObject, make([]member, len(value.Members))
-		for i := range value.Members {
-			m := &value.Members[i]
-			literal, _ := m.Name.Value.(hujson.Literal)
-			key, whole := unquote(literal)
-			n.members[i] = member{key, place{offset: m.Name.StartOffset}, fromJSON(&m.Value)}
-			if !whole {
-				n.members[i].value = &node{kind: kindRefused, text: halfCharacter, at: n.members[i].at}
+// reader walks JSON whose syntax has been checked, so its reads cannot fail.
+type reader struct {
+	*jsontext.Decoder
+	text []byte
+}
+
+func newReader(text []byte) reader {
+	return reader{jsontext.NewDecoder(bytes.NewBuffer(text), jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true)), text}
+}
+
+// offset returns where the next value or key starts.
+func (r reader) offset() int {
+	return len(r.text) - len(bytes.TrimLeft(r.text[r.InputOffset():], blanks+",:"))
+}
+
+// take returns the next value or key as it is written.
+func (r reader) take() []byte {
+	value, _ := r.ReadValue()
+	return value
+}
+
+// child is an item of a list, or a member of an object.
+type child struct {
+	position, offset int
+	key              string
+	badKey           bool // it holds half of a surrogate pair
+}
+
+// children stops before each value in the next list or object, and skips the
+// value unless the loop's body reads it. The loop must run to its end.
+func (r reader) children() iter.Seq[child] {
+	return func(yield func(child) bool) {
+		opening, _ := r.ReadToken()
+		isObject := opening.Kind() == '{'
+		for i := 0; r.PeekKind() != '}' && r.PeekKind() != ']'; i++ {
+			c := child{position: i, offset: r.offset()}
+			if isObject {
+				key, err := jsontext.AppendUnquote(nil, r.take())
+				c.key, c.badKey = string(key), err != nil
+			}
+			before := r.InputOffset()
+			if !yield(c) {
+				return
+			}
+			if r.InputOffset() == before {
+				r.take()
 			}
 		}
-	case *hujson.Array:
-		n.kind, n.items = kindList, make([]*node, len(value.Elements))
-		for i := range value.Elements {
-			n.items[i] = fromJSON(&value.Elements[i])
-		}
-	case hujson.Literal:
-		n.kind, n.text = jsonScalar(value)
+		_, _ = r.ReadToken()
 	}
-	return n
 }
 
-const halfCharacter = `a \u escape holds half of a surrogate pair`
-
-func jsonScalar(literal hujson.Literal) (kind, string) {
-	switch literal[0] {
-	case 'n':
-		return kindNull, ""
-	case 't', 'f':
-		return kindBool, string(literal)
-	case '"':
-		if text, whole := unquote(literal); whole {
-			return kindString, text
+func (r reader) keys() (keys []string) {
+	if r.PeekKind() == '{' {
+		for c := range r.children() {
+			keys = append(keys, c.key)
 		}
-		return kindRefused, halfCharacter
 	}
-	return kindNumber, string(literal)
-}
-
-// unquote reports false for a lone surrogate. It would become U+FFFD, and two
-// different names would be one.
-func unquote(literal hujson.Literal) (text string, whole bool) {
-	if bytes.IndexByte(literal, '\\') < 0 {
-		return string(literal[1 : len(literal)-1]), true
-	}
-	text = literal.String()
-	written := bytes.Count(literal, []byte("\uFFFD")) + bytes.Count(bytes.ToLower(literal), []byte(`\ufffd`))
-	return text, strings.Count(text, "\uFFFD") <= written
+	return keys
 }

@@ -3,6 +3,7 @@ package textfile
 import (
 	"cmp"
 	"fmt"
+	"math/bits"
 	"slices"
 	"strings"
 
@@ -48,7 +49,12 @@ func Likely(word string, names []string) string {
 	}
 	word = separators.Replace(strings.ToLower(word))
 	best, least := "", 3
+	size, letters := outline(word)
 	for _, name := range names {
+		// An edit changes the size by at most one, and the set of letters by two.
+		if n, set := outline(name); max(n-size, size-n) > 2 || bits.OnesCount32(letters^set) > 4 {
+			continue
+		}
 		folded := separators.Replace(strings.ToLower(name))
 		distance := levenshtein.ComputeDistance(word, folded)
 		// Two edits turn one short word into another, unless they swap letters.
@@ -60,6 +66,16 @@ func Likely(word string, names []string) string {
 		}
 	}
 	return best
+}
+
+// outline returns how many ASCII letters a word has, and which, ignoring case.
+func outline(word string) (size int, letters uint32) {
+	for _, c := range []byte(word) {
+		if letter := c | 0x20 - 'a'; letter < 26 {
+			size, letters = size+1, letters|1<<letter
+		}
+	}
+	return size, letters
 }
 
 func sameLetters(a, b string) bool {

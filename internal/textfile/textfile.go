@@ -8,6 +8,9 @@
 //	textfile:"short"  a string given in place of the whole object goes here
 //
 // A problem never quotes a value, unless the field's own UnmarshalText does.
+//
+// YAML is first turned into JSON, and JSON is decoded as a stream. Each step
+// pays for its memory from one budget, and a text that overspends is refused.
 package textfile
 
 import (
@@ -16,8 +19,17 @@ import (
 	"github.com/scopewire/scopewire/internal/fault"
 )
 
+// Reading a text takes at most 30 times its size in memory. A smaller text
+// counts as LeastBody, or with Options.File as LeastFile.
+const (
+	LeastBody = 64 << 10
+	LeastFile = 512 << 10
+)
+
 // Options loosen or guard decoding. The zero value refuses every unknown key.
 type Options struct {
+	// File leaves a short text room for YAML's aliases and its densest forms.
+	File bool
 	// WarnUnknown makes an unknown key a warning, and one that starts with _ a
 	// comment. A likely misspelling is still refused.
 	WarnUnknown bool
@@ -30,11 +42,11 @@ type Options struct {
 }
 
 // Decode reads data into the value that into points at. It takes JSON, with
-// comments and trailing commas, or YAML, in UTF-8, UTF-16 or UTF-32. A
+// comments and trailing commas, or YAML, in any encoding that Text reads. A
 // json.RawMessage gets compact JSON, with its numbers as they were written.
 //
-// The Source is nil if the text could not be parsed. Otherwise into holds all
-// that could be read, even if there are problems.
+// The Source is nil if the text could not be read to its end. Otherwise into
+// holds all that could be read, even if there are problems.
 func Decode(data []byte, into any, opts Options) (*Source, []fault.Problem) {
 	return (&decoder{opts: opts}).run(data, into)
 }
@@ -48,22 +60,25 @@ func Strict(data []byte, into any) error {
 }
 
 func (d *decoder) run(data []byte, into any) (*Source, []fault.Problem) {
-	source, problem := parse(data)
+	source, problem := parse(data, d.opts)
 	if problem != nil {
 		return nil, []fault.Problem{*problem}
 	}
-	d.source = source
-	d.value(source.root, reflect.ValueOf(into).Elem())
+	source.spoiled = map[string]bool{}
+	d.Source, d.in = source, newReader(source.json)
+	d.value(reflect.ValueOf(into).Elem())
+	if d.stopped() {
+		return nil, source.resolve(d.problems)
+	}
 	source.Warnings = source.resolve(d.warnings)
 	return source, source.resolve(d.problems)
 }
 
-// Keys returns the keys of the object at the top of the text, or nil if the
-// text is not an object.
+// Keys returns the keys of the object at the top of a file, or nil if there is none.
 func Keys(data []byte) []string {
-	source, problem := parse(data)
+	source, problem := parse(data, Options{File: true})
 	if problem != nil {
 		return nil
 	}
-	return source.Keys("")
+	return newReader(source.json).keys()
 }

@@ -1,6 +1,7 @@
 package textfile_test
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -35,11 +36,12 @@ func TestEveryFormReadsAlike(t *testing.T) {
 	forms := []string{
 		clean, "\uFEFF" + clean, "# note\n" + clean, yaml, "---\n" + yaml + "\n...\n", strings.ReplaceAll(yaml, "\n", "\r\n"),
 		"/* [ */\r\n" + strings.TrimSuffix(clean, "}") + `, "tokens": null,} // end`,
+		"# note\n%YAML 1.2\n---\n" + yaml + "\n---\n", strings.ReplaceAll(yaml, "\n", "\r"),
 		"<<: &base {name: other, count: 3}\n" + strings.Replace(yaml, "count: 3\n", "", 1),
 	}
 	for _, order := range []unicode.Endianness{unicode.BigEndian, unicode.LittleEndian} {
-		for _, mark := range []unicode.BOMPolicy{unicode.UseBOM, unicode.IgnoreBOM} {
-			wide, _ := unicode.UTF16(order, mark).NewEncoder().String(clean)
+		for _, text := range []string{clean, yaml} {
+			wide, _ := unicode.UTF16(order, unicode.UseBOM).NewEncoder().String(text)
 			forms = append(forms, wide)
 		}
 	}
@@ -80,6 +82,24 @@ func TestProblemsHavePlacesAndNoSecrets(t *testing.T) {
 		"name: a\ntokens:\n  SECRET: {}":       "tokens[0].name: this field is required",
 		"name: a\nSECRET: {}":                  "not shown",
 		"name: a\ntokens:\n SECRET:\n SECRET:": "line 4, column 2: tokens[1]: duplicate key",
+		"{\x00}\x00":                           "UTF-16 without a byte-order mark",
+		"\xff\xfe\x00\x00{\x00\x00\x00":        "UTF-32",
+		"\xff\xfe{\x00\x00\xd8}\x00":           "column 2: the text is not valid UTF-8 or UTF-16",
+		"\xef\xbb\xbf{\xe9}":                   "column 2: the text is not valid UTF-8",
+		`{"name": "a"} SECRET`:                 "column 15: invalid JSON: more text follows",
+		`{"name": "a" /* SECRET`:               "invalid JSON",
+		"{\"name\": \"SECRET\n\"}":             "holds a line break",
+		`{"name": "a" "SECRET": 1}`:            "column 14: invalid JSON: unexpected character after object value (expecting ',' or '}')",
+		"name: a\ntags: [b\ncount: 1":          "line 3, column 6: invalid YAML",
+		"name: !SECRET a":                      "tags are not supported",
+		"name: ! SECRET":                       "tags are not supported",
+		"<<: {name: a, name: b}":               "duplicate key",
+		"name: a\n<<: SECRET":                  "merges only objects",
+		"name: a\ndata: &a [*a]":               "nested",
+		"&a\nname: a\n<<: *a":                  "nested",
+		"data: &a [b, 1]\nname: a\ntags: *a":   "line 3, column 7: tags[1]: expected a string",
+		"name: a\ndata: {b:SECRET}":            "put a space after its colon",
+		`name: "\ud83d\ude00"`:                 "no surrogate pairs",
 		bomb:                                   "aliases expand",
 		strings.Repeat("[", 1e5):               "nested",
 		"data: " + strings.Repeat("[", 1e4):    "nested",
@@ -108,16 +128,27 @@ func TestStrict(t *testing.T) {
 func FuzzDecode(f *testing.F) {
 	f.Add(`{"name": "a", "data": [1, {"b": null}],}`)
 	f.Add("name: &a !!str x\ndata:\n  - *a\n  - <<: {b: 1}\n    c: |\n      d\n")
+	f.Add("\xff\xfe{\x00}\x00")
+	f.Add("# c\n{\"tokens\": {\"a\": {\"name\": \"\\u00e9\"}}, /* c */ \"count\": 1e3, \"root\": \"p.s\"}")
+	f.Add("%YAML 1.2\n---\n? name\n: 'a'\ntags: [a, \"b\"] # c\ntokens: {a: &b {name: no}, c: {<<: [*b]}}\n...\n")
 	f.Fuzz(func(t *testing.T, text string) {
 		var got sample
-		_, problems := textfile.Decode([]byte(text), &got, textfile.Options{})
+		source, problems := textfile.Decode([]byte(text), &got, textfile.Options{})
+		if source != nil {
+			problems = append(problems, source.Locate([]fault.Problem{{Path: "data[1].b"}, {Path: "tokens.a.name"}})...)
+			source.Keys("tokens")
+		}
 		for _, p := range problems {
 			if p.Line < 1 || p.Column < 1 {
 				t.Fatalf("no place: %v", p)
 			}
 		}
-		if problems == nil && got.Data != nil && !json.Valid(got.Data) {
-			t.Fatalf("not JSON: %s", got.Data)
+		var whole, again json.RawMessage
+		if textfile.Strict([]byte(text), &whole) != nil {
+			return
+		}
+		if err := textfile.Strict(whole, &again); !json.Valid(whole) || (whole[0] == '{' || whole[0] == '[') && (err != nil || !bytes.Equal(whole, again)) {
+			t.Fatalf("%s reads again as %s, %v", whole, again, err)
 		}
 	})
 }

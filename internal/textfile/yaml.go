@@ -2,274 +2,252 @@ package textfile
 
 import (
 	"errors"
+	"io"
 	"regexp"
 	"strings"
 
-	"github.com/goccy/go-yaml"
-	"github.com/goccy/go-yaml/ast"
-	"github.com/goccy/go-yaml/lexer"
-	"github.com/goccy/go-yaml/parser"
-	"github.com/goccy/go-yaml/token"
+	"go.yaml.in/yaml/v4"
+	"go.yaml.in/yaml/v4/plugin/loaderlimits"
 
 	"github.com/scopewire/scopewire/internal/fault"
 )
 
-// maxAliased bounds what aliases may add to a document, roughly in bytes.
-const maxAliased = 16 << 20
+// readYAML turns the text into JSON, and keeps the place of each value.
+func (s *Source) readYAML() *fault.Problem {
+	const placeSize = 12
+	budget := s.budget
+	root, problem := s.loadYAML()
+	if problem != nil {
+		return problem
+	}
+	w := &yamlWriter{Source: s}
+	w.write(root, 0)
+	s.budget = max(budget-cap(s.json)-placeSize*cap(s.places), 0) // the tree is gone
+	return w.problem
+}
+
+func (s *Source) loadYAML() (root *yaml.Node, problem *fault.Problem) {
+	in := &meter{Source: s}
+	loader, err := yaml.NewLoader(in, yaml.WithPlugin(loaderlimits.New(loaderlimits.DepthFunc(in.opened))))
+	for err == nil {
+		var document yaml.Node
+		if err = loader.Load(&document); err != nil {
+			break
+		}
+		switch n := document.Content[0]; {
+		case isEmpty(n):
+		case root != nil:
+			return nil, problemAtNode(n, "a second YAML document starts here: keep one to a file")
+		default:
+			root = n
+		}
+	}
+	switch syntax, isSyntax := errors.AsType[*yaml.LoadError](err); {
+	case in.problem != nil:
+		return nil, in.problem
+	case isSyntax:
+		return nil, &fault.Problem{Line: max(syntax.Mark.Line, 1), Column: max(syntax.Mark.Column, 1), Message: yamlCause(syntax)}
+	case !errors.Is(err, io.EOF):
+		return nil, problemAt(s.text, 0, "invalid YAML")
+	case root == nil:
+		return nil, problemAt(s.text, 0, "the text is empty")
+	}
+	return root, nil
+}
+
+func isEmpty(n *yaml.Node) bool { return n.Kind == yaml.ScalarNode && n.Value == "" && n.Style == 0 }
+
+// yamlCause words an error without the input that it repeats, which may be a secret.
+func yamlCause(err *yaml.LoadError) string {
+	switch {
+	case strings.HasPrefix(err.Message, "unknown anchor"):
+		return "the alias names no earlier anchor: put a value that starts with * in quotes"
+	case strings.Contains(err.Message, "Unicode character escape"):
+		return `YAML has no surrogate pairs: write the character itself, or as \U and eight digits`
+	}
+	return strings.TrimSpace("invalid YAML: " + err.Message + " " + err.ContextMsg)
+}
+
+func problemAtNode(n *yaml.Node, message string) *fault.Problem {
+	return &fault.Problem{Line: n.Line, Column: n.Column, Message: message}
+}
+
+// yamlWriter writes the parser's tree as JSON. It lets go of each node that it
+// has written, so the two are never in memory whole.
+type yamlWriter struct {
+	*Source
+	kept    bool       // the nodes at hand may be needed again
+	alias   *yaml.Node // the outermost alias or merge that is being written out
+	problem *fault.Problem
+}
+
+func (w *yamlWriter) fail(n *yaml.Node, message string) {
+	if w.alias != nil {
+		n = w.alias
+	}
+	if w.problem == nil {
+		w.problem = problemAtNode(n, message)
+	}
+}
+
+// visit pays for writing a node, and reports whether to go on.
+func (w *yamlWriter) visit(n *yaml.Node, depth int) bool {
+	const overhead = 24
+	w.budget -= overhead + 3*len(n.Value)
+	switch {
+	case depth >= maxDepth && n.Kind != yaml.ScalarNode:
+		w.fail(n, tooDeep)
+	case w.budget < 0 && w.alias != nil:
+		w.fail(n, "the aliases expand to too much: write the values out")
+	case w.budget < 0:
+		w.fail(n, tooDense)
+	case n.Tag == "!" || n.Style&yaml.TaggedStyle != 0 && (n.Tag != "!!str" || n.Kind != yaml.ScalarNode):
+		w.fail(n, "YAML tags are not supported: put a value that starts with ! in quotes")
+	}
+	return w.problem == nil
+}
+
+// mark gives what is written next the place of n. What an alias adds has the alias's.
+func (w *yamlWriter) mark(n *yaml.Node) {
+	if w.alias == nil {
+		w.places = append(w.places, place{int32(len(w.json)), int32(n.Line), int32(n.Column)})
+	}
+}
+
+func (w *yamlWriter) write(n *yaml.Node, depth int) {
+	kept := w.kept
+	w.kept = kept || n.Anchor != ""
+	defer func() { w.kept = kept }()
+	if !w.visit(n, depth) {
+		return
+	}
+	w.mark(n)
+	switch n.Kind {
+	case yaml.AliasNode:
+		w.borrowing(n, func() { w.write(n.Alias, depth) })
+	case yaml.SequenceNode:
+		w.json = append(w.json, '[')
+		for i, item := range n.Content {
+			w.write(item, depth+1)
+			w.json = append(w.json, ',')
+			w.release(n.Content[i : i+1])
+		}
+		w.json = closeWith(w.json, ']')
+	case yaml.MappingNode:
+		w.json = append(w.json, '{')
+		w.members(n, depth, nil)
+		w.json = closeWith(w.json, '}')
+	default:
+		w.json = appendScalar(w.json, n)
+	}
+}
+
+func (w *yamlWriter) release(nodes []*yaml.Node) {
+	if !w.kept {
+		clear(nodes)
+		w.budget += nodeSize * len(nodes)
+	}
+}
+
+// borrowing runs write, which repeats nodes from elsewhere at the place of n.
+func (w *yamlWriter) borrowing(n *yaml.Node, write func()) {
+	alias, kept := w.alias, w.kept
+	w.mark(n)
+	if alias == nil {
+		w.alias, w.kept = n, true
+	}
+	write()
+	w.alias, w.kept = alias, kept
+}
+
+// members writes the pairs of n whose keys are not taken, and then those that
+// it merges. A key repeated within n is written twice, for the decoder to refuse.
+func (w *yamlWriter) members(n *yaml.Node, depth int, taken map[string]int) {
+	start := len(w.json) // tells the keys of n from the others in taken
+	var merges []*yaml.Node
+	for i := 0; i < len(n.Content); i += 2 {
+		if key := n.Content[i]; key.Value == "<<" && key.Style == 0 {
+			merges = append(merges, n.Content[i+1])
+		}
+	}
+	if taken == nil && merges != nil {
+		taken = map[string]int{}
+	}
+	for i := 0; i < len(n.Content) && w.visit(n.Content[i], depth); i += 2 {
+		switch key := n.Content[i]; {
+		case key.Kind != yaml.ScalarNode:
+			w.fail(key, "a key must be a string: put it in quotes")
+		case n.Style&yaml.FlowStyle != 0 && key.Style == 0 && strings.Contains(key.Value, ":") && isEmpty(n.Content[i+1]):
+			w.fail(key, "this reads as a key with no value: put a space after its colon")
+		case key.Value == "<<" && key.Style == 0:
+		case taken[key.Value] == 0 || taken[key.Value] == start:
+			if taken != nil {
+				taken[key.Value] = start
+			}
+			w.mark(key)
+			w.json = append(appendString(w.json, key.Value), ':')
+			w.write(n.Content[i+1], depth+1)
+			w.json = append(w.json, ',')
+			w.release(n.Content[i : i+2])
+		}
+	}
+	for _, base := range merges {
+		w.borrowing(base, func() { w.merge(base, depth+1, taken) })
+	}
+}
+
+func (w *yamlWriter) merge(base *yaml.Node, depth int, taken map[string]int) {
+	switch {
+	case !w.visit(base, depth):
+	case base.Kind == yaml.AliasNode:
+		w.merge(base.Alias, depth, taken)
+	case base.Kind == yaml.MappingNode:
+		w.members(base, depth, taken)
+	case base.Kind == yaml.SequenceNode:
+		for _, item := range base.Content {
+			w.merge(item, depth+1, taken)
+		}
+	default:
+		w.fail(base, "<< merges only objects")
+	}
+}
+
+// A value on which YAML readers disagree is written as one of these strings.
+// Half a surrogate pair is no text, so the decoder refuses it where it is used.
+const (
+	ambiguousWord   = `"\ud800 word"`
+	ambiguousNumber = `"\ud800 number"`
+)
 
 var (
-	lineEnds = strings.NewReplacer("\r\n", "\n", "\r", "\n")
-	// quoted matches the input that the parser's messages repeat, which may be a secret.
-	quoted = regexp.MustCompile(`"(?:[^"\\]|\\.){2,}"`)
-
+	ambiguities = map[string]string{
+		ambiguousWord:   "yes, no, on and off are ambiguous in YAML: write true or false, or put the word in quotes",
+		ambiguousNumber: "this value is ambiguous in YAML: put it in quotes if it is text, or write a plain decimal number",
+	}
 	jsonNumber = regexp.MustCompile(`^-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?$`)
 	// oddNumber matches what only some YAML readers take for a number, or
 	// what they read as different numbers: 007, 0x1F, 1_000, 1:30, .5, .inf.
 	oddNumber = regexp.MustCompile(`^[-+]?(0[xob][0-9a-fA-F_]+|[0-9][0-9_]*(:[0-5]?[0-9])*(\.[0-9_]*)?([eE][-+]?[0-9]+)?|\.[0-9]+|\.(?i:inf|nan))$`)
 )
 
-func parseYAML(text []byte) (root *node, problem *fault.Problem) {
-	defer func() {
-		if recover() != nil { // the parser panics on some malformed input
-			root, problem = nil, problemAt(text, 0, "invalid YAML")
-		}
-	}()
-	tokens := lexer.Tokenize(strings.TrimSuffix(lineEnds.Replace(string(text)), "\n") + "\n")
-	if problem := checkTokens(tokens); problem != nil {
-		return nil, problem
+func appendScalar(out []byte, n *yaml.Node) []byte {
+	if n.Style != 0 {
+		return appendString(out, n.Value)
 	}
-	file, err := parser.Parse(tokens, 0, parser.AllowDuplicateMapKey())
-	if err != nil {
-		if syntax, ok := errors.AsType[yaml.Error](err); ok {
-			return nil, problemAtToken(syntax.GetToken(), "invalid YAML: "+quoted.ReplaceAllString(syntax.GetMessage(), "this"))
-		}
-		return nil, problemAt(text, 0, "invalid YAML")
-	}
-	r := yamlReader{anchors: map[string]anchor{}}
-	for _, document := range file.Docs {
-		if document.Body != nil && document.Body.Type() != ast.DirectiveType {
-			root = r.read(document.Body, 0)
-		}
-	}
-	if root == nil {
-		return nil, problemAt(text, 0, "the text is empty")
-	}
-	return root, r.problem
-}
-
-// checkTokens runs ahead of the parser, whose cost grows with the square of the
-// depth, and which can drop what follows an empty document.
-func checkTokens(tokens token.Tokens) *fault.Problem {
-	var (
-		flow           int
-		columns        []int // of the block lists and keys that are open
-		started, ended bool
-		directiveLine  int
-	)
-	for _, t := range tokens {
-		switch {
-		case t.Type == token.DirectiveType:
-			directiveLine = t.Position.Line
-			continue
-		case t.Type == token.CommentType || t.Position.Line == directiveLine:
-			continue
-		case t.Type == token.DocumentHeaderType || t.Type == token.DocumentEndType:
-			ended = started
-			continue
-		case ended:
-			return problemAtToken(t, "a second YAML document starts here: keep one to a file")
-		case t.Type == token.SequenceStartType || t.Type == token.MappingStartType:
-			flow++
-		case t.Type == token.SequenceEndType || t.Type == token.MappingEndType:
-			flow = max(flow-1, 0)
-		case t.Type == token.SequenceEntryType || t.Type == token.MappingKeyType || flow == 0 && t.NextType() == token.MappingValueType:
-			for len(columns) > 0 && columns[len(columns)-1] >= t.Position.Column {
-				columns = columns[:len(columns)-1]
-			}
-			columns = append(columns, t.Position.Column)
-		}
-		if started = true; flow+len(columns) > maxDepth {
-			return problemAtToken(t, tooDeep)
-		}
-	}
-	return nil
-}
-
-func placeOf(t *token.Token) place {
-	if t == nil || t.Position == nil {
-		return place{line: 1, column: 1}
-	}
-	return place{line: max(t.Position.Line, 1), column: max(t.Position.Column, 1)}
-}
-
-func problemAtToken(t *token.Token, message string) *fault.Problem {
-	at := placeOf(t)
-	return &fault.Problem{Line: at.line, Column: at.column, Message: message}
-}
-
-// yamlReader turns the parser's tree into nodes. An alias shares its anchor's node.
-type yamlReader struct {
-	anchors map[string]anchor
-	size    int // of all that was read, with aliases expanded
-	aliased int // the part of size that aliases added
-	deepest int
-	problem *fault.Problem
-}
-
-type anchor struct {
-	node         *node
-	size, height int
-}
-
-func (r *yamlReader) fail(n ast.Node, message string) *node {
-	if r.problem == nil {
-		r.problem = problemAtToken(n.GetToken(), message)
-	}
-	return &node{}
-}
-
-func (r *yamlReader) read(from ast.Node, depth int) *node {
-	const nodeSize = 16
-	if from == nil || r.problem != nil {
-		return &node{}
-	}
-	if r.deepest = max(r.deepest, depth); depth > maxDepth {
-		return r.fail(from, tooDeep)
-	}
-	n := &node{at: placeOf(from.GetToken())}
-	switch from := from.(type) {
-	case *ast.MappingNode:
-		r.mapping(n, from.Values, depth)
-	case *ast.MappingValueNode:
-		r.mapping(n, []*ast.MappingValueNode{from}, depth)
-	case *ast.SequenceNode:
-		n.kind = kindList
-		for _, item := range from.Values {
-			n.items = append(n.items, r.read(item, depth+1))
-		}
-	case *ast.AnchorNode:
-		size, deepest := r.size, r.deepest
-		r.deepest = depth
-		n = r.read(from.Value, depth)
-		r.anchors[from.Name.GetToken().Value] = anchor{n, r.size - size, r.deepest - depth}
-		r.deepest = max(r.deepest, deepest)
-	case *ast.AliasNode:
-		return r.alias(from, depth)
-	case *ast.TagNode:
-		text, ok := scalarText(from.Value)
-		if from.Start.Value != "!!str" || !ok {
-			return r.fail(from, "YAML tags are not supported: put a value that starts with ! in quotes")
-		}
-		n.kind, n.text = kindString, text
-	case *ast.NullNode:
-	default:
-		text, ok := scalarText(from)
-		if !ok {
-			return r.fail(from, "this YAML construct has no equivalent in JSON")
-		}
-		n.kind, n.text = kindString, text
-		if t := from.GetToken().Type; t != token.SingleQuoteType && t != token.DoubleQuoteType && from.Type() != ast.LiteralType {
-			n.kind, n.text = plainScalar(text)
-		}
-	}
-	r.size += nodeSize + len(n.text)
-	return n
-}
-
-func (r *yamlReader) alias(from *ast.AliasNode, depth int) *node {
-	target, ok := r.anchors[from.Value.GetToken().Value]
-	r.size, r.aliased = r.size+target.size, r.aliased+target.size
-	r.deepest = max(r.deepest, depth+target.height)
-	switch {
-	case !ok:
-		return r.fail(from, "the alias names no earlier anchor: put a value that starts with * in quotes")
-	case r.aliased > maxAliased:
-		return r.fail(from, "the aliases expand to too much: write the values out")
-	case r.deepest > maxDepth:
-		return r.fail(from, tooDeep)
-	}
-	return target.node
-}
-
-func (r *yamlReader) mapping(n *node, pairs []*ast.MappingValueNode, depth int) {
-	n.kind = kindObject
-	var merged []*node
-	for i, pair := range pairs {
-		at := placeOf(pair.Key.GetToken())
-		if i == 0 {
-			n.at = at
-		}
-		value := r.read(pair.Value, depth+1)
-		switch key, ok := scalarText(pair.Key); {
-		case pair.Key.IsMergeKey() && value.kind == kindList:
-			merged = append(merged, value.items...)
-		case pair.Key.IsMergeKey():
-			merged = append(merged, value)
-		case ok:
-			n.members = append(n.members, member{key, at, value})
-			r.size += len(key)
-		default:
-			r.fail(pair.Key, "a key must be a string: put it in quotes")
-		}
-	}
-	for _, base := range merged {
-		if base.kind != kindObject {
-			r.fail(pairs[0].Key, "<< merges only objects")
-		}
-	}
-	if len(merged) > 0 {
-		n.inherit(merged)
-	}
-}
-
-// inherit adds the members whose keys n lacks. An earlier base wins.
-func (n *node) inherit(bases []*node) {
-	has := make(map[string]bool, len(n.members))
-	for _, m := range n.members {
-		has[m.key] = true
-	}
-	for _, base := range bases {
-		for _, m := range base.members {
-			if !has[m.key] {
-				n.members = append(n.members, m)
-			}
-		}
-		// Marked only now, so that a key repeated within one base is still reported.
-		for _, m := range base.members {
-			has[m.key] = true
-		}
-	}
-}
-
-// scalarText returns a scalar as it was written, whatever type YAML gives it.
-func scalarText(n ast.Node) (string, bool) {
-	switch n := n.(type) {
-	case *ast.StringNode:
-		return n.Value, true
-	case *ast.LiteralNode:
-		return n.Value.Value, true
-	case *ast.MappingKeyNode:
-		return scalarText(n.Value)
-	case *ast.IntegerNode, *ast.FloatNode, *ast.BoolNode, *ast.NullNode, *ast.InfinityNode, *ast.NanNode:
-		return n.GetToken().Value, true
-	}
-	return "", false
-}
-
-// plainScalar types an unquoted value, and refuses one on which YAML readers disagree.
-func plainScalar(text string) (kind, string) {
-	switch text {
+	switch n.Value {
+	case "", "~", "null", "Null", "NULL":
+		return append(out, "null"...)
 	case "true", "True", "TRUE", "false", "False", "FALSE":
-		return kindBool, strings.ToLower(text)
+		return append(out, strings.ToLower(n.Value)...)
 	case "yes", "Yes", "YES", "no", "No", "NO", "on", "On", "ON", "off", "Off", "OFF":
-		return kindRefused, "yes, no, on and off are ambiguous in YAML: write true or false, or put the word in quotes"
+		return append(out, ambiguousWord...)
 	}
 	switch {
-	case text == "" || !strings.ContainsAny(text[:1], "+-.0123456789"):
-	case jsonNumber.MatchString(text):
-		return kindNumber, text
-	case oddNumber.MatchString(text):
-		return kindRefused, "this value is ambiguous in YAML: put it in quotes if it is text, or write a plain decimal number"
+	case !strings.ContainsAny(n.Value[:1], "+-.0123456789"):
+	case jsonNumber.MatchString(n.Value):
+		return append(out, n.Value...)
+	case oddNumber.MatchString(n.Value):
+		return append(out, ambiguousNumber...)
 	}
-	return kindString, text
+	return appendString(out, n.Value)
 }
