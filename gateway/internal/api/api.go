@@ -49,7 +49,7 @@ type API struct {
 	openAPI   func() ([]byte, error)
 	verifier  *oidc.Verifier
 	rates     *lru.Cache[digest, *rate.Limiter] // of POST /v1/publish, by key
-	parsing   chan struct{}                     // bounds how many documents are parsed at once
+	intake    *intake
 	mounted   map[*http.ServeMux]bool
 	serving   sync.RWMutex // read-locked by every call
 	closed    bool         // under serving
@@ -59,12 +59,12 @@ type digest = [sha256.Size]byte
 
 // New returns an API to mount with Public and Admin.
 func New(cfg Config) *API {
-	const ratedKeys, documentsAtOnce = 100_000, 2
+	const ratedKeys = 100_000
 	cfg.Log = cmp.Or(cfg.Log, slog.New(slog.DiscardHandler))
 	cfg.Brake = cmp.Or(cfg.Brake, guard.NewBrake())
 	a := &API{
 		cfg: cfg, store: cfg.Store, runtime: cfg.Runtime, verifier: oidc.New(cfg.Log, cfg.PrivateTargets),
-		parsing: make(chan struct{}, documentsAtOnce), mounted: map[*http.ServeMux]bool{},
+		intake: newIntake(), mounted: map[*http.ServeMux]bool{},
 	}
 	a.rates, _ = lru.New[digest, *rate.Limiter](ratedKeys) // fails only for a size below 1
 	for _, key := range cfg.AdminKeys {

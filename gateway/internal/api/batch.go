@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 
@@ -87,7 +88,11 @@ func (b *batch) run() (answer batchAnswer, err error) {
 	if err := b.login(); err != nil {
 		return answer, err
 	}
-	messages, err := b.read()
+	var messages []batchMessage
+	err = b.parseBody(bodySize{most: maxBody}, func(data []byte) (err error) {
+		messages, err = b.parse(data)
+		return err
+	})
 	if err != nil {
 		return answer, err
 	}
@@ -130,23 +135,22 @@ func (b *batch) login() error {
 	return nil
 }
 
-// read is as lenient as NoLag, whose callers may send fields unknown here.
-func (b *batch) read() ([]batchMessage, error) {
-	data, err := b.readBody(maxBody)
-	if err != nil {
-		return nil, err
-	}
+// parse is as lenient as NoLag, whose callers may send fields unknown here.
+func (b *batch) parse(data []byte) ([]batchMessage, error) {
 	var request struct {
-		Messages []json.RawMessage `json:"messages"`
+		// An array drops the items beyond its length, where a slice would grow.
+		Messages [maxBatch + 1]json.RawMessage `json:"messages"`
 	}
 	if !json.Valid(data) {
 		return nil, fault.New(invalidJSON, "the body is not JSON")
 	}
-	if json.Unmarshal(data, &request) != nil || len(request.Messages) == 0 || len(request.Messages) > maxBatch {
+	err := json.Unmarshal(data, &request)
+	count := slices.IndexFunc(request.Messages[:], func(raw json.RawMessage) bool { return raw == nil })
+	if err != nil || count < 1 {
 		return nil, fault.New(fault.InvalidRequest, "messages must be an array of 1 to %d items", maxBatch)
 	}
-	messages := make([]batchMessage, len(request.Messages))
-	for i, raw := range request.Messages {
+	messages := make([]batchMessage, count)
+	for i, raw := range request.Messages[:count] {
 		b.index = &i
 		m := &messages[i]
 		if wrong, ok := errors.AsType[*json.UnmarshalTypeError](json.Unmarshal(raw, m)); ok {

@@ -2,11 +2,11 @@ package api
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"io"
 	"net/http"
-	"slices"
 	"time"
 
 	"github.com/scopewire/scopewire/internal/fault"
@@ -20,39 +20,95 @@ const (
 	maxBackup       = 512 << 20
 )
 
-// readBody reads up to limit bytes. A body gets 10 s, and 1 s more for each 256 KiB allowed.
-func (c *call) readBody(limit int64) ([]byte, error) {
-	tooLarge := fault.New(fault.BodyTooLarge, "this route takes a body of at most %d bytes", limit)
-	if c.r.ContentLength > limit {
-		return nil, tooLarge
+// bodySize bounds a route's body. A body smaller than least may cost as much as that to parse.
+type bodySize struct{ least, most int64 }
+
+var documentBody = bodySize{least: textfile.LeastFile, most: maxDocument}
+
+// patience is how long a body has to arrive, and to wait for each of its turns.
+func (s bodySize) patience() time.Duration { return time.Duration(10+s.most>>18) * time.Second }
+
+// parseBody reads the body, and gives it to parse when the intake has room for
+// that. Only a body that has arrived takes up room, so a slow sender holds up
+// nothing but its owner's other large bodies.
+func (c *call) parseBody(size bodySize, parse func([]byte) error) error {
+	if c.r.ContentLength > size.most {
+		return size.tooLarge()
 	}
+	body := http.MaxBytesReader(c.w, c.r.Body, size.most)
+	data, err := c.receive(io.LimitReader(body, smallBody+1), size)
+	if err != nil {
+		return err
+	}
+	expected := int64(len(data))
+	if expected > smallBody {
+		expected = c.r.ContentLength
+	}
+	if expected < 0 {
+		expected = size.most
+	}
+	owner := c.bodyOwner()
+	leaveShare, err := c.intake.share(c.ctx, owner, max(expected, size.least), size.patience())
+	if err != nil {
+		return err
+	}
+	defer leaveShare()
+	if len(data) > smallBody {
+		if data, err = c.receive(io.MultiReader(bytes.NewReader(data), body), size); err != nil {
+			return err
+		}
+	}
+	leaveLane, err := c.intake.enter(c.ctx, owner, max(int64(len(data)), size.least), size.patience())
+	if err != nil {
+		return err
+	}
+	defer leaveLane()
+	// A slow body must not keep a key alive that has been deleted meanwhile.
+	if err := c.authorize(); err != nil {
+		return err
+	}
+	return parse(data)
+}
+
+func (s bodySize) tooLarge() error {
+	return fault.New(fault.BodyTooLarge, "this route takes a body of at most %d bytes", s.most)
+}
+
+func (c *call) receive(body io.Reader, size bodySize) ([]byte, error) {
 	// A server that embeds the gateway may not support deadlines, and then has its own.
 	control := http.NewResponseController(c.w)
-	_ = control.SetReadDeadline(time.Now().Add(time.Duration(10+limit>>18) * time.Second))
-	data, err := io.ReadAll(http.MaxBytesReader(c.w, c.r.Body, limit))
+	_ = control.SetReadDeadline(time.Now().Add(size.patience()))
+	data, err := io.ReadAll(body)
 	if errors.As(err, new(*http.MaxBytesError)) {
-		return nil, tooLarge
+		return nil, size.tooLarge()
 	}
 	if err != nil {
 		return nil, fault.New(fault.InvalidRequest, "the body did not arrive whole and in time")
 	}
 	_ = control.SetReadDeadline(time.Time{})
-	// A slow body must not keep a key alive that has been deleted meanwhile.
-	return data, c.authorize()
+	return data, nil
+}
+
+// bodyOwner goes by what a key reaches, so that more keys give no more room.
+func (c *call) bodyOwner() bodyOwner {
+	if c.caller.ID == "" {
+		ip := c.clientIP().Unmap()
+		network, _ := ip.Prefix(min(ip.BitLen(), 64)) // one IPv6 host often has a whole /64
+		return bodyOwner{keyless: true, name: network.String()}
+	}
+	return bodyOwner{name: cmp.Or(c.caller.Root, c.caller.Project)}
 }
 
 // decode reads the body strictly. No body at all is an empty object.
 func (c *call) decode(into any) error { return c.decodeUpTo(maxBody, into) }
 
 func (c *call) decodeUpTo(limit int64, into any) error {
-	data, err := c.readBody(limit)
-	if err != nil {
-		return err
-	}
-	if len(bytes.TrimSpace(data)) == 0 {
-		data = []byte("{}")
-	}
-	return textfile.Strict(data, into)
+	return c.parseBody(bodySize{most: limit}, func(data []byte) error {
+		if len(bytes.TrimSpace(data)) == 0 {
+			data = []byte("{}")
+		}
+		return textfile.Strict(data, into)
+	})
 }
 
 // sameAsPath lets a body leave out or repeat a name of the path, but not change it.
@@ -62,69 +118,4 @@ func sameAsPath(field, inBody, inPath string) error {
 	}
 	return nil
 }
-
-// patch is a JSON merge patch (RFC 7396).
-type patch map[string]json.RawMessage
-
-func (c *call) readPatch() (patch, error) {
-	var (
-		text json.RawMessage
-		p    patch
-	)
-	if err := c.decode(&text); err != nil {
-		return nil, err
-	}
-	if json.Unmarshal(text, &p) != nil || p == nil {
-		return nil, fault.New(fault.InvalidRequest, "the body must be an object with the fields to change")
-	}
-	return p, nil
-}
-
-// apply patches current, and reads the result strictly.
-func (p patch) apply(current, into any) error {
-	text, err := marshal(current)
-	if err != nil {
-		return err
-	}
-	fields := p.over(text)
-	for name, value := range p {
-		if isNull(value) {
-			fields[name] = value // which reads as absent, but has its spelling checked
-		}
-	}
-	if text, err = marshal(fields); err != nil {
-		return err
-	}
-	if err = textfile.Strict(text, into); err == nil {
-		return nil
-	}
-	// The caller never saw the merged text, so its lines would mislead.
-	problems := slices.Clone(fault.From(err).Problems)
-	for i := range problems {
-		problems[i].Line, problems[i].Column = 0, 0
-	}
-	return textfile.Refuse(fault.InvalidRequest, problems)
-}
-
-func (p patch) over(target json.RawMessage) map[string]any {
-	var old map[string]json.RawMessage
-	_ = json.Unmarshal(target, &old) // anything but an object is replaced
-	fields := map[string]any{}
-	for name, value := range old {
-		fields[name] = value
-	}
-	for name, value := range p {
-		var inner patch
-		switch {
-		case isNull(value):
-			delete(fields, name)
-		case json.Unmarshal(value, &inner) == nil:
-			fields[name] = inner.over(old[name])
-		default:
-			fields[name] = value
-		}
-	}
-	return fields
-}
-
 func isNull(value json.RawMessage) bool { return string(value) == "null" }

@@ -9,17 +9,11 @@ import (
 
 // readDocument refuses a document that would act beyond the path or the caller's reach.
 func (c *call) readDocument() (*project.Document, error) {
-	data, err := c.readBody(maxDocument)
-	if err != nil {
-		return nil, err
-	}
-	select {
-	case c.parsing <- struct{}{}:
-		defer func() { <-c.parsing }()
-	case <-c.ctx.Done():
-		return nil, c.ctx.Err()
-	}
-	doc, err := project.Parse(data)
+	var doc *project.Document
+	err := c.parseBody(documentBody, func(data []byte) (err error) {
+		doc, err = project.Parse(data)
+		return err
+	})
 	switch {
 	case err != nil:
 		return nil, err

@@ -84,11 +84,10 @@ func (c *call) backup() error {
 	return err
 }
 
-func (c *call) restore() (done, accounts.Outcome, error) {
-	backup, err := c.readBody(maxBackup)
-	if err != nil {
-		return done{}, accounts.Outcome{}, err
-	}
-	outcome, err := c.store.Restore(c.ctx, backup)
+func (c *call) restore() (_ done, outcome accounts.Outcome, err error) {
+	err = c.parseBody(bodySize{most: maxBackup}, func(backup []byte) (err error) {
+		outcome, err = c.store.Restore(c.ctx, backup)
+		return err
+	})
 	return done{}, outcome, err
 }

@@ -16,8 +16,11 @@ import (
 	"strings"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/scopewire/scopewire/internal/fault"
 	"github.com/scopewire/scopewire/internal/project"
+	"github.com/scopewire/scopewire/internal/textfile"
 )
 
 const (
@@ -34,6 +37,7 @@ type Backend struct {
 	client       *http.Client
 	log          *slog.Logger
 	verdicts     *verdicts
+	parsing      *semaphore.Weighted // the bytes of actors and rules that are being parsed
 }
 
 // NewBackend returns a backend whose actors are revalidated about every interval.
@@ -45,6 +49,7 @@ func NewBackend(base, secret string, interval time.Duration, log *slog.Logger) (
 	transport.MaxConnsPerHost, transport.MaxIdleConnsPerHost, transport.MaxIdleConns = backendCalls, backendCalls, backendCalls
 	return &Backend{
 		base: strings.TrimSuffix(base, "/"), secret: secret, interval: interval, log: log, verdicts: newVerdicts(),
+		parsing: semaphore.NewWeighted(maxAnswer),
 		// A redirect would take the shared secret and the client's token elsewhere.
 		client: &http.Client{Transport: transport, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }},
 	}, nil
@@ -55,6 +60,7 @@ func (b *Backend) Close() { b.client.CloseIdleConnections() }
 
 // backendLogin is what the backend has said about one connection.
 type backendLogin struct {
+	source    *Backend
 	actor     *project.External
 	expiresAt time.Time
 	due       time.Time // for revalidation
@@ -83,7 +89,7 @@ func (b *Backend) post(ctx context.Context, path string, timeout time.Duration, 
 	resp, err := b.client.Do(req)
 	if err == nil {
 		defer resp.Body.Close()
-		body, err = io.ReadAll(io.LimitReader(resp.Body, maxAnswer))
+		body, err = io.ReadAll(io.LimitReader(resp.Body, maxAnswer+1))
 	}
 	if err != nil {
 		if cause, ok := errors.AsType[*url.Error](err); ok {
@@ -98,6 +104,9 @@ func (b *Backend) post(ctx context.Context, path string, timeout time.Duration, 
 	if resp.StatusCode != http.StatusOK {
 		return nil, b.failed(path, fmt.Errorf("status %d", resp.StatusCode))
 	}
+	if len(body) > maxAnswer {
+		return nil, b.failed(path, fmt.Errorf("the answer has more than %d bytes", maxAnswer))
+	}
 	if json.Unmarshal(body, answer) != nil {
 		return nil, b.failed(path, errors.New("the answer is not the JSON that this route returns"))
 	}
@@ -109,10 +118,20 @@ func (b *Backend) failed(path string, cause error) error {
 	return fault.New(fault.AuthenticationFailed, "the auth backend failed: try again shortly")
 }
 
+// admit waits until there is room to parse text, and returns what gives it back.
+// The wait is short: those ahead only compute. A refusal is never parsed this way.
+func (b *Backend) admit(text []byte) (leave func()) {
+	size := int64(max(len(text), textfile.LeastBody))
+	_ = b.parsing.Acquire(context.Background(), size) // fails only when its context ends
+	return func() { b.parsing.Release(size) }
+}
+
 // actor reads an actor's attributes. Ones that cannot be used are a refusal,
 // since the backend did answer and might have meant to take rights away.
 func (b *Backend) actor(path string, attrs []byte) (*project.External, error) {
+	leave := b.admit(attrs)
 	actor, warnings, err := project.ParseAttrs(attrs)
+	leave()
 	for _, warning := range warnings {
 		b.log.Warn("auth backend", "path", path, "warning", warning.String())
 	}

@@ -68,7 +68,7 @@ func (s *Sources) external(ctx context.Context, token string) (pass *Pass, err e
 		if actor, err = s.Backend.validate(ctx, token); err != nil {
 			return nil, err
 		}
-		pass = &Pass{backend: &backendLogin{actor: actor, expiresAt: actor.ExpiresAt, due: s.Backend.nextCheck()}}
+		pass = &Pass{backend: &backendLogin{source: s.Backend, actor: actor, expiresAt: actor.ExpiresAt, due: s.Backend.nextCheck()}}
 	}
 	root, err := s.Store.EnsureRoot(ctx, actor.Root, actor.ScopeName)
 	if errors.Is(err, fault.NotFound) {

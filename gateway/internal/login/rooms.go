@@ -96,7 +96,9 @@ func (l *backendLogin) add(room Room) bool {
 	if room.rules == nil {
 		return false
 	}
+	leave := l.source.admit(room.rules)
 	wider, err := l.actor.WithRules(room.rules)
+	leave()
 	if err == nil {
 		l.rooms = slices.DeleteFunc(slices.Clone(l.rooms), func(old Room) bool { return old.pattern == room.pattern })
 		l.actor, l.rooms = wider, append(l.rooms, room)
