@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"iter"
@@ -35,7 +36,7 @@ func WithHTTPClient(c *http.Client) APIOption {
 
 // NewAPI returns an API for the gateway at baseURL, such as http://127.0.0.1:8080.
 func NewAPI(baseURL, apiKey string, options ...APIOption) *API {
-	a := &API{baseURL: strings.TrimRight(baseURL, "/"), key: apiKey}
+	a := &API{baseURL: strings.TrimRight(strings.TrimSpace(baseURL), "/"), key: strings.TrimSpace(apiKey)}
 	for _, option := range options {
 		option(a)
 	}
@@ -150,6 +151,9 @@ func (a *API) send(ctx context.Context, method string, to endpoint, body any) (s
 		}
 	}
 	request, err := http.NewRequestWithContext(ctx, method, a.baseURL+path, bytes.NewReader(data))
+	if errors.As(err, new(*url.Error)) { // which quotes the URL, with any password
+		return success{}, errors.New("the gateway's address must look like http://127.0.0.1:8080")
+	}
 	if err != nil {
 		return success{}, err
 	}
@@ -160,6 +164,9 @@ func (a *API) send(ctx context.Context, method string, to endpoint, body any) (s
 		request.Header.Set("Content-Type", "application/json")
 	}
 	response, err := a.http.Do(request)
+	if failed, ok := errors.AsType[*url.Error](err); ok {
+		failed.URL = request.URL.Scheme + "://" + request.URL.Host + request.URL.EscapedPath() // its user and query may be secrets
+	}
 	if err != nil {
 		return success{}, err
 	}

@@ -10,12 +10,12 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
-	"strings"
 	"time"
 
 	"github.com/scopewire/scopewire/accounts"
 	"github.com/scopewire/scopewire/gateway/internal/guard"
 	"github.com/scopewire/scopewire/internal/atomicfile"
+	"github.com/scopewire/scopewire/internal/setting"
 )
 
 // Config describes a gateway. The zero value of each field is the safe choice;
@@ -98,6 +98,10 @@ type settings struct {
 
 func (c *Config) parse() (s settings, err error) {
 	s.Config = *c
+	c = &s.Config
+	if err := c.clean(); err != nil {
+		return s, err
+	}
 	host, _ := os.Hostname() // a name is only a label
 	s.Name, s.Log, s.AuthRecheck = cmp.Or(c.Name, host, "gateway"), cmp.Or(c.Log, slog.Default()), cmp.Or(c.AuthRecheck, 30*time.Second)
 	external := c.NATSURL != ""
@@ -112,21 +116,23 @@ func (c *Config) parse() (s settings, err error) {
 		return s, errors.New("the embedded NATS needs a data folder")
 	case (c.NATSCert == "") != (c.NATSKey == ""):
 		return s, errors.New("--nats-cert and --nats-key go together")
-	case c.AdminKey != "" && len(c.AdminKey) < minAdminKey, c.PreviousAdminKey != "" && len(c.PreviousAdminKey) < minAdminKey:
-		return s, fmt.Errorf("an admin key needs at least %d characters", minAdminKey)
+	case c.AdminKey != "" && len(c.AdminKey) < minAdminKey:
+		return s, fmt.Errorf("--admin-key or --admin-key-file: an admin key needs at least %d characters", minAdminKey)
+	case c.PreviousAdminKey != "" && len(c.PreviousAdminKey) < minAdminKey:
+		return s, fmt.Errorf("--previous-admin-key: an admin key needs at least %d characters", minAdminKey)
 	case (c.AuthURL == "") != (c.AuthSecret == ""):
 		return s, errors.New("--auth-url and --auth-secret go together")
 	case s.AuthRecheck < 100*time.Millisecond:
 		return s, errors.New("--auth-recheck must be at least 100ms")
 	}
 	if s.origins, err = guard.ParseOrigins(c.AllowedOrigins); err != nil {
-		return s, fmt.Errorf("--allowed-origins: %w", err)
+		return s, listError("--allowed-origins", c.AllowedOrigins, err)
 	}
 	if s.proxies, err = guard.ParseProxies(c.TrustedProxies); err != nil {
-		return s, fmt.Errorf("--trusted-proxies: %w", err)
+		return s, listError("--trusted-proxies", c.TrustedProxies, err)
 	}
 	if s.webhookAllow, err = guard.ParseProxies(c.WebhookAllow); err != nil {
-		return s, fmt.Errorf("--webhook-allow: %w", err)
+		return s, listError("--webhook-allow", c.WebhookAllow, err)
 	}
 	return s, nil
 }
@@ -135,16 +141,19 @@ func (c *Config) parse() (s settings, err error) {
 // The embedded NATS's lock on the folder keeps other processes out.
 func loadAdminKey(dataDir string, log *slog.Logger) (string, error) {
 	path := filepath.Join(dataDir, adminKeyFile)
-	content, err := os.ReadFile(path)
+	key, err := setting.ReadSecret(path)
 	if errors.Is(err, fs.ErrNotExist) {
-		content = []byte(rand.Text() + rand.Text() + "\n")
-		if err = atomicfile.Create(path, content); err == nil {
+		key = rand.Text() + rand.Text()
+		if err = atomicfile.Create(path, []byte(key+"\n")); err == nil {
 			log.Info("made an admin key", "file", path)
 		}
+		return key, err
 	}
-	key := strings.TrimSpace(string(content))
 	if err == nil && len(key) < minAdminKey {
-		err = fmt.Errorf("%s holds fewer than %d characters: delete it to have a new key made", path, minAdminKey)
+		err = fmt.Errorf("it holds fewer than %d characters", minAdminKey)
+	}
+	if err != nil && !errors.As(err, new(*fs.PathError)) {
+		err = fmt.Errorf("%s: %w; delete it to have a new key made", path, err)
 	}
 	return key, err
 }

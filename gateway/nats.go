@@ -42,7 +42,7 @@ func openBroker(ctx context.Context, s *settings) (b *broker, err error) {
 		return b, nil
 	}
 	if b.keys, err = natsauth.ReadKeys(s.KeysFile); err != nil {
-		return nil, err
+		return nil, fmt.Errorf("--keys: %w", err)
 	}
 	if s.NATSCA != "" {
 		b.options = append(b.options, nats.RootCAs(s.NATSCA))
@@ -54,7 +54,7 @@ func openBroker(ctx context.Context, s *settings) (b *broker, err error) {
 	probe := nats.Options{TLSConfig: &tls.Config{MinVersion: tls.VersionTLS12}}
 	for _, option := range b.options {
 		if err := option(&probe); err != nil {
-			return nil, fmt.Errorf("TLS for NATS: %w", err)
+			return nil, fmt.Errorf("TLS for NATS, from --nats-ca, --nats-cert and --nats-key: %w", err)
 		}
 	}
 	return b, nil

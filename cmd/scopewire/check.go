@@ -24,6 +24,7 @@ func (c *checkCommand) Run(s *streams) error {
 		if err != nil {
 			return fileFault(c.File, err)
 		}
+		c.warn(s, doc.SecretWarnings())
 		fmt.Fprint(s.stdout, doc.Describe(time.Now()))
 		return nil
 	}
@@ -31,11 +32,15 @@ func (c *checkCommand) Run(s *streams) error {
 	if err != nil {
 		return fileFault(c.File, err)
 	}
-	for _, warning := range file.Warnings {
-		fmt.Fprintf(s.stderr, "warning: %s: %s\n", c.File, warning)
-	}
+	c.warn(s, file.Warnings)
 	fmt.Fprint(s.stdout, file.Describe())
 	return nil
+}
+
+func (c *checkCommand) warn(s *streams, warnings []fault.Problem) {
+	for _, warning := range warnings {
+		fmt.Fprintf(s.stderr, "warning: %s: %s\n", c.File, warning)
+	}
 }
 
 // fileFault lists every problem in a file, one a line.

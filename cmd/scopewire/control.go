@@ -9,7 +9,6 @@ import (
 	"io/fs"
 	"net/http"
 	"net/netip"
-	"net/url"
 	"os"
 	"strconv"
 	"strings"
@@ -19,6 +18,7 @@ import (
 
 	"github.com/scopewire/scopewire/client"
 	"github.com/scopewire/scopewire/internal/fault"
+	"github.com/scopewire/scopewire/internal/setting"
 	"github.com/scopewire/scopewire/internal/textfile"
 )
 
@@ -42,9 +42,9 @@ type control struct {
 
 // ProvideControl is called by kong.
 func (f *controlFlags) ProvideControl(s *streams) (*control, error) {
-	server, err := url.Parse(f.Server)
-	if err != nil || server.Host == "" || server.Scheme != "http" && server.Scheme != "https" {
-		return nil, usageError{errors.New("--server must look like http://127.0.0.1:8080")}
+	server, err := setting.HTTPURL(f.Server)
+	if err != nil {
+		return nil, usageError{fmt.Errorf("--server %w", err)}
 	}
 	key, err := f.key(server.Hostname())
 	if err != nil {
@@ -61,21 +61,25 @@ func (f *controlFlags) key(host string) (string, error) {
 	file := f.APIKeyFile
 	if file == "" {
 		if f.APIKey != "" {
-			return strings.TrimSpace(f.APIKey), nil
+			key, err := setting.Secret(f.APIKey)
+			if err != nil {
+				return "", usageError{fmt.Errorf("--api-key: %w", err)}
+			}
+			return key, nil
 		}
 		if ip, _ := netip.ParseAddr(host); !ip.IsLoopback() && host != "localhost" {
 			return "", missing
 		}
 		file = localAdminKey
 	}
-	key, err := os.ReadFile(file)
+	key, err := setting.ReadSecret(file)
 	if f.APIKeyFile == "" && errors.Is(err, fs.ErrNotExist) {
 		return "", missing
 	}
 	if err != nil {
-		return "", fmt.Errorf("read the API key: %w", err)
+		return "", fmt.Errorf("read the API key from --api-key-file or its default: %w", err)
 	}
-	return strings.TrimSpace(string(key)), nil
+	return key, nil
 }
 
 // read returns a file's content, or with the name "-" standard input's.

@@ -3,13 +3,13 @@ package main
 import (
 	"context"
 	"crypto/tls"
-	"errors"
 	"fmt"
 	"io"
 	"net/http"
-	"net/url"
 	"strings"
 	"time"
+
+	"github.com/scopewire/scopewire/internal/setting"
 )
 
 type healthCommand struct {
@@ -19,9 +19,9 @@ type healthCommand struct {
 }
 
 func (c *healthCommand) Run(ctx context.Context, s *streams) error {
-	target, err := url.Parse(c.URL)
-	if err != nil || target.Host == "" || target.Scheme != "http" && target.Scheme != "https" {
-		return usageError{errors.New("--url must look like http://127.0.0.1:8080")}
+	target, err := setting.HTTPURL(c.URL)
+	if err != nil {
+		return usageError{fmt.Errorf("--url %w", err)}
 	}
 	if !strings.HasSuffix(target.Path, "/readyz") {
 		target = target.JoinPath("readyz")
@@ -36,7 +36,7 @@ func (c *healthCommand) Run(ctx context.Context, s *streams) error {
 	transport := &http.Transport{DisableKeepAlives: true, TLSClientConfig: &tls.Config{InsecureSkipVerify: c.InsecureSkipVerify}}
 	response, err := transport.RoundTrip(request)
 	if err != nil {
-		return fmt.Errorf("ask %s: %w", target.Redacted(), err)
+		return fmt.Errorf("ask %s://%s: %w", target.Scheme, target.Host, err)
 	}
 	defer response.Body.Close()
 	if response.StatusCode != http.StatusOK {

@@ -82,10 +82,13 @@ func main() {
 // run carries out a command line and returns its exit status.
 func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 	answered := false // by --help or --version
-	parser := kong.Must(&cli{},
+	stderr = hideSecrets(stderr, args)
+	commands, env := &cli{}, newEnvironment()
+	parser := kong.Must(commands,
 		kong.Name("scopewire"),
 		kong.Description("A multi-tenant realtime gateway on NATS."),
 		kong.DefaultEnvars("SCOPEWIRE"),
+		kong.Resolvers(kong.ResolverFunc(env.resolve)),
 		kong.Vars{"version": "scopewire " + buildVersion()},
 		kong.ConfigureHelp(kong.HelpOptions{Compact: true, NoExpandSubcommands: true}),
 		kong.Writers(stdout, stderr),
@@ -93,6 +96,7 @@ func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 		kong.BindTo(ctx, (*context.Context)(nil)),
 		kong.Bind(&streams{stdin: stdin, stdout: stdout, stderr: stderr}),
 	)
+	env.takeOver(parser.Model.Node)
 	if len(args) == 0 {
 		parser.Stdout = stderr
 		_, _ = parser.Parse([]string{"--help"}) // its error says only that there is no command
@@ -102,10 +106,22 @@ func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 	if answered {
 		return exitDone
 	}
-	if err != nil {
-		return report(stderr, usageError{err})
+	if failed, ok := errors.AsType[*kong.ParseError](err); ok {
+		command = failed.Context
 	}
-	return report(stderr, command.Run())
+	env.checkNames(command)
+	env.checkSecrets(command)
+	for _, warning := range env.warnings {
+		if err == nil && command.Command() == "serve" {
+			commands.Serve.logger(stderr).Warn("settings", "warning", warning)
+		} else {
+			fmt.Fprintln(stderr, "scopewire: warning:", warning)
+		}
+	}
+	if err != nil {
+		return report(stderr, env.blame(usageError{withoutValues(err, args)}))
+	}
+	return report(stderr, env.blame(command.Run()))
 }
 
 // report prints a command's error, if any, and returns the exit status for it.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 	"net/http"
 	"os"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/scopewire/scopewire/accounts"
 	"github.com/scopewire/scopewire/gateway"
+	"github.com/scopewire/scopewire/internal/setting"
 )
 
 type serveCommand struct {
@@ -54,12 +56,16 @@ type serveCommand struct {
 	LogFormat string        `default:"json" enum:"json,text" help:"json or text."`
 }
 
-func (c *serveCommand) Run(ctx context.Context, s *streams) error {
+func (c *serveCommand) logger(to io.Writer) *slog.Logger {
 	options := &slog.HandlerOptions{Level: c.LogLevel}
-	log := slog.New(slog.NewJSONHandler(s.stderr, options))
 	if c.LogFormat == "text" {
-		log = slog.New(slog.NewTextHandler(s.stderr, options))
+		return slog.New(slog.NewTextHandler(to, options))
 	}
+	return slog.New(slog.NewJSONHandler(to, options))
+}
+
+func (c *serveCommand) Run(ctx context.Context, s *streams) error {
+	log := c.logger(s.stderr)
 	cfg, err := c.config(log)
 	if err != nil {
 		return err
@@ -83,7 +89,7 @@ func (c *serveCommand) Run(ctx context.Context, s *streams) error {
 
 // port turns the flag value "off" into the empty address.
 func port(flag string) string {
-	if flag == "off" {
+	if strings.EqualFold(flag, "off") {
 		return ""
 	}
 	return flag
@@ -100,13 +106,14 @@ func (c *serveCommand) config(log *slog.Logger) (gateway.Config, error) {
 		AcceptStateLoss: c.AcceptStateLoss, Pprof: c.Pprof, Log: log,
 	}
 	if c.AdminKeyFile != "" {
-		content, err := os.ReadFile(c.AdminKeyFile)
-		if cfg.AdminKey = strings.TrimSpace(string(content)); err == nil && cfg.AdminKey == "" {
-			err = errors.New("it is empty")
-		}
+		key, err := setting.ReadSecret(c.AdminKeyFile)
 		if err != nil {
 			return cfg, fmt.Errorf("--admin-key-file: %w", err)
 		}
+		if setting.Unexpanded(key) {
+			log.Warn("settings", "warning", "--admin-key-file "+setting.UnexpandedWarning)
+		}
+		cfg.AdminKey = key
 	}
 	if c.DrainTime < 0 {
 		return cfg, usageError{errors.New("--drain-time cannot be negative")}
@@ -118,11 +125,14 @@ func (c *serveCommand) config(log *slog.Logger) (gateway.Config, error) {
 	for _, path := range c.Project {
 		content, err := os.ReadFile(path)
 		if err != nil {
-			return cfg, err
+			return cfg, fmt.Errorf("--project: %w", err)
 		}
 		doc, err := accounts.ParseDocument(content)
 		if err != nil {
 			return cfg, fileFault(path, err)
+		}
+		for _, warning := range doc.SecretWarnings() {
+			log.Warn("project document", "project", doc.Slug(), "warning", warning.String())
 		}
 		if other, taken := files[doc.Slug()]; taken {
 			return cfg, fmt.Errorf("%s and %s both describe the project %s: pass one of them", other, path, doc.Slug())

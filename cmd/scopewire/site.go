@@ -32,14 +32,14 @@ type site struct {
 func (s *site) run(ctx context.Context, cfg gateway.Config, handler func(*gateway.Gateway) http.Handler, ready func(*gateway.Gateway) error) error {
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
-	main, err := s.open(s.listen, cfg.Log, fail)
+	main, err := s.open("--listen", s.listen, cfg.Log, fail)
 	if err != nil {
 		return err
 	}
 	defer main.close()
 	admin := main
 	if s.adminListen != "" {
-		if admin, err = s.open(s.adminListen, cfg.Log, fail); err != nil {
+		if admin, err = s.open("--admin-listen", s.adminListen, cfg.Log, fail); err != nil {
 			return err
 		}
 		defer admin.close()
@@ -86,7 +86,7 @@ type listener struct {
 	close        func()
 }
 
-func (s *site) open(address string, log *slog.Logger, fail context.CancelCauseFunc) (*listener, error) {
+func (s *site) open(flag, address string, log *slog.Logger, fail context.CancelCauseFunc) (*listener, error) {
 	l := &listener{}
 	server := &http.Server{
 		Handler: l, ReadHeaderTimeout: 10 * time.Second, ReadTimeout: 2 * time.Minute, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 64 << 10,
@@ -104,7 +104,7 @@ func (s *site) open(address string, log *slog.Logger, fail context.CancelCauseFu
 	// WebSocket pings already find dead peers, and TCP's own cost four calls a connection.
 	socket, err := (&net.ListenConfig{KeepAlive: -1}).Listen(context.Background(), "tcp", address)
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("%s: %w", flag, err)
 	}
 	l.address = socket.Addr().String()
 	l.url = scheme + "://" + l.address

@@ -114,6 +114,7 @@ func ParseAuthFile(data []byte) (*AuthFile, error) {
 			p := path("tokens").at(i)
 			c.secret(p, secret)
 			f.Tokens[secret] = c.token(p, entry)
+			warn.unexpandedToken(p, secret, entry)
 			if len(c.problems) == 0 { // only a file that is accepted has warnings
 				warn.otherScopes(p, entry, roots)
 			}
@@ -123,6 +124,7 @@ func ParseAuthFile(data []byte) (*AuthFile, error) {
 		if key, ok := file.APIKeys[secret]; ok && f.APIKeys[secret] == nil {
 			key.ID = cmp.Or(key.ID, "server")
 			c.secret(path("apiKeys").at(i), secret)
+			warn.unexpanded(path("apiKeys").at(i), secret)
 			c.publishKey(path("apiKeys").at(i), &key)
 			f.APIKeys[secret] = &key
 		}

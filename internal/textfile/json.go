@@ -43,11 +43,11 @@ func (s *Source) syntaxProblem(err error) *fault.Problem {
 		return problemAt(s.text, len(s.text), "invalid JSON: the text ends too early: a closing quote, bracket or brace is missing")
 	}
 	cause := syntax.Err.Error()
-	switch {
+	switch _, where, misplaced := strings.Cut(cause, " after "); {
 	case strings.Contains(cause, "in string"):
 		cause = `the string holds a line break, a control character or a bad escape: check its closing quote, and write a backslash as \\`
-	case strings.Contains(cause, " after "):
-		cause = "unexpected character" + cause[strings.Index(cause, " after "):]
+	case misplaced:
+		cause = "unexpected character after " + where
 	default:
 		cause = "expected a key or string in straight double quotes, a decimal number, true, false or null"
 	}

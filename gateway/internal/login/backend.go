@@ -13,13 +13,13 @@ import (
 	"net/http"
 	"net/url"
 	"slices"
-	"strings"
 	"time"
 
 	"golang.org/x/sync/semaphore"
 
 	"github.com/scopewire/scopewire/internal/fault"
 	"github.com/scopewire/scopewire/internal/project"
+	"github.com/scopewire/scopewire/internal/setting"
 	"github.com/scopewire/scopewire/internal/textfile"
 )
 
@@ -32,23 +32,25 @@ const (
 
 // Backend is NoLag's HTTP auth backend.
 type Backend struct {
-	base, secret string
-	interval     time.Duration
-	client       *http.Client
-	log          *slog.Logger
-	verdicts     *verdicts
-	parsing      *semaphore.Weighted // the bytes of actors and rules that are being parsed
+	base     *url.URL
+	secret   string
+	interval time.Duration
+	client   *http.Client
+	log      *slog.Logger
+	verdicts *verdicts
+	parsing  *semaphore.Weighted // the bytes of actors and rules that are being parsed
 }
 
 // NewBackend returns a backend whose actors are revalidated about every interval.
 func NewBackend(base, secret string, interval time.Duration, log *slog.Logger) (*Backend, error) {
-	if u, err := url.Parse(base); err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https" {
-		return nil, errors.New("the auth URL must start with http:// or https://")
+	target, err := setting.HTTPURL(base)
+	if err != nil {
+		return nil, fmt.Errorf("the auth URL %w", err)
 	}
 	transport := http.DefaultTransport.(*http.Transport).Clone()
 	transport.MaxConnsPerHost, transport.MaxIdleConnsPerHost, transport.MaxIdleConns = backendCalls, backendCalls, backendCalls
 	return &Backend{
-		base: strings.TrimSuffix(base, "/"), secret: secret, interval: interval, log: log, verdicts: newVerdicts(),
+		base: target, secret: secret, interval: interval, log: log, verdicts: newVerdicts(),
 		parsing: semaphore.NewWeighted(maxAnswer),
 		// A redirect would take the shared secret and the client's token elsewhere.
 		client: &http.Client{Transport: transport, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }},
@@ -80,7 +82,7 @@ func (b *Backend) post(ctx context.Context, path string, timeout time.Duration, 
 	if err != nil {
 		return nil, err
 	}
-	req, err := http.NewRequestWithContext(ctx, http.MethodPost, b.base+path, bytes.NewReader(body))
+	req, err := http.NewRequestWithContext(ctx, http.MethodPost, b.base.JoinPath(path).String(), bytes.NewReader(body))
 	if err != nil {
 		return nil, err
 	}

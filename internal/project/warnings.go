@@ -1,0 +1,51 @@
+package project
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/scopewire/scopewire/internal/fault"
+	"github.com/scopewire/scopewire/internal/setting"
+)
+
+// SecretWarnings lists the secrets that were meant to be filled in from a variable.
+func (d *Document) SecretWarnings() []fault.Problem {
+	var warn checker
+	for i, app := range d.Apps {
+		p := path("apps").at(i)
+		warn.unexpanded(p.dot("webhookSigningSecrets"), app.WebhookSigningSecrets...)
+		warn.unexpandedHook(p.dot("hydrationWebhook"), app.HydrationWebhook)
+		warn.unexpandedHook(p.dot("triggerWebhook"), app.TriggerWebhook)
+		warn.unexpandedHook(p.dot("memberJoinedWebhook"), app.MemberJoinedWebhook)
+		warn.unexpandedHook(p.dot("memberLeftWebhook"), app.MemberLeftWebhook)
+		for _, topic := range slices.Sorted(maps.Keys(app.TopicConfigs)) {
+			if hooks := app.TopicConfigs[topic].Webhooks; hooks != nil {
+				warn.unexpandedHook(p.dot("topicConfigs").dot(topic).dot("webhooks"), hooks.OnPublish, hooks.OnSubscribe)
+			}
+		}
+	}
+	return warn.problems
+}
+
+func (c *checker) unexpandedToken(p path, secret string, t tokenEntry) {
+	c.unexpanded(p, secret)
+	c.unexpanded(p.dot("webhookSigningSecrets"), t.Secrets...)
+	c.unexpandedHook(p.dot("triggerWebhook"), t.TriggerWebhook)
+	for _, topic := range slices.Sorted(maps.Keys(t.TopicWebhooks)) {
+		c.unexpandedHook(p.dot("topicWebhooks").dot(topic), t.TopicWebhooks[topic].OnPublish, t.TopicWebhooks[topic].OnSubscribe)
+	}
+}
+
+func (c *checker) unexpandedHook(p path, hooks ...*Webhook) {
+	for _, hook := range hooks {
+		if hook != nil {
+			c.unexpanded(p, append(slices.Collect(maps.Values(hook.Headers)), hook.URL)...)
+		}
+	}
+}
+
+func (c *checker) unexpanded(p path, secrets ...string) {
+	if slices.ContainsFunc(secrets, setting.Unexpanded) {
+		c.addf(p, "it %s", setting.UnexpandedWarning)
+	}
+}
