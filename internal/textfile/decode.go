@@ -38,7 +38,7 @@ func (d *decoder) stopped() bool { return len(d.problems) >= MaxProblems || d.bu
 // times their size, since one that grows is there twice for a moment.
 func (d *decoder) spend(size int) bool {
 	if d.budget >= 0 && d.budget < size {
-		d.refuse(d.in.offset(), "the text holds more small values than can be read for its size: leave out those that are empty")
+		d.refuse(d.in.offset(), "the text holds more small values than can be read for its size: leave out those that are empty, and write aliases out")
 	}
 	d.budget -= size
 	return !d.stopped()

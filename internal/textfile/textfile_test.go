@@ -100,6 +100,7 @@ func TestProblemsHavePlacesAndNoSecrets(t *testing.T) {
 		"data: &a [b, 1]\nname: a\ntags: *a":   "line 3, column 7: tags[1]: expected a string",
 		"name: a\ndata: {b:SECRET}":            "put a space after its colon",
 		`name: "\ud83d\ude00"`:                 "no surrogate pairs",
+		"tags:\n\t- a":                         "line 2, column 1: invalid YAML: no value can start with this character: indent with spaces",
 		bomb:                                   "aliases expand",
 		strings.Repeat("[", 1e5):               "nested",
 		"data: " + strings.Repeat("[", 1e4):    "nested",

@@ -62,6 +62,8 @@ func yamlCause(err *yaml.LoadError) string {
 	switch {
 	case strings.HasPrefix(err.Message, "unknown anchor"):
 		return "the alias names no earlier anchor: put a value that starts with * in quotes"
+	case strings.Contains(err.Message, "cannot start any token"):
+		return "invalid YAML: no value can start with this character: indent with spaces, not tabs, or put the value in quotes"
 	case strings.Contains(err.Message, "Unicode character escape"):
 		return `YAML has no surrogate pairs: write the character itself, or as \U and eight digits`
 	}
