@@ -160,6 +160,9 @@ func (a *applying) report(changes []entryChange) {
 }
 
 func (a *applying) run() error {
+	for _, warning := range a.doc.SecretWarnings() {
+		a.warn("%s", warning)
+	}
 	var digests []string
 	if applied := get[appliedRecord](a.State, kindApplied, a.slug); applied != nil {
 		digests = applied.Digests

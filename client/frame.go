@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/json"
+	"unicode/utf8"
 
 	"github.com/scopewire/scopewire/internal/fault"
 )
@@ -108,6 +109,10 @@ func pack(data any) (payload, error) {
 	}
 	var err error
 	p.Data, err = marshal(data)
+	// A json.RawMessage passes through as it is, and the gateway hangs up on such text.
+	if err == nil && !utf8.Valid(p.Data) {
+		err = fault.New(ErrInvalidRequest, "the data is not valid UTF-8: send it as []byte")
+	}
 	return p, err
 }
 

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net/http"
+	"net/url"
 	"time"
 
 	"github.com/coder/websocket"
@@ -109,6 +110,9 @@ func (c *Client) dial(ctx context.Context) (*link, error) {
 	if response != nil && c.Identity().Root == "" && response.StatusCode < http.StatusInternalServerError &&
 		response.StatusCode != http.StatusTooManyRequests && response.StatusCode != http.StatusRequestTimeout {
 		return nil, fault.New(ErrInvalidRequest, "the server answered the WebSocket handshake with status %d: check its address", response.StatusCode)
+	}
+	if failed, ok := errors.AsType[*url.Error](err); ok {
+		err = failed.Err // its own text has the URL, whose user or query may be a secret
 	}
 	return nil, fmt.Errorf("%w: %w", &Error{Code: ErrDisconnected}, err)
 }

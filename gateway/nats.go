@@ -3,7 +3,9 @@ package gateway
 import (
 	"context"
 	"crypto/tls"
+	"errors"
 	"fmt"
+	"log/slog"
 	"net"
 	"slices"
 	"time"
@@ -26,10 +28,11 @@ type broker struct {
 	url      string
 	options  []nats.Option
 	cold     *semaphore.Weighted
+	log      *slog.Logger
 }
 
 func openBroker(ctx context.Context, s *settings) (b *broker, err error) {
-	b = &broker{url: s.NATSURL, cold: semaphore.NewWeighted(coldLoads), options: []nats.Option{nats.IgnoreDiscoveredServers(), nats.Timeout(3 * time.Second)}}
+	b = &broker{log: s.Log, url: s.NATSURL, cold: semaphore.NewWeighted(coldLoads), options: []nats.Option{nats.IgnoreDiscoveredServers(), nats.Timeout(3 * time.Second)}}
 	if s.NATSURL == "" {
 		b.embedded, err = deploy.StartEmbedded(ctx, deploy.EmbeddedConfig{
 			DataDir: s.DataDir, Listen: s.NATSListen, WebSocketListen: s.NATSWebSocketListen,
@@ -88,7 +91,15 @@ func (d dialer) connect(url string, options []nats.Option) (*nats.Conn, error) {
 }
 
 func (b *broker) dial(options ...nats.Option) (*nats.Conn, error) {
-	return dialer{broker: b}.connect(b.url, options)
+	return dialer{broker: b}.connect(b.url, append(options, nats.ErrorHandler(b.logLoss)))
+}
+
+// logLoss reports the errors that mean lost messages and reach no caller. The rest,
+// such as a refused login while reconnecting, show as a connection that is down.
+func (b *broker) logLoss(conn *nats.Conn, _ *nats.Subscription, err error) {
+	if errors.Is(err, nats.ErrSlowConsumer) || errors.Is(err, nats.ErrPermissionViolation) {
+		b.log.Warn("a connection to NATS has dropped messages", "connection", conn.Opts.Name, "error", err)
+	}
 }
 
 // dialRoot connects to the node that holds the control connection. That one

@@ -110,7 +110,8 @@ func (c *control) printChanges(applied client.Applied) error {
 	return nil
 }
 
-// readDocument prints every problem of a document that it refuses.
+// readDocument returns the document as JSON, since a gateway refuses very dense YAML
+// that is fine in a file. It prints every problem of a document that it refuses.
 func (c *control) readDocument(file string) (data []byte, slug string, err error) {
 	if data, err = c.read(file); err != nil {
 		return nil, "", err
@@ -122,7 +123,8 @@ func (c *control) readDocument(file string) (data []byte, slug string, err error
 		}
 		return nil, "", fmt.Errorf("%s is not a valid project document, and nothing was changed", file)
 	}
-	return data, doc.Slug(), nil
+	data, err = json.Marshal(doc)
+	return data, doc.Slug(), err
 }
 
 func (c *control) applied(applied client.Applied, outcome client.Outcome, err error) error {

@@ -131,9 +131,6 @@ func (c *serveCommand) config(log *slog.Logger) (gateway.Config, error) {
 		if err != nil {
 			return cfg, fileFault(path, err)
 		}
-		for _, warning := range doc.SecretWarnings() {
-			log.Warn("project document", "project", doc.Slug(), "warning", warning.String())
-		}
 		if other, taken := files[doc.Slug()]; taken {
 			return cfg, fmt.Errorf("%s and %s both describe the project %s: pass one of them", other, path, doc.Slug())
 		}

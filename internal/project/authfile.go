@@ -96,7 +96,7 @@ func ParseAuthFile(data []byte) (*AuthFile, error) {
 		Tokens  map[string]tokenEntry `json:"tokens,omitzero"`
 		APIKeys map[string]PublishKey `json:"apiKeys,omitzero"`
 	}
-	source, problems := textfile.Decode(data, &file, textfile.Options{File: true, WarnUnknown: true, SecretKeys: secretMaps})
+	source, problems := textfile.Decode(data, &file, textfile.Options{Least: textfile.LeastFile, WarnUnknown: true, SecretKeys: secretMaps})
 	if source == nil {
 		return nil, textfile.Refuse(fault.InvalidDocument, problems)
 	}

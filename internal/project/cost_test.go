@@ -21,7 +21,7 @@ type shape struct {
 }
 
 func asDocument(text []byte) error {
-	_, err := project.Parse(text)
+	_, err := project.ParseBody(text)
 	return err
 }
 
@@ -112,6 +112,22 @@ func TestParsingTakesAtMostThirtyTimesTheSize(t *testing.T) {
 		if times > 30 || (err == nil) != (s.want == "") || !strings.Contains(fmt.Sprint(err), s.want) {
 			t.Errorf("%s: took %.1f times its size and gave %.300v, want %q", s.name, times, fmt.Sprint(err), s.want)
 		}
+	}
+}
+
+// Earlier releases read these, so a gateway that starts with one must go on starting.
+func TestTheOperatorsOwnFilesMayBeDense(t *testing.T) {
+	document := heaptest.Fill("version: 1\nproject: {name: p}\naccessScopes:\n«- {slug: s@, name: S}\n»", 600<<10)
+	if _, err := project.ParseBody([]byte(document)); err == nil {
+		t.Error("the document is not dense enough for this test")
+	}
+	if _, err := project.Parse([]byte(document)); err != nil {
+		t.Error(err)
+	}
+	rules := strings.Repeat("{pattern: chat/general/messages, permission: pubSub}, ", 20)
+	authFile := heaptest.Fill("_rules: &rules ["+rules+"]\ntokens:\n«  t@: {actorTokenId: a@, projectId: p, allowedTopics: *rules}\n»", 128<<10)
+	if _, err := project.ParseAuthFile([]byte(authFile)); err != nil {
+		t.Error(err)
 	}
 }
 

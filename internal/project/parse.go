@@ -7,9 +7,14 @@ import (
 
 // Parse decodes and checks a project document, in any form that textfile reads.
 // Its error is a *fault.Error (InvalidDocument) with every problem and its place.
-func Parse(data []byte) (*Document, error) {
+func Parse(data []byte) (*Document, error) { return parse(data, textfile.LeastFile) }
+
+// ParseBody is Parse for a document from a request, which gets less memory.
+func ParseBody(data []byte) (*Document, error) { return parse(data, textfile.LeastDocument) }
+
+func parse(data []byte, least int) (*Document, error) {
 	var d Document
-	source, problems := textfile.Decode(data, &d, textfile.Options{File: true})
+	source, problems := textfile.Decode(data, &d, textfile.Options{Least: least})
 	if source != nil {
 		var c checker
 		c.document(&d)

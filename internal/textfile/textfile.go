@@ -19,17 +19,20 @@ import (
 	"github.com/scopewire/scopewire/internal/fault"
 )
 
-// Reading a text takes at most 30 times its size in memory. A smaller text
-// counts as LeastBody, or with Options.File as LeastFile.
+// Reading a text takes at most 30 times its size in memory. A short text counts
+// as one of these sizes, which leaves it room for YAML's aliases and densest forms.
 const (
 	LeastBody = 64 << 10
-	LeastFile = 512 << 10
+	// LeastDocument is for a project document that arrives in a request.
+	LeastDocument = 512 << 10
+	// LeastFile is for the operator's own files.
+	LeastFile = 8 << 20
 )
 
 // Options loosen or guard decoding. The zero value refuses every unknown key.
 type Options struct {
-	// File leaves a short text room for YAML's aliases and its densest forms.
-	File bool
+	// Least is the size that a shorter text counts as. The default is LeastBody.
+	Least int
 	// WarnUnknown makes an unknown key a warning, and one that starts with _ a
 	// comment. A likely misspelling is still refused.
 	WarnUnknown bool
@@ -76,7 +79,7 @@ func (d *decoder) run(data []byte, into any) (*Source, []fault.Problem) {
 
 // Keys returns the keys of the object at the top of a file, or nil if there is none.
 func Keys(data []byte) []string {
-	source, problem := parse(data, Options{File: true})
+	source, problem := parse(data, Options{Least: LeastFile})
 	if problem != nil {
 		return nil
 	}

@@ -23,7 +23,7 @@ const (
 // bodySize bounds a route's body. A body smaller than least may cost as much as that to parse.
 type bodySize struct{ least, most int64 }
 
-var documentBody = bodySize{least: textfile.LeastFile, most: maxDocument}
+var documentBody = bodySize{least: textfile.LeastDocument, most: maxDocument}
 
 // patience is how long a body has to arrive, and to wait for each of its turns.
 func (s bodySize) patience() time.Duration { return time.Duration(10+s.most>>18) * time.Second }

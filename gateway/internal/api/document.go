@@ -11,7 +11,7 @@ import (
 func (c *call) readDocument() (*project.Document, error) {
 	var doc *project.Document
 	err := c.parseBody(documentBody, func(data []byte) (err error) {
-		doc, err = project.Parse(data)
+		doc, err = project.ParseBody(data)
 		return err
 	})
 	switch {

@@ -8,6 +8,7 @@ import (
 	"io"
 	"log/slog"
 	"net/http"
+	"net/url"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -133,13 +134,16 @@ func (p *provider) fetch(ctx context.Context) (keySet, error) {
 	return keys, nil
 }
 
-func (p *provider) get(ctx context.Context, url string, into any) error {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
+func (p *provider) get(ctx context.Context, address string, into any) error {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
 	if err != nil {
 		return err
 	}
 	request.Header.Set("Accept", "application/json")
 	response, err := p.client.Do(request)
+	if failed, ok := errors.AsType[*url.Error](err); ok {
+		return failed.Err // its own text has the URL, whose query may be a secret
+	}
 	if err != nil {
 		return err
 	}
