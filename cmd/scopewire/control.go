@@ -99,7 +99,7 @@ func (c *control) decodeFile(file string, into any) error {
 	if err != nil {
 		return err
 	}
-	return textfile.Strict(data, into)
+	return textfile.StrictFile(data, into)
 }
 
 func sameName(field, inFile, inArgs string) error {

@@ -53,6 +53,9 @@ func (e *environment) resolve(command *kong.Context, _ *kong.Path, flag *kong.Fl
 	switch {
 	case isSet && value == "" && flag.Name == "nats-listen": // the default would open a port
 		value = "off"
+	case value == "" && written != "" && (flag.Name == "allowed-origins" || flag.Name == "admin-listen"):
+		// The default of these is the less safe one, and someone meant to set them.
+		return nil, fmt.Errorf("%s holds only white space or quotes: give it a value, or unset it", name)
 	case value == "", isServiceLink(name, value):
 		return nil, nil
 	case flag.Name == "project" && command.Command() != "serve" && isPath(value): // and so it is serve's

@@ -17,14 +17,23 @@ func isSecretFlag(name string) bool {
 	return slices.Contains([]string{"admin-key", "previous-admin-key", "auth-secret", "api-key", "token", "activation"}, name)
 }
 
+// takesName reports whether a flag, or with "" an argument, usually holds a name that people chose.
+func takesName(flag string) bool {
+	return slices.Contains([]string{"", "data-dir", "out", "dir", "project", "scope", "actor", "name", "export"}, flag)
+}
+
+// hyphenatedName matches a slug of short words, such as customer-support-desk-prod.
+var hyphenatedName = regexp.MustCompile(`^[a-z][a-z0-9]{0,15}(-([a-z][a-z0-9]{0,15}|[0-9]{1,4}))+$`)
+
 // hideSecrets returns a writer that leaves out the secrets among the arguments
 // and variables. It reads them unparsed, so it holds when parsing fails too.
 func hideSecrets(to io.Writer, args []string) io.Writer {
 	hider := &setting.Hider{To: to}
 	hide := func(flag, value string) {
-		if isSecretFlag(flag) {
+		switch {
+		case isSecretFlag(flag):
 			hider.Secret(value)
-		} else {
+		case !takesName(flag) || !hyphenatedName.MatchString(value):
 			hider.Suspect(value)
 		}
 	}
@@ -33,7 +42,11 @@ func hideSecrets(to io.Writer, args []string) io.Writer {
 		if flag, value, joined := strings.Cut(arg, "="); joined && strings.HasPrefix(flag, "--") {
 			hide(flag[len("--"):], value)
 		} else if !plainWord.MatchString(arg) || strings.HasPrefix(previous, "--") && !strings.HasPrefix(arg, "--") {
-			hide(strings.TrimPrefix(previous, "--"), arg)
+			flag, followsFlag := strings.CutPrefix(previous, "--")
+			if !followsFlag {
+				flag = ""
+			}
+			hide(flag, arg)
 		}
 		previous = arg
 	}

@@ -157,7 +157,7 @@ func TestSettingsAsPeopleSupplyThem(t *testing.T) {
 	wide, _ := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(adminKey + "\r\n")
 	saveFile(t, "wide.key", wide)
 	status, output := runWith(t, []string{
-		"ADMIN_KEY=" + adminKey + "\n", "ADMIN_KEY_FILE=", "PREVIOUS_ADMIN_KEY='the-previous-key-of-these-tests'", `ADMIN_LISTEN=""`, "NATS_LISTEN=", "DRAIN_TIME=\"0s\"\r",
+		"ADMIN_KEY=" + adminKey + "\n", "ADMIN_KEY_FILE=", "PREVIOUS_ADMIN_KEY='the-previous-key-of-these-tests'", `ADMIN_LISTEN=`, `TLS_CERT=""`, "NATS_LISTEN=", "DRAIN_TIME=\"0s\"\r",
 		"AUTH_URL=" + backend.URL + "/auth/?code=1\n", "AUTH_SECRET=backend-secret\n", "AUTH_RECHECK=", "TLS_CERT=", "LOG_FORMAT=", "LOG_LEVEL= ", "DATA_DIR=",
 		"ALLOWED_ORIGINS=https://a.test, https://b.test,", "TRUSTED_PROXIES=10.0.0.0/8, ::1", "PPROF=On", "ENFORCE_CLAIMS=off", "PROJECT=desk.yaml",
 		"PORT=tcp://10.0.0.1:8080", "SERVICE_HOST=10.0.0.1", "SERVICE_PORT_HTTP=8080", "ADMIN_PORT_8081_TCP_ADDR=10.0.0.2", "MONITOR_PORT=tcp://10.0.0.3:8222",
@@ -218,4 +218,25 @@ func TestUnexpandedSecretInAFileIsWarnedOf(t *testing.T) {
 			t.Errorf("%s: status %d, want %q: %s", file, status, want, output)
 		}
 	}
+}
+
+func TestABlankVariableOpensNothing(t *testing.T) {
+	for _, variable := range []string{"SCOPEWIRE_ALLOWED_ORIGINS=\n", `SCOPEWIRE_ADMIN_LISTEN=""`} {
+		name, value, _ := strings.Cut(variable, "=")
+		t.Run(name, func(t *testing.T) {
+			t.Setenv(name, value)
+			wantRun(t, exitUsage, name+" holds only white space", words("serve --drain-time=-1s")...)
+		})
+	}
+}
+
+func TestALongSlugIsNoSecret(t *testing.T) {
+	want := startDesk(t)
+	want(exitFailed, "project get customer-support-desk-prod", `no project "customer-support-desk-prod"`)
+}
+
+func TestAFileMayBeDenserThanABody(t *testing.T) {
+	want := startDesk(t)
+	saveFile(t, "room.yaml", "metadata:\n  grid:\n"+strings.Repeat("  - [12, 3]\n", 4000))
+	want(exitDone, "room put desk chat grid --file room.yaml", "grid")
 }

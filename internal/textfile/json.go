@@ -22,10 +22,18 @@ func (s *Source) readJSON(start int) *fault.Problem {
 	copy(s.json[start:], s.text[start:])
 	s.json = jsonc.ToJSONInPlace(s.json)
 	in := newReader(s.json)
+	opened := false
 	for more := true; more; more = in.StackDepth() > 0 {
-		if _, err := in.ReadToken(); err != nil {
+		before := int(in.InputOffset())
+		token, err := in.ReadToken()
+		if err != nil {
 			return s.syntaxProblem(err)
 		}
+		kind := token.Kind()
+		if opened && (kind == ']' || kind == '}') && hasComma(s.text[before:in.InputOffset()]) {
+			return problemAt(s.text, before, "invalid JSON: a comma follows nothing: a value is missing here")
+		}
+		opened = kind == '[' || kind == '{'
 		if in.StackDepth() > maxDepth {
 			return problemAt(s.text, int(in.InputOffset())-1, tooDeep)
 		}
@@ -34,6 +42,16 @@ func (s *Source) readJSON(start int) *fault.Problem {
 		return problemAt(s.text, len(s.json)-len(rest), "invalid JSON: more text follows the last bracket or brace")
 	}
 	return nil
+}
+
+// hasComma reports whether the inside of an empty list or object has a comma
+// outside its comments. A template with an empty variable gives [,], and that must
+// not read as "none".
+func hasComma(inside []byte) bool {
+	if !bytes.ContainsRune(inside, ',') {
+		return false
+	}
+	return bytes.ContainsRune(jsonc.ToJSON(bytes.ReplaceAll(inside, []byte(","), []byte(";"))), ';')
 }
 
 // syntaxProblem leaves out the literal at fault, which may be a secret.

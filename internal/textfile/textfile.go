@@ -62,6 +62,12 @@ func Strict(data []byte, into any) error {
 	return Refuse(fault.InvalidRequest, problems)
 }
 
+// StrictFile is Strict for one of the operator's own files.
+func StrictFile(data []byte, into any) error {
+	_, problems := (&decoder{verbatim: true, opts: Options{Least: LeastFile}}).run(data, into)
+	return Refuse(fault.InvalidRequest, problems)
+}
+
 func (d *decoder) run(data []byte, into any) (*Source, []fault.Problem) {
 	source, problem := parse(data, d.opts)
 	if problem != nil {

@@ -36,6 +36,7 @@ func TestEveryFormReadsAlike(t *testing.T) {
 	forms := []string{
 		clean, "\uFEFF" + clean, "# note\n" + clean, yaml, "---\n" + yaml + "\n...\n", strings.ReplaceAll(yaml, "\n", "\r\n"),
 		"/* [ */\r\n" + strings.TrimSuffix(clean, "}") + `, "tokens": null,} // end`,
+		strings.Replace(clean, "[]", "[ /* a, b */ ]", 1),
 		"# note\n%YAML 1.2\n---\n" + yaml + "\n---\n", strings.ReplaceAll(yaml, "\n", "\r"),
 		"<<: &base {name: other, count: 3}\n" + strings.Replace(yaml, "count: 3\n", "", 1),
 	}
@@ -59,8 +60,10 @@ func TestProblemsHavePlacesAndNoSecrets(t *testing.T) {
 		bomb += fmt.Sprintf("  a%d: &a%[1]d [*a%d, *a%[2]d]\n", i+1, i)
 	}
 	for text, want := range map[string]string{
-		" ":                                    "the text is empty",
-		"```json\n{}\n```":                     "Markdown",
+		" ":                "the text is empty",
+		"```json\n{}\n```": "Markdown",
+		"{,}":              "a comma follows nothing",
+		`{"name": "a", "tags": [ /* none */ , ]}`: "a comma follows nothing",
 		"{}":                                   "line 1, column 1: name: this field is required",
 		"{\n \"Name\": \"a\"}":                 `line 2, column 2: unknown field "Name"; did you mean "name"?`,
 		`{"name": "é", "name": "b"}`:           "line 1, column 15: ",

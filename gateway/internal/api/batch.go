@@ -132,6 +132,9 @@ func (b *batch) login() error {
 		return b.need(accounts.CanPublish)
 	}
 	b.fileKey = b.runtime.PublishKey(b.secret())
+	if b.fileKey != nil {
+		b.fileProject = b.fileKey.Project
+	}
 	return nil
 }
 

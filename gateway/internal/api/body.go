@@ -2,7 +2,6 @@ package api
 
 import (
 	"bytes"
-	"cmp"
 	"encoding/json"
 	"errors"
 	"io"
@@ -91,12 +90,18 @@ func (c *call) receive(body io.Reader, size bodySize) ([]byte, error) {
 
 // bodyOwner goes by what a key reaches, so that more keys give no more room.
 func (c *call) bodyOwner() bodyOwner {
+	if own, bound := c.caller.ownRoot(); bound {
+		return bodyOwner{name: own.String(), project: own.Project}
+	}
+	if c.fileProject != "" {
+		return bodyOwner{name: c.fileProject}
+	}
 	if c.caller.ID == "" {
 		ip := c.clientIP().Unmap()
 		network, _ := ip.Prefix(min(ip.BitLen(), 64)) // one IPv6 host often has a whole /64
 		return bodyOwner{keyless: true, name: network.String()}
 	}
-	return bodyOwner{name: cmp.Or(c.caller.Root, c.caller.Project)}
+	return bodyOwner{name: c.caller.Project}
 }
 
 // decode reads the body strictly. No body at all is an empty object.

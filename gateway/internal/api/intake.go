@@ -14,10 +14,14 @@ import (
 // smallBody is the most that is read without asking, and the least that a body counts for.
 const smallBody = textfile.LeastBody
 
+// tinyBody holds any revocation.
+const tinyBody = 1 << 10
+
 // intake bounds the bytes of request bodies that are parsed at once. Bodies
-// queue in lanes, by size and by whether they came with a key, so a small one
-// with a key, such as a revocation, never waits for a large or a keyless one.
-// An owner queues no more than its share of a lane, so owners take turns.
+// queue in lanes, by size and by whether they came with a key, so a revocation
+// never waits for a larger body or a keyless one. An owner holds no more than its
+// share of a lane, and a project queues no more than one share for all its roots,
+// so owners take turns and so do projects.
 type intake struct {
 	keyed, keyless []*lane // by size
 
@@ -34,6 +38,8 @@ type lane struct {
 type bodyOwner struct {
 	keyless bool
 	name    string
+	// project is set for a root, and names its project.
+	project string
 }
 
 type shareKey struct {
@@ -49,6 +55,7 @@ type share struct {
 func newIntake() *intake {
 	return &intake{
 		keyed: []*lane{
+			{largest: tinyBody, share: 8 * tinyBody, parsing: semaphore.NewWeighted(16 * tinyBody)},
 			{largest: smallBody, share: 8 * smallBody, parsing: semaphore.NewWeighted(16 * smallBody)},
 			{largest: maxBody, share: 2 * maxBody, parsing: semaphore.NewWeighted(4 * maxBody)},
 			{largest: maxDocument, share: maxDocument, parsing: semaphore.NewWeighted(maxDocument)},
@@ -109,10 +116,22 @@ func (in *intake) share(ctx context.Context, owner bodyOwner, size int64, patien
 // enter waits until a body of that size may be parsed.
 func (in *intake) enter(ctx context.Context, owner bodyOwner, size int64, patience time.Duration) (leave func(), err error) {
 	l, weight := in.laneFor(owner, size)
+	// The project's share is taken only now, so one root's slow sender holds up no other root.
+	leaveProject := func() {}
+	if owner.project != "" {
+		leaveProject, err = in.share(ctx, bodyOwner{name: owner.project + ".*"}, size, patience)
+		if err != nil {
+			return nil, err
+		}
+	}
 	if err := acquire(ctx, l.parsing, weight, patience); err != nil {
+		leaveProject()
 		return nil, err
 	}
-	return func() { l.parsing.Release(weight) }, nil
+	return func() {
+		l.parsing.Release(weight)
+		leaveProject()
+	}, nil
 }
 
 func acquire(ctx context.Context, room *semaphore.Weighted, weight int64, patience time.Duration) error {

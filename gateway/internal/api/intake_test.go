@@ -3,6 +3,7 @@ package api
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"net/http"
 	"net/http/httptest"
@@ -56,6 +57,28 @@ func TestRevocationPassesFullLanes(t *testing.T) {
 	if len(in.shares) > 0 {
 		t.Errorf("%d shares are left over", len(in.shares))
 	}
+}
+
+func TestStrangersDoNotHoldUpAKeyOfTheAuthFile(t *testing.T) {
+	f := start(t)
+	for _, l := range f.api.intake.keyless {
+		fill(t, l)
+	}
+	f.want(200, "file-key", "POST /v1/publish", `{"messages": [{"appId": "chat", "roomId": "general", "topic": "messages", "data": 1}]}`)
+}
+
+func TestAProjectWithManyRootsLeavesRoomForOthers(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		in := newIntake()
+		for _, size := range []int64{tinyBody, smallBody, maxBody} {
+			for i := range 60 {
+				_, _ = in.enter(t.Context(), bodyOwner{name: fmt.Sprint("p.", i), project: "p"}, size, time.Second) // most wait in vain
+			}
+			if _, err := in.enter(t.Context(), bodyOwner{name: "q.a", project: "q"}, size, time.Second); err != nil {
+				t.Errorf("another project's body of %d bytes: %v", size, err)
+			}
+		}
+	})
 }
 
 func TestSlowSenderHoldsUpNoOtherOwner(t *testing.T) {

@@ -62,6 +62,8 @@ type call struct {
 	r      *http.Request
 	state  *accounts.State
 	caller caller
+	// fileProject is set when the caller has a key of the auth file instead.
+	fileProject string
 	// project and root come from the path, and lie within the caller's reach.
 	project string
 	root    address.Root

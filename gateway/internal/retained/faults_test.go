@@ -37,6 +37,9 @@ func TestAFailedReadIsNotTakenForNoValues(t *testing.T) {
 				}
 			}
 			proxy.Restore()
+			if cutOff.HasNone(t.Context(), "ACME") || !cutOff.HasNone(t.Context(), "GLOBEX") {
+				t.Error("once the stream answers, only the root with a value has missed something")
+			}
 			natstest.Eventually(t, "the value", func() bool {
 				found := false
 				return cutOff.Each(t.Context(), "ACME", "#", func(*message.Message) error {

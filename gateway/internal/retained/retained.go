@@ -62,7 +62,7 @@ func Open(ctx context.Context, config Config) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Store{stream: stream, turns: map[string]chan struct{}{}, roots: roots{stream: stream, learned: map[string]time.Time{}}}
+	s := &Store{stream: stream, turns: map[string]chan struct{}{}, roots: roots{stream: stream, learned: map[string]time.Time{}, nextPoll: make(chan struct{})}}
 	if err := streams.Retry(ctx, func() error { return s.roots.refresh(ctx) }); err != nil {
 		return nil, streams.Fault(err, what)
 	}
@@ -217,6 +217,14 @@ func (s *Store) Each(ctx context.Context, account, pattern string, fn func(*mess
 		return stopped
 	})
 	return cmp.Or(stopped, streams.Fault(cmp.Or(err, unreadable), what))
+}
+
+// HasNone is for after Each has failed. It waits for the stream to answer again,
+// and reports true if the root has no values, so that nothing was missed.
+func (s *Store) HasNone(ctx context.Context, account string) bool {
+	ctx, cancel := context.WithTimeout(ctx, streams.Patience)
+	defer cancel()
+	return s.roots.hasNone(ctx, account)
 }
 
 // Erase removes a root's values.

@@ -27,7 +27,9 @@ type roots struct {
 	mu      sync.RWMutex
 	learned map[string]time.Time
 	polled  time.Time // when the last good poll began
-	failing bool
+	// nextPoll is closed, and replaced, at the end of each good poll.
+	nextPoll chan struct{}
+	failing  bool
 	// askedInVain is when has last failed to get an answer.
 	askedInVain time.Time
 }
@@ -66,6 +68,8 @@ func (r *roots) refresh(ctx context.Context) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.polled = began
+	close(r.nextPoll)
+	r.nextPoll = make(chan struct{})
 	return nil
 }
 
@@ -119,4 +123,24 @@ func (r *roots) has(ctx context.Context, account string) (bool, error) {
 		r.askedInVain = time.Now()
 	}
 	return usage.Seq != 0, err
+}
+
+// hasNone waits for a poll that begins after the call, and reports whether it
+// shows the account to have no values. It reports false if ctx ends first.
+func (r *roots) hasNone(ctx context.Context, account string) bool {
+	asked := time.Now()
+	for {
+		r.mu.RLock()
+		_, known := r.learned[account]
+		polled, next := r.polled, r.nextPoll
+		r.mu.RUnlock()
+		if known || polled.After(asked) {
+			return !known
+		}
+		select {
+		case <-next:
+		case <-ctx.Done():
+			return false
+		}
+	}
 }

@@ -101,9 +101,25 @@ func (sub *subscription) sendRetained(isNews func(*message.Message) bool) bool {
 	}
 	if err != nil {
 		s.logIfInternal(err)
-		sub.sendGap() // live messages can flow while JetStream elects a leader
+		sub.reportUnreadRetained()
 	}
 	return true
+}
+
+// reportUnreadRetained sends a gap notice, unless the root turns out to retain
+// nothing. Finding that out can take an election, and live messages flow meanwhile.
+func (sub *subscription) reportUnreadRetained() {
+	manager, account := sub.session.manager, sub.session.identity.Load().Root.Account
+	if sub.askingRetained.Swap(true) {
+		return
+	}
+	manager.background(func() {
+		none := manager.tenants.Retained.HasNone(manager.ctx, account)
+		sub.askingRetained.Store(false)
+		if !none {
+			sub.sendGap()
+		}
+	})
 }
 
 func (sub *subscription) holds(id string) bool {

@@ -59,11 +59,13 @@ type subscription struct {
 	// While holding is set, live frames wait in held, so that they follow the
 	// answer, the retained values and the replay.
 	holding atomic.Bool
-	mu      sync.Mutex
-	held    *heldFrames
-	ended   bool
-	queued  string // see position
-	asked   string // the cursor of the last ping
+	// askingRetained is set while reportUnreadRetained waits for its answer.
+	askingRetained atomic.Bool
+	mu             sync.Mutex
+	held           *heldFrames
+	ended          bool
+	queued         string // see position
+	asked          string // the cursor of the last ping
 	// unheardSince is when the client last fell behind with receipts, or zero.
 	unheardSince time.Time
 	// stopHydration ends the call in flight. There is at most one.
