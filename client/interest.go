@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/scopewire/scopewire/internal/fault"
+	"github.com/scopewire/scopewire/internal/pause"
 )
 
 // interest is something that the gateway keeps for a socket, and that each new
@@ -85,7 +86,7 @@ func (c *Client) restoreLocked(l *link, key interestKey, i interest, failures in
 func (c *Client) retryLocked(l *link, key interestKey, i interest, failures int, cause error) {
 	c.report(fmt.Errorf("restore the %s: %w", key, cause))
 	l.workers.Go(func() {
-		if pause(l.ctx, backoff(failures)) {
+		if pause.For(l.ctx, backoff(failures)) {
 			c.mu.Lock()
 			defer c.mu.Unlock()
 			c.restoreLocked(l, key, i, failures+1)

@@ -11,6 +11,7 @@ import (
 	"github.com/coder/websocket"
 
 	"github.com/scopewire/scopewire/internal/fault"
+	"github.com/scopewire/scopewire/internal/pause"
 )
 
 const (
@@ -151,7 +152,7 @@ func (l *link) watch() {
 		case <-l.ctx.Done():
 			return
 		case <-c.ctx.Done():
-			pause(l.ctx, closeGrace)
+			pause.For(l.ctx, closeGrace)
 			l.cancel(c.Err())
 			return
 		}
@@ -169,16 +170,6 @@ func (l *link) watch() {
 		c.mu.Lock()
 		l.enqueueLocked(nil)
 		c.mu.Unlock()
-	}
-}
-
-// pause reports whether the time passed before ctx ended.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
 	}
 }
 

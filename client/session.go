@@ -13,6 +13,7 @@ import (
 	"github.com/coder/websocket"
 
 	"github.com/scopewire/scopewire/internal/fault"
+	"github.com/scopewire/scopewire/internal/pause"
 )
 
 const (
@@ -53,7 +54,7 @@ func (c *Client) run() {
 		c.failure = err
 		c.mu.Unlock()
 		c.report(err)
-		if !pause(c.ctx, backoff(failures)) {
+		if !pause.For(c.ctx, backoff(failures)) {
 			return
 		}
 	}

@@ -16,6 +16,7 @@ import (
 
 	"github.com/scopewire/scopewire/client"
 	"github.com/scopewire/scopewire/integration/internal/rig"
+	"github.com/scopewire/scopewire/internal/pause"
 	"github.com/scopewire/scopewire/internal/wiretest"
 )
 
@@ -79,7 +80,7 @@ func knockGateway(g *rig.Gateway, token string) error {
 }
 
 func (l *ledger) keepChanging(ctx context.Context) {
-	for i := 0; pause(ctx, 500*time.Millisecond); i++ {
+	for i := 0; pause.For(ctx, 500*time.Millisecond); i++ {
 		root, name := chaosRoot(i), fmt.Sprintf("hand-%d", i)
 		_, scope, _ := strings.Cut(root, ".")
 		if _, _, err := l.api.PutActor(ctx, "harbor", client.Actor{Ref: name, Name: name, ActorType: "user", ScopeSlug: scope}); err == nil {
@@ -105,7 +106,7 @@ func (l *ledger) keepChanging(ctx context.Context) {
 
 // keepProbing tries revoked tokens, mostly the latest.
 func (l *ledger) keepProbing(ctx context.Context, d door) {
-	for pause(ctx, 300*time.Millisecond) {
+	for pause.For(ctx, 300*time.Millisecond) {
 		l.revokedMu.Lock()
 		revoked := l.revoked
 		l.revokedMu.Unlock()

@@ -13,6 +13,7 @@ import (
 
 	"github.com/scopewire/scopewire/client"
 	"github.com/scopewire/scopewire/integration/internal/rig"
+	"github.com/scopewire/scopewire/internal/pause"
 )
 
 // gapPatience is how soon after the next message a loss must have been reported.
@@ -89,7 +90,7 @@ func (f *flow) publish(ctx context.Context) {
 	if f.topic == logbook {
 		interval = time.Second
 	}
-	for pause(ctx, interval) {
+	for pause.For(ctx, interval) {
 		f.send(ctx)
 	}
 }
@@ -156,7 +157,7 @@ type contest struct {
 }
 
 func (c *contest) compete(ctx context.Context, rival *client.Client) {
-	for pause(ctx, 500*time.Millisecond) {
+	for pause.For(ctx, 500*time.Millisecond) {
 		claim, err := rival.Claim(ctx, "dock.winch", &client.ClaimOptions{Wait: true})
 		if err != nil {
 			continue
@@ -165,7 +166,7 @@ func (c *contest) compete(ctx context.Context, rival *client.Client) {
 		if previous := c.fence.Swap(claim.Fence()); previous >= claim.Fence() && !endsSoon(claim) {
 			c.broken("%s: fence %d was granted after %d", c.root, claim.Fence(), previous)
 		}
-		pause(ctx, 4*time.Second)
+		pause.For(ctx, 4*time.Second)
 		if latest := c.fence.Load(); latest > claim.Fence() && !endsSoon(claim) {
 			c.broken("%s: fence %d was granted while %d was held", c.root, latest, claim.Fence())
 		}

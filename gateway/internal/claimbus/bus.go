@@ -25,6 +25,7 @@ import (
 
 	"github.com/scopewire/scopewire/address"
 	"github.com/scopewire/scopewire/internal/fault"
+	"github.com/scopewire/scopewire/internal/pause"
 )
 
 const (
@@ -129,7 +130,7 @@ func (b *Bus) start(ctx context.Context) error {
 	defer cancel()
 	_, err := b.bucket(ctx)
 	for ; err != nil; _, err = b.bucket(ctx) {
-		if !pause(ctx, retryPause) {
+		if !pause.For(ctx, retryPause) {
 			return err
 		}
 	}
@@ -232,16 +233,6 @@ func (s *signal) fire() {
 	if s.ch != nil {
 		close(s.ch)
 		s.ch = nil
-	}
-}
-
-// pause sleeps, and reports false if ctx ended first.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
 	}
 }
 

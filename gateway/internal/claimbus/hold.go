@@ -8,6 +8,7 @@ import (
 
 	"github.com/scopewire/scopewire/gateway/claims"
 	"github.com/scopewire/scopewire/internal/fault"
+	"github.com/scopewire/scopewire/internal/pause"
 )
 
 // hold is this gateway's side of a record that it wrote or is writing.
@@ -194,7 +195,7 @@ func (b *Bus) discard(l *lease, t *Table, id string) uint64 {
 		if gone {
 			return seq
 		}
-		pause(l.ctx, retryPause)
+		pause.For(l.ctx, retryPause)
 	}
 	return 0
 }

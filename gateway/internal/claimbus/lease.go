@@ -12,6 +12,8 @@ import (
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/scopewire/scopewire/internal/pause"
 )
 
 // lease is this gateway's right to hold claims. It runs for five sixths of
@@ -70,7 +72,7 @@ func (b *Bus) keepLease() {
 			b.extend(l, sent+b.cfg.Lease*5/6)
 			wait = interval - (b.now() - sent)
 		}
-		if !pause(b.ctx, wait) {
+		if !pause.For(b.ctx, wait) {
 			return
 		}
 	}
@@ -118,7 +120,7 @@ func (b *Bus) dropLeaseLocked(l *lease, reason string) {
 	b.log.Warn("the claim lease could not be renewed; this gateway's claims have ended", "claims", len(l.holds))
 	b.tasks.Go(func() {
 		l.telling.Wait()
-		for b.retire(b.ctx, l.id) != nil && pause(b.ctx, time.Second) {
+		for b.retire(b.ctx, l.id) != nil && pause.For(b.ctx, time.Second) {
 			b.log.Debug("an ended claim lease is still stored", "lease", l.id)
 		}
 	})
@@ -146,7 +148,7 @@ func (b *Bus) purge(ctx context.Context, id string) error {
 
 // reap ends the leases that have been silent for their whole length.
 func (b *Bus) reap() {
-	for pause(b.ctx, min(b.cfg.Lease/20, retryPause)) {
+	for pause.For(b.ctx, min(b.cfg.Lease/20, retryPause)) {
 		overdue := map[string]uint64{}
 		b.mu.Lock()
 		for id, p := range b.peers {

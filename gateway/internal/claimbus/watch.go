@@ -12,6 +12,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/scopewire/scopewire/gateway/claims"
+	"github.com/scopewire/scopewire/internal/pause"
 )
 
 const (
@@ -24,7 +25,7 @@ const (
 func (b *Bus) watch() {
 	for {
 		err := b.follow()
-		if !pause(b.ctx, watchTick) {
+		if !pause.For(b.ctx, watchTick) {
 			return
 		}
 		b.log.Debug("reading the claim registry again", "cause", err)

@@ -13,9 +13,10 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/scopewire/scopewire/address"
+	"github.com/scopewire/scopewire/gateway/internal/codec"
 	"github.com/scopewire/scopewire/gateway/internal/message"
-	"github.com/scopewire/scopewire/gateway/internal/streams"
 	"github.com/scopewire/scopewire/internal/fault"
+	"github.com/scopewire/scopewire/internal/jstream"
 )
 
 func checkAddress(addr string) error {
@@ -39,21 +40,21 @@ func (s *Store) Append(ctx context.Context, t Topic, m *message.Message, idempot
 	if err != nil {
 		return "", false, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, streams.Patience)
+	ctx, cancel := context.WithTimeout(ctx, jstream.Patience)
 	defer cancel()
 	sh, r := s.shardOf(t.Account), s.holdRoot(t.Account)
 	defer s.releaseRoot(r)
 	if err := r.waitForSweep(ctx, t); err != nil {
-		return "", false, streams.Fault(err, what)
+		return "", false, jstream.Fault(err, what)
 	}
 	select {
 	case r.writes <- struct{}{}:
 		defer func() { <-r.writes }()
 	case <-ctx.Done():
-		return "", false, streams.Fault(ctx.Err(), what)
+		return "", false, jstream.Fault(ctx.Err(), what)
 	}
 	attempts := 0
-	if err := streams.Retry(ctx, func() error {
+	if err := jstream.Retry(ctx, func() error {
 		attempts++
 		ack, err := sh.stream.Write(ctx, msg)
 		if err != nil || !ack.Duplicate || idempotencyKey == "" {
@@ -68,7 +69,7 @@ func (s *Store) Append(ctx context.Context, t Topic, m *message.Message, idempot
 		}
 		return err
 	}); err != nil {
-		return "", false, streams.Fault(err, what)
+		return "", false, jstream.Fault(err, what)
 	}
 	if !duplicate {
 		s.wrote(r, t, msg)
@@ -85,9 +86,9 @@ func (s *Store) prepare(t Topic, m *message.Message, idempotencyKey string) (msg
 	if stored.ID == "" {
 		stored.ID = uuid.NewString()
 	}
-	scope := streams.AppendText(nil, t.Account, t.Address, m.FromType, m.From, idempotencyKey)
+	scope := codec.AppendText(nil, t.Account, t.Address, m.FromType, m.From, idempotencyKey)
 	if idempotencyKey == "" {
-		scope = streams.AppendText(scope, stored.ID)
+		scope = codec.AppendText(scope, stored.ID)
 	}
 	digest := sha256.Sum256(scope)
 	msg = &nats.Msg{

@@ -11,8 +11,9 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/scopewire/scopewire/address"
+	"github.com/scopewire/scopewire/gateway/internal/codec"
 	"github.com/scopewire/scopewire/gateway/internal/message"
-	"github.com/scopewire/scopewire/gateway/internal/streams"
+	"github.com/scopewire/scopewire/internal/jstream"
 )
 
 // capturePrefix starts the subjects on which every root's account delivers
@@ -227,8 +228,8 @@ func (in *intake) write(ctx context.Context, r *root, batch []captured) error {
 		msgs[i] = c.msg
 	}
 	// The ids make a repeat harmless, and a batch is stored whole or not at all.
-	if err := streams.Retry(ctx, func() error {
-		if err := sh.stream.WriteAll(ctx, msgs); !streams.IsDuplicate(err) {
+	if err := jstream.Retry(ctx, func() error {
+		if err := sh.stream.WriteAll(ctx, msgs); !jstream.IsDuplicate(err) {
 			return err
 		}
 		return nil
@@ -253,8 +254,8 @@ func (in *intake) note(ctx context.Context, account, addr string) error {
 	if fresh {
 		return nil
 	}
-	if err := streams.Retry(ctx, func() error {
-		_, err := sh.stream.Write(ctx, only(&nats.Msg{Subject: subject, Data: streams.NewRecord()}))
+	if err := jstream.Retry(ctx, func() error {
+		_, err := sh.stream.Write(ctx, only(&nats.Msg{Subject: subject, Data: codec.NewRecord()}))
 		return err
 	}); err != nil {
 		return err
@@ -271,7 +272,7 @@ func (in *intake) note(ctx context.Context, account, addr string) error {
 // writeHole tells live subscribers of a gap, in order, and later ones by the floor.
 func (in *intake) writeHole(ctx context.Context, account, addr string) error {
 	sh, tokens := in.store.shardOf(account), address.Tokens(addr)
-	return streams.Retry(ctx, func() error {
+	return jstream.Retry(ctx, func() error {
 		ack, err := sh.stream.Write(ctx, &nats.Msg{Subject: sh.subject(kindMessage, account, tokens), Data: holeRecord()})
 		if err != nil {
 			return err
@@ -289,7 +290,7 @@ func (in *intake) recordBreak(ctx context.Context) error {
 	var group sync.WaitGroup
 	for i, sh := range in.store.shards {
 		group.Go(func() {
-			_, errs[i] = sh.stream.Write(ctx, only(&nats.Msg{Subject: sh.outageSubject(), Data: streams.NewRecord()}))
+			_, errs[i] = sh.stream.Write(ctx, only(&nats.Msg{Subject: sh.outageSubject(), Data: codec.NewRecord()}))
 		})
 	}
 	group.Wait()

@@ -9,7 +9,7 @@ import (
 	"encoding/binary"
 	"time"
 
-	"github.com/scopewire/scopewire/gateway/internal/streams"
+	"github.com/scopewire/scopewire/gateway/internal/codec"
 	"github.com/scopewire/scopewire/natsauth"
 )
 
@@ -56,7 +56,7 @@ func newSealer(secret natsauth.Secret) (sealer, error) {
 
 func (s sealer) tag(account, addr string, created int64, plain []byte) []byte {
 	mac := hmac.New(sha256.New, s.macKey)
-	mac.Write(streams.AppendText(streams.NewRecord(uint64(created)), account, addr))
+	mac.Write(codec.AppendText(codec.NewRecord(uint64(created)), account, addr))
 	mac.Write(plain)
 	return mac.Sum(nil)[:aes.BlockSize]
 }

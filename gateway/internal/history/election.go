@@ -4,15 +4,15 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	mathrand "math/rand/v2"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	mathrand "math/rand/v2"
-
 	"github.com/nats-io/nats.go"
 
-	"github.com/scopewire/scopewire/gateway/internal/streams"
+	"github.com/scopewire/scopewire/internal/jstream"
+	"github.com/scopewire/scopewire/internal/pause"
 )
 
 // One gateway captures at a time, because a queue group would reorder. It is
@@ -65,7 +65,7 @@ func startCapturer(ctx context.Context, s *Store) (*capturer, error) {
 	}
 	// Settle the first break now, so that it precedes every cursor from this gateway.
 	c.watchLeader(ctx)
-	if err := streams.Retry(ctx, func() error { return c.recordBreak(ctx) }); err != nil {
+	if err := jstream.Retry(ctx, func() error { return c.recordBreak(ctx) }); err != nil {
 		c.unlisten()
 		c.stopCapture()
 		return nil, err
@@ -73,9 +73,9 @@ func startCapturer(ctx context.Context, s *Store) (*capturer, error) {
 	ctx, c.stop = context.WithCancel(s.ctx)
 	c.loops.Go(func() { c.elect(ctx) })
 	c.loops.Go(func() {
-		for pause := electionRound / 4; streams.Sleep(ctx, pause); {
-			if pause = electionRound / 4; c.recordBreak(ctx) != nil {
-				pause = time.Second
+		for wait := electionRound / 4; pause.For(ctx, wait); {
+			if wait = electionRound / 4; c.recordBreak(ctx) != nil {
+				wait = time.Second
 			}
 		}
 	})
@@ -161,7 +161,7 @@ func (c *capturer) listen(sub *nats.Subscription, err error) error {
 
 func (c *capturer) unlisten() {
 	for _, sub := range c.listening {
-		streams.Unsubscribe(sub)
+		jstream.Unsubscribe(sub)
 	}
 	c.listening = nil
 }
@@ -205,7 +205,7 @@ func (c *capturer) stopCapture() bool {
 		case <-time.After(answerTime):
 		}
 	}
-	streams.Unsubscribe(c.capture)
+	jstream.Unsubscribe(c.capture)
 	return false
 }
 
@@ -222,7 +222,7 @@ func (c *capturer) waitIdle(ctx context.Context) (arrived uint64, idle bool) {
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
 	defer cancel()
 	for {
-		if arrived, idle = c.progress(); idle || !streams.Sleep(ctx, 2*time.Millisecond) {
+		if arrived, idle = c.progress(); idle || !pause.For(ctx, 2*time.Millisecond) {
 			return arrived, idle
 		}
 	}

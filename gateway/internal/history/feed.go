@@ -13,7 +13,7 @@ import (
 
 	"github.com/scopewire/scopewire/address"
 	"github.com/scopewire/scopewire/gateway/internal/socket"
-	"github.com/scopewire/scopewire/gateway/internal/streams"
+	"github.com/scopewire/scopewire/internal/jstream"
 )
 
 const (
@@ -56,7 +56,7 @@ type feed struct {
 	list        []*Subscription // joined, or nil if that has changed
 	catchingUp  map[*Subscription]struct{}
 	newest      uint64 // the highest sequence delivered
-	recent      []streams.Entry
+	recent      []jstream.Entry
 	recentBytes int
 	recentAfter uint64 // recent holds every delivery past this
 }
@@ -95,14 +95,14 @@ func (sh *shard) releaseFeed(f *feed) {
 		f.begin.Do(func() { close(f.ready) })
 		// Unsubscribing can wait for a stalled connection.
 		if !sh.store.spawn(f.end) {
-			streams.Unsubscribe(f.live)
+			jstream.Unsubscribe(f.live)
 		}
 	}
 }
 
 // end unsubscribes, and waits for a delivery in progress.
 func (f *feed) end() {
-	streams.Unsubscribe(f.live)
+	jstream.Unsubscribe(f.live)
 	f.delivering.Lock()
 	defer f.delivering.Unlock()
 	f.flush()
@@ -130,8 +130,8 @@ func (f *feed) receive(msg *nats.Msg) {
 	}
 	f.delivering.Lock()
 	defer f.delivering.Unlock()
-	entry := streams.Entry{Subject: msg.Header.Get(jetstream.SubjectHeader), Seq: streams.Number(msg, jetstream.SequenceHeader), Data: msg.Data}
-	previous := streams.Number(msg, jetstream.LastSequenceHeader)
+	entry := jstream.Entry{Subject: msg.Header.Get(jetstream.SubjectHeader), Seq: jstream.Number(msg, jetstream.SequenceHeader), Data: msg.Data}
+	previous := jstream.Number(msg, jetstream.LastSequenceHeader)
 	_, addr := split(entry.Subject)
 	switch known := max(f.verified.Load().seq, f.seen[addr]); {
 	case previous == 0 && !f.wildcard, previous > known, f.doubted.Load(), len(f.seen) > maxSeen:
@@ -159,7 +159,7 @@ func (f *feed) joinedLocked() []*Subscription {
 	return f.list
 }
 
-func (f *feed) deliver(entry streams.Entry, addr string) {
+func (f *feed) deliver(entry jstream.Entry, addr string) {
 	m, at := f.shard.store.open(f.account, entry, *f.verified.Load())
 	if f.wildcard {
 		f.seen[addr] = entry.Seq
@@ -198,7 +198,7 @@ func (f *feed) deliver(entry streams.Entry, addr string) {
 	f.unflushed++
 }
 
-func (f *feed) rememberLocked(entry streams.Entry) {
+func (f *feed) rememberLocked(entry jstream.Entry) {
 	f.newest = entry.Seq
 	if len(f.catchingUp) == 0 {
 		f.recent, f.recentBytes, f.recentAfter = nil, 0, entry.Seq
@@ -257,9 +257,9 @@ func (f *feed) heal(ctx context.Context) (err error) {
 	}
 	for more, told := true, false; more; {
 		after := f.verified.Load().seq
-		var page streams.Page
+		var page jstream.Page
 		if last.Seq > after {
-			if page, err = sh.stream.Page(ctx, filter, after, last.Seq, streams.PageSize); err != nil {
+			if page, err = sh.stream.Page(ctx, filter, after, last.Seq, jstream.PageSize); err != nil {
 				return err
 			}
 		}

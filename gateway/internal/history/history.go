@@ -16,7 +16,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/scopewire/scopewire/gateway/internal/message"
-	"github.com/scopewire/scopewire/gateway/internal/streams"
+	"github.com/scopewire/scopewire/internal/jstream"
 	"github.com/scopewire/scopewire/internal/project"
 	"github.com/scopewire/scopewire/natsauth"
 )
@@ -112,7 +112,7 @@ func Open(ctx context.Context, config Config) (*Store, error) {
 	s.ctx, s.stop = context.WithCancel(context.WithoutCancel(ctx))
 	if s.capturer, err = startCapturer(ctx, s); err != nil {
 		s.stop()
-		return nil, streams.Fault(err, what)
+		return nil, jstream.Fault(err, what)
 	}
 	for _, sh := range s.shards {
 		s.tasks.Go(func() { sh.watch(s.ctx) })
@@ -158,7 +158,7 @@ func (s *Store) Resync() {
 func (s *Store) Erase(ctx context.Context, account string) error {
 	sh := s.shardOf(account)
 	everything := sh.subject("*", account, ">")
-	return streams.Fault(streams.Retry(ctx, func() error {
+	return jstream.Fault(jstream.Retry(ctx, func() error {
 		last, err := sh.stream.Last(ctx, everything)
 		if err != nil || last.Seq == 0 {
 			return err
@@ -179,8 +179,8 @@ func (s *Store) reading(ctx context.Context, account string, read func() error) 
 		case slots <- struct{}{}:
 			defer func() { <-slots }()
 		case <-ctx.Done():
-			return streams.Fault(ctx.Err(), what)
+			return jstream.Fault(ctx.Err(), what)
 		}
 	}
-	return streams.Fault(streams.Retry(ctx, read), what)
+	return jstream.Fault(jstream.Retry(ctx, read), what)
 }

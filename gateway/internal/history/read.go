@@ -7,8 +7,8 @@ import (
 
 	"github.com/scopewire/scopewire/address"
 	"github.com/scopewire/scopewire/gateway/internal/message"
-	"github.com/scopewire/scopewire/gateway/internal/streams"
 	"github.com/scopewire/scopewire/internal/fault"
+	"github.com/scopewire/scopewire/internal/jstream"
 )
 
 // maxExamined bounds the messages that one Read looks at for those it may keep.
@@ -138,7 +138,7 @@ func (r *reader) take(ctx context.Context, after, allowed uint64) (full, ended b
 	var unfit *candidate
 	size, start := 0, after
 	for more := true; more && after < min(r.through, r.last); {
-		page, err := r.shard.stream.Page(ctx, r.filter, after, r.last, min(2*r.room+2, streams.PageSize))
+		page, err := r.shard.stream.Page(ctx, r.filter, after, r.last, min(2*r.room+2, jstream.PageSize))
 		if err != nil {
 			return false, false, err
 		}

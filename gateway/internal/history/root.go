@@ -7,7 +7,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/scopewire/scopewire/gateway/internal/streams"
+	"github.com/scopewire/scopewire/internal/jstream"
 )
 
 // maxRootWrites bounds one root's writes in flight, and so how many of them
@@ -121,7 +121,7 @@ func (s *Store) sweep(ctx context.Context, r *root) {
 			r.bytes = 0
 		}
 		r.mu.Unlock()
-		err := streams.Retry(ctx, func() error {
+		err := jstream.Retry(ctx, func() error {
 			for _, t := range topics {
 				if err := sh.trim(ctx, t, true); err != nil {
 					return err

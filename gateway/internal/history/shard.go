@@ -17,8 +17,9 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/scopewire/scopewire/address"
+	"github.com/scopewire/scopewire/gateway/internal/codec"
 	"github.com/scopewire/scopewire/gateway/internal/message"
-	"github.com/scopewire/scopewire/gateway/internal/streams"
+	"github.com/scopewire/scopewire/internal/jstream"
 )
 
 // shardCount is part of the stored format.
@@ -41,7 +42,7 @@ const livePrefix = "history-live."
 
 type shard struct {
 	store  *Store
-	stream *streams.Stream
+	stream *jstream.Stream
 	prefix string
 	wake   chan struct{}
 
@@ -63,7 +64,7 @@ type head struct {
 func openShard(ctx context.Context, s *Store, i int) (sh *shard, err error) {
 	n := strconv.Itoa(i)
 	sh = &shard{store: s, prefix: "history." + n + ".", wake: make(chan struct{}, 1), feeds: map[feedKey]*feed{}}
-	sh.stream, err = streams.Open(ctx, s.config.Conn, jetstream.StreamConfig{
+	sh.stream, err = jstream.Open(ctx, s.config.Conn, jetstream.StreamConfig{
 		Name: "HISTORY_" + n, Subjects: []string{sh.prefix + ">"}, Replicas: s.config.Replicas,
 		// Floors outlive every cursor that could need them.
 		MaxAge: maxAge + 24*time.Hour, Duplicates: dedupeWindow, AllowRollup: true,
@@ -112,8 +113,8 @@ func (sh *shard) currentHead(ctx context.Context) (head, error) {
 		return sh.head, sh.headErr
 	}
 	sh.askedAt = time.Now()
-	var state streams.State
-	var outage streams.Entry
+	var state jstream.State
+	var outage jstream.Entry
 	if state, sh.headErr = sh.stream.State(ctx); sh.headErr == nil {
 		outage, sh.headErr = sh.stream.Last(ctx, sh.outageSubject())
 	}
@@ -130,18 +131,18 @@ func only(msg *nats.Msg) *nats.Msg {
 	return msg
 }
 
-func floorIn(entry streams.Entry) (uint64, error) {
+func floorIn(entry jstream.Entry) (uint64, error) {
 	if entry.Seq == 0 {
 		return 0, nil
 	}
-	r := streams.ReadRecord(entry.Data)
+	r := codec.ReadRecord(entry.Data)
 	floor := r.Number()
 	return floor, r.Err
 }
 
 // raise moves the floor on subject up to seq, never down.
 func (sh *shard) raise(ctx context.Context, subject string, seq uint64) error {
-	return streams.Retry(ctx, func() error {
+	return jstream.Retry(ctx, func() error {
 		old, err := sh.stream.Last(ctx, subject)
 		if err != nil {
 			return err
@@ -149,7 +150,7 @@ func (sh *shard) raise(ctx context.Context, subject string, seq uint64) error {
 		if floor, err := floorIn(old); err != nil || floor >= seq {
 			return err
 		}
-		_, err = sh.stream.Write(ctx, only(streams.Replacing(subject, old.Seq, streams.NewRecord(seq))))
+		_, err = sh.stream.Write(ctx, only(jstream.Replacing(subject, old.Seq, codec.NewRecord(seq))))
 		return err
 	})
 }
@@ -159,7 +160,7 @@ func (sh *shard) raise(ctx context.Context, subject string, seq uint64) error {
 // before the messages go.
 func (sh *shard) lost(ctx context.Context, account, tokens string, seq uint64, seen map[string]uint64) (bool, error) {
 	lost := false
-	if err := sh.stream.Each(ctx, sh.subject(kindFloor, account, tokens), seq, func(entry streams.Entry) error {
+	if err := sh.stream.Each(ctx, sh.subject(kindFloor, account, tokens), seq, func(entry jstream.Entry) error {
 		_, addr := split(entry.Subject)
 		floor, err := floorIn(entry)
 		lost = lost || floor > max(seq, seen[addr])
@@ -189,15 +190,15 @@ type record struct {
 }
 
 func encodeRecord(m *message.Message, age time.Duration) []byte {
-	return streams.AppendMessage(streams.NewRecord(uint64(age)), m)
+	return codec.AppendMessage(codec.NewRecord(uint64(age)), m)
 }
 
 // holeRecord has no age, which no message lacks.
-func holeRecord() []byte { return streams.NewRecord(0) }
+func holeRecord() []byte { return codec.NewRecord(0) }
 
-func decodeRecord(entry streams.Entry) record {
+func decodeRecord(entry jstream.Entry) record {
 	_, addr := split(entry.Subject)
-	r := streams.ReadRecord(entry.Data)
+	r := codec.ReadRecord(entry.Data)
 	if age := time.Duration(r.Number()); age != 0 {
 		if m := r.Message(addr); r.Err == nil {
 			return record{m, age}
@@ -208,7 +209,7 @@ func decodeRecord(entry streams.Entry) record {
 
 // open decodes an entry and gives it its cursor, for a reader that stood at from.
 // The message is nil if the reader must be told of a gap instead.
-func (s *Store) open(account string, entry streams.Entry, from position) (*message.Message, position) {
+func (s *Store) open(account string, entry jstream.Entry, from position) (*message.Message, position) {
 	from.seq, from.onMessage = entry.Seq, true
 	m := decodeRecord(entry).Message
 	if m != nil {
@@ -246,7 +247,7 @@ func (sh *shard) watch(ctx context.Context) {
 	defer tick.Stop()
 	conn := sh.store.config.Conn
 	leader, reconnects := "", conn.Stats().Reconnects
-	var trouble streams.Trouble
+	var trouble jstream.Trouble
 	for {
 		select {
 		case <-ctx.Done():
@@ -291,7 +292,7 @@ func (sh *shard) check(ctx context.Context, h head) error {
 				due[i].checkedAt = time.Now()
 				err = cmp.Or(due[i].check(ctx), err)
 				// A damaged record is one feed's trouble, and must not hold up the others.
-				if err != nil && !errors.Is(err, streams.ErrFormat) {
+				if err != nil && !errors.Is(err, jstream.ErrFormat) {
 					break
 				}
 			}

@@ -11,8 +11,8 @@ import (
 	"github.com/scopewire/scopewire/address"
 	"github.com/scopewire/scopewire/gateway/internal/message"
 	"github.com/scopewire/scopewire/gateway/internal/socket"
-	"github.com/scopewire/scopewire/gateway/internal/streams"
 	"github.com/scopewire/scopewire/internal/fault"
+	"github.com/scopewire/scopewire/internal/jstream"
 )
 
 // Sink receives a subscription's messages. Its methods are called one at a
@@ -54,16 +54,16 @@ func (s *Store) Subscribe(ctx context.Context, account, pattern, since string, s
 	sh := s.shardOf(account)
 	f, err := sh.holdFeed(feedKey{account, pattern})
 	if err != nil {
-		return nil, streams.Fault(err, what)
+		return nil, jstream.Fault(err, what)
 	}
 	sub := &Subscription{feed: f, sink: sink}
 	var h head
-	if err := streams.Retry(ctx, func() (err error) {
+	if err := jstream.Retry(ctx, func() (err error) {
 		h, err = sh.currentHead(ctx)
 		return err
 	}); err != nil {
 		sub.Close()
-		return nil, streams.Fault(err, what)
+		return nil, jstream.Fault(err, what)
 	}
 	sub.at.Store(&h.position)
 	f.mu.Lock()
@@ -87,7 +87,7 @@ func (sub *Subscription) recover(ctx context.Context, from position, h head) err
 	if err != nil {
 		return err
 	}
-	var first streams.Page
+	var first jstream.Page
 	if last.Seq > from.seq {
 		if first, err = sh.stream.Page(ctx, filter, from.seq, last.Seq, 1); err != nil {
 			return err
@@ -178,7 +178,7 @@ func (sub *Subscription) Start(ctx context.Context) (replayed int, err error) {
 // next returns one step of catching up: a gap to report, entries that the feed
 // still has, or a sequence through which to read the stream. With no step left,
 // it joins the feed.
-func (sub *Subscription) next() (entries []streams.Entry, through uint64, gap, joined bool) {
+func (sub *Subscription) next() (entries []jstream.Entry, through uint64, gap, joined bool) {
 	f := sub.feed
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -197,7 +197,7 @@ func (sub *Subscription) next() (entries []streams.Entry, through uint64, gap, j
 	case at.seq < max(f.recentAfter, sub.began) && at.created == f.verified.Load().created:
 		return nil, max(f.newest, sub.began), false, false
 	case at.seq < f.newest && at.created == f.verified.Load().created:
-		from, _ := slices.BinarySearchFunc(f.recent, at.seq+1, func(e streams.Entry, seq uint64) int { return cmp.Compare(e.Seq, seq) })
+		from, _ := slices.BinarySearchFunc(f.recent, at.seq+1, func(e jstream.Entry, seq uint64) int { return cmp.Compare(e.Seq, seq) })
 		return slices.Clone(f.recent[from:]), 0, false, false
 	}
 	if _, open := f.catchingUp[sub]; open {
@@ -211,7 +211,7 @@ func (sub *Subscription) next() (entries []streams.Entry, through uint64, gap, j
 }
 
 // fetch reads the next page after at. It is empty if nothing is left up to through.
-func (sub *Subscription) fetch(ctx context.Context, at position, through uint64) (entries []streams.Entry, lost bool, err error) {
+func (sub *Subscription) fetch(ctx context.Context, at position, through uint64) (entries []jstream.Entry, lost bool, err error) {
 	// Each slow reader holds a page.
 	const pageSize = 128
 	f, sh := sub.feed, sub.feed.shard
@@ -224,7 +224,7 @@ func (sub *Subscription) fetch(ctx context.Context, at position, through uint64)
 			}
 			sub.knownLast = last.Seq
 		}
-		var page streams.Page
+		var page jstream.Page
 		if sub.knownLast > at.seq {
 			page, err = sh.stream.Page(ctx, filter, at.seq, min(sub.knownLast, through), pageSize)
 		}

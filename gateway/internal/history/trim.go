@@ -8,7 +8,9 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/scopewire/scopewire/address"
-	"github.com/scopewire/scopewire/gateway/internal/streams"
+	"github.com/scopewire/scopewire/gateway/internal/codec"
+	"github.com/scopewire/scopewire/internal/jstream"
+	"github.com/scopewire/scopewire/internal/pause"
 )
 
 const (
@@ -20,7 +22,7 @@ const (
 // patrol removes expired messages from topics on which nobody publishes any
 // more. The gateway that captures does it for all.
 func (s *Store) patrol(ctx context.Context) {
-	for streams.Sleep(ctx, patrolInterval) {
+	for pause.For(ctx, patrolInterval) {
 		s.dropIdleRoots()
 		for _, sh := range s.shards {
 			if !s.capturer.active.Load() {
@@ -43,7 +45,7 @@ func (sh *shard) trimAll(ctx context.Context, accounts string) error {
 		account, addr := split(subject)
 		t, known := sh.store.config.Lookup(account, addr)
 		t.Account, t.Address = account, addr
-		if err := streams.Retry(ctx, func() error { return sh.trim(ctx, t, known) }); err != nil && !errors.Is(err, streams.ErrFormat) {
+		if err := jstream.Retry(ctx, func() error { return sh.trim(ctx, t, known) }); err != nil && !errors.Is(err, jstream.ErrFormat) {
 			return err
 		}
 	}
@@ -52,14 +54,14 @@ func (sh *shard) trimAll(ctx context.Context, accounts string) error {
 
 // expired reports whether a message with so many newer ones is past its topic's
 // limits. Where those are not known, it keeps the age it was written under.
-func expired(entry streams.Entry, newer uint64, t Topic, known bool) bool {
+func expired(entry jstream.Entry, newer uint64, t Topic, known bool) bool {
 	if known && newer >= t.count() {
 		return true
 	}
 	r := decodeRecord(entry)
 	if r.Message == nil {
 		// A hole has a floor to speak for it. A newer release's record is left alone.
-		return streams.ReadRecord(entry.Data).Err == nil
+		return codec.ReadRecord(entry.Data).Err == nil
 	}
 	if known {
 		r.age = t.age()
@@ -73,7 +75,7 @@ func (sh *shard) trim(ctx context.Context, t Topic, known bool) error {
 	tokens := address.Tokens(t.Address)
 	subject := sh.subject(kindMessage, t.Account, tokens)
 	var floor uint64
-	for size, more := 1, true; more; size = min(8*size, streams.PageSize) {
+	for size, more := 1, true; more; size = min(8*size, jstream.PageSize) {
 		page, err := sh.stream.Page(ctx, subject, floor, 0, size)
 		if err != nil {
 			return err
@@ -108,7 +110,7 @@ func (sh *shard) enforceQuota(ctx context.Context, account string, quota int64) 
 	}
 	floors := map[string]uint64{}
 	var through uint64
-	if err := sh.stream.Each(ctx, all, 0, func(entry streams.Entry) error {
+	if err := sh.stream.Each(ctx, all, 0, func(entry jstream.Entry) error {
 		_, addr := split(entry.Subject)
 		floors[addr], through = entry.Seq, entry.Seq
 		if excess -= charge(entry.Subject, entry.Data); excess <= 0 {
@@ -138,7 +140,7 @@ func (sh *shard) measure(ctx context.Context, account string, quota int64) (exce
 		last, err := sh.stream.Last(ctx, all)
 		size := int64(0)
 		if err == nil && last.Seq != 0 {
-			err = sh.stream.Each(ctx, all, 0, func(entry streams.Entry) error {
+			err = sh.stream.Each(ctx, all, 0, func(entry jstream.Entry) error {
 				if size += charge(entry.Subject, entry.Data); entry.Seq >= last.Seq {
 					return errEnough
 				}
@@ -173,7 +175,7 @@ func (sh *shard) boundNotes(ctx context.Context, account string) error {
 		}
 		var through uint64
 		count := 0
-		if err := sh.stream.Each(ctx, filter, 0, func(entry streams.Entry) error {
+		if err := sh.stream.Each(ctx, filter, 0, func(entry jstream.Entry) error {
 			if through, count = entry.Seq, count+1; uint64(count)+maxNotes/2 > first.Pending {
 				return errEnough
 			}

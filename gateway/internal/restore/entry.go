@@ -5,7 +5,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/scopewire/scopewire/gateway/internal/streams"
+	"github.com/scopewire/scopewire/gateway/internal/codec"
 )
 
 // Record is one connection's share of its key.
@@ -228,12 +228,12 @@ func (s snapshot) encode() []byte {
 	if s.held {
 		held = 1
 	}
-	data := streams.AppendText(streams.NewRecord(held, uint64(s.at)), string(s.left), string(s.live))
+	data := codec.AppendText(codec.NewRecord(held, uint64(s.at)), string(s.left), string(s.live))
 	return binary.AppendUvarint(data, uint64(s.since))
 }
 
 func decodeSnapshot(data []byte) (snapshot, bool) {
-	r := streams.ReadRecord(data)
+	r := codec.ReadRecord(data)
 	s := snapshot{held: r.Number() == 1, at: int64(r.Number()), left: set(r.Text()), live: set(r.Text())}
 	if len(r.Rest) > 0 {
 		s.since = int64(r.Number())

@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/scopewire/scopewire/gateway/internal/streams"
+	"github.com/scopewire/scopewire/internal/jstream"
 	"github.com/scopewire/scopewire/internal/natstest"
 )
 
@@ -38,7 +38,7 @@ func TestLeftoversAreBoundedPerRoot(t *testing.T) {
 				settle(t, s)
 				natstest.Eventually(t, fmt.Sprint(want, " records"), func() bool {
 					count := 0
-					must(t, s.stream.Each(t.Context(), "restore.ACME.>", 0, func(record streams.Entry) error {
+					must(t, s.stream.Each(t.Context(), "restore.ACME.>", 0, func(record jstream.Entry) error {
 						count += min(len(record.Data), 1)
 						return nil
 					}))

@@ -10,7 +10,9 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/scopewire/scopewire/gateway/internal/streams"
+	"github.com/scopewire/scopewire/gateway/internal/codec"
+	"github.com/scopewire/scopewire/internal/jstream"
+	"github.com/scopewire/scopewire/internal/pause"
 )
 
 // A gateway answers at askPrefix+run with an entry as it is now, which may be
@@ -36,7 +38,7 @@ type found struct {
 }
 
 func (s *Store) answer(msg *nats.Msg) {
-	r := streams.ReadRecord(msg.Data)
+	r := codec.ReadRecord(msg.Data)
 	purpose, k := r.Number(), key{account: r.Text()}
 	copy(k.digest[:], r.Text())
 	subject := r.Text()
@@ -64,7 +66,7 @@ func (s *Store) answer(msg *nats.Msg) {
 // examine brings stored entries up to date, newest first. It leaves out own,
 // removed ones and those of a newer release. Runs in silent are not asked, and
 // those that do not answer are added.
-func (s *Store) examine(ctx context.Context, own *entry, stored []streams.Entry, purpose uint64, silent map[string]bool) ([]found, error) {
+func (s *Store) examine(ctx context.Context, own *entry, stored []jstream.Entry, purpose uint64, silent map[string]bool) ([]found, error) {
 	var all []found
 	for _, record := range slices.Backward(stored) {
 		snap, ok := decodeSnapshot(record.Data)
@@ -74,7 +76,7 @@ func (s *Store) examine(ctx context.Context, own *entry, stored []streams.Entry,
 		f := found{snapshot: snap, subject: record.Subject}
 		run, _, _ := strings.Cut(strings.TrimPrefix(record.Subject, own.key.prefix()), ".")
 		if f.owned = f.held && silent[run]; f.held && !f.owned {
-			question := streams.AppendText(streams.NewRecord(purpose), own.key.account, string(own.key.digest[:]), record.Subject)
+			question := codec.AppendText(codec.NewRecord(purpose), own.key.account, string(own.key.digest[:]), record.Subject)
 			askCtx, cancel := context.WithTimeout(ctx, askTime)
 			reply, err := s.conn.RequestWithContext(askCtx, askPrefix+run, question)
 			cancel()
@@ -109,9 +111,9 @@ func (s *Store) find(ctx context.Context, e *entry, purpose uint64) ([]found, er
 		return nil, ctx.Err()
 	}
 	const maxEntries = 64
-	var stored []streams.Entry
-	if err := s.stream.Each(ctx, e.key.prefix()+"*.*", 0, func(record streams.Entry) error {
-		stored = slices.DeleteFunc(stored, func(old streams.Entry) bool { return old.Subject == record.Subject })
+	var stored []jstream.Entry
+	if err := s.stream.Each(ctx, e.key.prefix()+"*.*", 0, func(record jstream.Entry) error {
+		stored = slices.DeleteFunc(stored, func(old jstream.Entry) bool { return old.Subject == record.Subject })
 		if len(record.Data) > 0 {
 			stored = append(stored[max(0, len(stored)+1-maxEntries):], record)
 		}
@@ -124,7 +126,7 @@ func (s *Store) find(ctx context.Context, e *entry, purpose uint64) ([]found, er
 
 // resume gives r everything that its key holds, anywhere.
 func (s *Store) resume(ctx context.Context, r *Record, purpose uint64) (set, error) {
-	ctx, cancel := context.WithTimeout(ctx, streams.Patience)
+	ctx, cancel := context.WithTimeout(ctx, jstream.Patience)
 	defer cancel()
 	e := r.entry
 	s.mu.Lock()
@@ -132,7 +134,7 @@ func (s *Store) resume(ctx context.Context, r *Record, purpose uint64) (set, err
 	s.mu.Unlock()
 	others, err := s.find(ctx, e, purpose)
 	// The first write of a connection that lived only a moment may be on its way.
-	if err == nil && len(others) == 0 && !known && streams.Sleep(ctx, 3*flushInterval) {
+	if err == nil && len(others) == 0 && !known && pause.For(ctx, 3*flushInterval) {
 		others, err = s.find(ctx, e, purpose)
 	}
 	if err != nil {
@@ -201,7 +203,7 @@ func (s *Store) forgetBehind(ctx context.Context) {
 		if s.forget(ctx) != nil {
 			wake(s.wakeForgetter)
 		}
-		streams.Sleep(ctx, flushInterval/2)
+		pause.For(ctx, flushInterval/2)
 	}
 }
 
@@ -213,10 +215,10 @@ func (s *Store) forget(ctx context.Context) error {
 	s.toForget = nil
 	s.mu.Unlock()
 	silent := map[string]bool{}
-	for size := streams.PageSize; len(queue) > 0; {
+	for size := jstream.PageSize; len(queue) > 0; {
 		chunk := queue[:min(size, len(queue))]
 		err := s.forgetKeys(ctx, chunk, silent)
-		if errors.Is(err, streams.ErrTooMany) {
+		if errors.Is(err, jstream.ErrTooMany) {
 			size = max(1, len(chunk)/4)
 			continue
 		}
@@ -250,9 +252,9 @@ func (s *Store) forgetKeys(ctx context.Context, chunk []*entry, silent map[strin
 	}
 	s.mu.Unlock()
 	stored, err := s.stream.Latest(ctx, filters)
-	if errors.Is(err, streams.ErrTooMany) && len(chunk) == 1 {
-		err = s.stream.Each(ctx, filters[0], 0, func(record streams.Entry) error {
-			if len(record.Data) > 0 && len(stored) < streams.PageSize {
+	if errors.Is(err, jstream.ErrTooMany) && len(chunk) == 1 {
+		err = s.stream.Each(ctx, filters[0], 0, func(record jstream.Entry) error {
+			if len(record.Data) > 0 && len(stored) < jstream.PageSize {
 				stored = append(stored, record)
 			}
 			return nil
@@ -261,7 +263,7 @@ func (s *Store) forgetKeys(ctx context.Context, chunk []*entry, silent map[strin
 	if err != nil {
 		return err
 	}
-	byFilter := map[string][]streams.Entry{}
+	byFilter := map[string][]jstream.Entry{}
 	for _, record := range stored {
 		if tokens := strings.SplitAfterN(record.Subject, ".", 4); len(tokens) == 4 {
 			filter := strings.Join(tokens[:3], "") + "*.*"

@@ -21,7 +21,8 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/scopewire/scopewire/gateway/internal/streams"
+	"github.com/scopewire/scopewire/gateway/internal/codec"
+	"github.com/scopewire/scopewire/internal/jstream"
 )
 
 const (
@@ -47,7 +48,7 @@ type Config struct {
 // Store is safe for concurrent use.
 type Store struct {
 	conn   *nats.Conn
-	stream *streams.Stream
+	stream *jstream.Stream
 	log    *slog.Logger
 	run    string // names this Store among all that ever ran
 	asks   *nats.Subscription
@@ -82,14 +83,14 @@ func Open(ctx context.Context, config Config) (*Store, error) {
 		reads:     make(chan struct{}, maxReads), wakeWriter: make(chan struct{}, 1), wakeForgetter: make(chan struct{}, 1),
 	}
 	var err error
-	if s.stream, err = streams.Open(ctx, s.conn, jetstream.StreamConfig{
+	if s.stream, err = jstream.Open(ctx, s.conn, jetstream.StreamConfig{
 		Name: "RESTORE", Subjects: []string{"restore.>"}, Replicas: config.Replicas,
 		MaxMsgsPerSubject: 1, MaxMsgs: maxRecords, MaxAge: lifetime, AllowMsgTTL: true,
 	}, s.log); err != nil {
 		return nil, err
 	}
 	if s.asks, err = s.conn.Subscribe(askPrefix+s.run, s.answer); err != nil {
-		return nil, streams.Fault(err, what)
+		return nil, jstream.Fault(err, what)
 	}
 	ctx, s.stop = context.WithCancel(context.WithoutCancel(ctx))
 	s.tasks.Go(func() { s.writeBehind(ctx) })
@@ -107,7 +108,7 @@ func (s *Store) Close() {
 	if err := cmp.Or(s.forget(ctx), s.flush(ctx), s.flush(ctx)); err != nil {
 		s.log.Warn("some subscriptions were not saved for reconnecting clients", "error", err)
 	}
-	streams.Unsubscribe(s.asks)
+	jstream.Unsubscribe(s.asks)
 }
 
 // Open begins a connection's record, which must be closed.
@@ -116,7 +117,7 @@ func (s *Store) Close() {
 // until they are saved over or removed. Without, it never waits or fails, and the
 // key's old subscriptions are forgotten unless a live connection shares the key.
 func (s *Store) Open(ctx context.Context, account, actor, clientID string, reconnect bool) (*Record, []Subscription, error) {
-	digest := sha256.Sum256(streams.AppendText(make([]byte, 0, 128), actor, clientID))
+	digest := sha256.Sum256(codec.AppendText(make([]byte, 0, 128), actor, clientID))
 	k := key{account, [16]byte(digest[:])}
 	s.mu.Lock()
 	e := s.entries[k]
@@ -141,7 +142,7 @@ func (s *Store) Open(ctx context.Context, account, actor, clientID string, recon
 	restored, err := s.resume(ctx, r, purpose)
 	if err != nil {
 		r.Close(nil)
-		return nil, nil, streams.Fault(err, what)
+		return nil, nil, jstream.Fault(err, what)
 	}
 	return r, restored.decode(), nil
 }
@@ -157,7 +158,7 @@ func (s *Store) Erase(ctx context.Context, account string) error {
 	}
 	s.leftovers.erase(account)
 	s.mu.Unlock()
-	return streams.Fault(s.stream.Erase(ctx, "restore."+account+".>"), what)
+	return jstream.Fault(s.stream.Erase(ctx, "restore."+account+".>"), what)
 }
 
 func wake(c chan struct{}) {

@@ -10,7 +10,7 @@ import (
 
 	"go.uber.org/goleak"
 
-	"github.com/scopewire/scopewire/gateway/internal/streams"
+	"github.com/scopewire/scopewire/internal/jstream"
 	"github.com/scopewire/scopewire/internal/natstest"
 )
 
@@ -184,7 +184,7 @@ func TestStormIsBatched(t *testing.T) {
 		t.Errorf("%d round trips for %d connections", answers, len(records))
 	}
 	stored := 0
-	must(t, s.stream.Each(t.Context(), "restore.>", 0, func(streams.Entry) error { stored++; return nil }))
+	must(t, s.stream.Each(t.Context(), "restore.>", 0, func(jstream.Entry) error { stored++; return nil }))
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if stored != len(records) || len(s.entries) != 0 {

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/scopewire/scopewire/gateway/internal/streams"
+	"github.com/scopewire/scopewire/gateway/internal/codec"
 )
 
 // MaxBytes bounds a set. A connection must keep the sum of its subscriptions'
@@ -49,12 +49,12 @@ func encode(subs []Subscription) set {
 		if sub.LoadBalance {
 			flags |= 1
 		}
-		rest = streams.AppendText(binary.AppendUvarint(rest[:0], flags), sub.Group, sub.Cursor)
+		rest = codec.AppendText(binary.AppendUvarint(rest[:0], flags), sub.Group, sub.Cursor)
 		for _, group := range sub.Filters {
-			rest = streams.AppendText(binary.AppendUvarint(rest, uint64(len(group))), group...)
+			rest = codec.AppendText(binary.AppendUvarint(rest, uint64(len(group))), group...)
 		}
 		if len(data)+len(sub.Topic)+len(rest) <= MaxBytes {
-			data = streams.AppendText(data, sub.Topic, string(rest))
+			data = codec.AppendText(data, sub.Topic, string(rest))
 		}
 	}
 	return set(data)
@@ -62,9 +62,9 @@ func encode(subs []Subscription) set {
 
 func (s set) decode() []Subscription {
 	var subs []Subscription
-	for list := (streams.Reader{Rest: []byte(s)}); len(list.Rest) > 0; {
+	for list := (codec.Reader{Rest: []byte(s)}); len(list.Rest) > 0; {
 		sub := Subscription{Topic: list.Text()}
-		r := streams.Reader{Rest: []byte(list.Text())}
+		r := codec.Reader{Rest: []byte(list.Text())}
 		flags := r.Number()
 		sub.QoS, sub.LoadBalance, sub.Group, sub.Cursor = int(flags>>1), flags&1 != 0, r.Text(), r.Text()
 		for len(r.Rest) > 0 {
@@ -83,7 +83,7 @@ func (s set) decode() []Subscription {
 
 // items yields each topic with its whole entry.
 func (s set) items(yield func(topic string, item set) bool) {
-	for r := (streams.Reader{Rest: []byte(s)}); len(r.Rest) > 0; {
+	for r := (codec.Reader{Rest: []byte(s)}); len(r.Rest) > 0; {
 		start := len(s) - len(r.Rest)
 		topic, _ := r.Text(), r.Text()
 		if r.Err != nil || !yield(topic, s[start:len(s)-len(r.Rest)]) {

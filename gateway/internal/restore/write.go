@@ -9,13 +9,14 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/scopewire/scopewire/gateway/internal/streams"
+	"github.com/scopewire/scopewire/internal/jstream"
+	"github.com/scopewire/scopewire/internal/pause"
 )
 
 func (s *Store) writeBehind(ctx context.Context) {
 	refresh := time.NewTicker(refreshInterval)
 	defer refresh.Stop()
-	var trouble streams.Trouble
+	var trouble jstream.Trouble
 	for {
 		select {
 		case <-ctx.Done():
@@ -32,7 +33,7 @@ func (s *Store) writeBehind(ctx context.Context) {
 			// This creates the stream if it is gone; the next write shows whether it helped.
 			_, _ = s.stream.State(ctx)
 		}
-		streams.Sleep(ctx, flushInterval)
+		pause.For(ctx, flushInterval)
 	}
 }
 
@@ -80,10 +81,10 @@ func (s *Store) flush(ctx context.Context) error {
 }
 
 func (s *Store) takeBatch() (batch []*entry, spent [][]string, msgs []*nats.Msg) {
-	const maxBytes, maxSpent = 2 << 20, streams.MaxBatch / 10
+	const maxBytes, maxSpent = 2 << 20, jstream.MaxBatch / 10
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for size := 0; len(s.dirty) > 0 && size < maxBytes && len(msgs)+maxSpent < streams.MaxBatch; {
+	for size := 0; len(s.dirty) > 0 && size < maxBytes && len(msgs)+maxSpent < jstream.MaxBatch; {
 		e := s.dirty[0]
 		s.dirty[0], s.dirty = nil, s.dirty[1:]
 		taken := e.spent[:min(len(e.spent), maxSpent)]

@@ -9,8 +9,8 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/scopewire/scopewire/gateway/internal/message"
-	"github.com/scopewire/scopewire/gateway/internal/streams"
 	"github.com/scopewire/scopewire/internal/fault"
+	"github.com/scopewire/scopewire/internal/jstream"
 	"github.com/scopewire/scopewire/internal/natstest"
 )
 
@@ -54,7 +54,7 @@ func TestAFailedReadIsNotTakenForNoValues(t *testing.T) {
 func TestADamagedValueHidesNoOtherAndIsNoPassingFault(t *testing.T) {
 	t.Parallel()
 	s := open(t, natstest.JetStream(t, 1), 1)
-	_, err := s.stream.Write(t.Context(), streams.Replacing(valuePrefix+"ACME.a.damaged.key", 0, []byte{0xff}))
+	_, err := s.stream.Write(t.Context(), jstream.Replacing(valuePrefix+"ACME.a.damaged.key", 0, []byte{0xff}))
 	must(t, err)
 	must(t, s.Put(t.Context(), "ACME", value("a/sound", "", "1"), 1<<20))
 	var got []string
@@ -66,7 +66,7 @@ func TestADamagedValueHidesNoOtherAndIsNoPassingFault(t *testing.T) {
 		t.Errorf("got %q, want the sound value", got)
 	}
 	// Only an internal error is logged.
-	if !errors.Is(err, streams.ErrFormat) || fault.From(err).Code != fault.Internal {
+	if !errors.Is(err, jstream.ErrFormat) || fault.From(err).Code != fault.Internal {
 		t.Errorf("Each = %v, want an internal error that names the format", err)
 	}
 }

@@ -21,9 +21,10 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/scopewire/scopewire/address"
+	"github.com/scopewire/scopewire/gateway/internal/codec"
 	"github.com/scopewire/scopewire/gateway/internal/message"
-	"github.com/scopewire/scopewire/gateway/internal/streams"
 	"github.com/scopewire/scopewire/internal/fault"
+	"github.com/scopewire/scopewire/internal/jstream"
 )
 
 const (
@@ -45,7 +46,7 @@ type Config struct {
 
 // Store is safe for concurrent use.
 type Store struct {
-	stream *streams.Stream
+	stream *jstream.Stream
 	stop   context.CancelFunc
 	tasks  sync.WaitGroup
 	roots  roots
@@ -56,15 +57,15 @@ type Store struct {
 
 // Open creates the stream if it is missing. The Store must be closed.
 func Open(ctx context.Context, config Config) (*Store, error) {
-	stream, err := streams.Open(ctx, config.Conn, jetstream.StreamConfig{
+	stream, err := jstream.Open(ctx, config.Conn, jetstream.StreamConfig{
 		Name: "RETAINED", Subjects: []string{"retained.>"}, Replicas: config.Replicas, MaxMsgsPerSubject: 1, AllowMsgTTL: true,
 	}, cmp.Or(config.Log, slog.Default()))
 	if err != nil {
 		return nil, err
 	}
 	s := &Store{stream: stream, turns: map[string]chan struct{}{}, roots: roots{stream: stream, learned: map[string]time.Time{}, nextPoll: make(chan struct{})}}
-	if err := streams.Retry(ctx, func() error { return s.roots.refresh(ctx) }); err != nil {
-		return nil, streams.Fault(err, what)
+	if err := jstream.Retry(ctx, func() error { return s.roots.refresh(ctx) }); err != nil {
+		return nil, jstream.Fault(err, what)
 	}
 	ctx, s.stop = context.WithCancel(context.WithoutCancel(ctx))
 	s.tasks.Go(func() { s.roots.follow(ctx) })
@@ -90,20 +91,20 @@ func (s *Store) Put(ctx context.Context, account string, m *message.Message, max
 	if !m.Payload.IsNull() {
 		kept := *m
 		kept.NoEcho = ""
-		value = streams.AppendMessage(streams.NewRecord(), &kept)
+		value = codec.AppendMessage(codec.NewRecord(), &kept)
 	}
-	ctx, cancel := context.WithTimeout(ctx, streams.Patience)
+	ctx, cancel := context.WithTimeout(ctx, jstream.Patience)
 	defer cancel()
 	done, err := s.takeTurn(ctx, account)
 	if err != nil {
-		return streams.Fault(err, what)
+		return jstream.Fault(err, what)
 	}
-	err = streams.Retry(ctx, func() error { return s.replace(ctx, account, subject, value, maxRootBytes) })
+	err = jstream.Retry(ctx, func() error { return s.replace(ctx, account, subject, value, maxRootBytes) })
 	done()
 	if err == nil && value != nil {
 		err = s.roots.waitKnown(ctx, account)
 	}
-	return streams.Fault(err, what)
+	return jstream.Fault(err, what)
 }
 
 // takeTurn keeps this gateway's writes to one root from failing each other's compare-and-set.
@@ -148,10 +149,10 @@ func (s *Store) replace(ctx context.Context, account, subject string, value []by
 	if err != nil {
 		return err
 	}
-	if r := streams.ReadRecord(old.Data); len(old.Data) > 0 && r.Err != nil {
+	if r := codec.ReadRecord(old.Data); len(old.Data) > 0 && r.Err != nil {
 		return r.Err
 	}
-	write := streams.Replacing(subject, old.Seq, value)
+	write := jstream.Replacing(subject, old.Seq, value)
 	before, after := charge(subject, old.Data), charge(subject, value)
 	if before == after {
 		if value != nil {
@@ -165,7 +166,7 @@ func (s *Store) replace(ctx context.Context, account, subject string, value []by
 	}
 	var count, bytes int64
 	if usage.Seq != 0 {
-		r := streams.ReadRecord(usage.Data)
+		r := codec.ReadRecord(usage.Data)
 		if count, bytes = int64(r.Number()), int64(r.Number()); r.Err != nil {
 			return r.Err
 		}
@@ -183,8 +184,8 @@ func (s *Store) replace(ctx context.Context, account, subject string, value []by
 		// The empty message stays long enough to show up a replica that lags.
 		write.Header.Set(jetstream.MsgTTLHeader, "1m")
 	}
-	totals := streams.NewRecord(uint64(max(count, 0)), uint64(max(bytes, 0)))
-	return s.stream.WriteAll(ctx, []*nats.Msg{write, streams.Replacing(usagePrefix+account, usage.Seq, totals)})
+	totals := codec.NewRecord(uint64(max(count, 0)), uint64(max(bytes, 0)))
+	return s.stream.WriteAll(ctx, []*nats.Msg{write, jstream.Replacing(usagePrefix+account, usage.Seq, totals)})
 }
 
 // Each calls fn with every value whose address matches a valid pattern, oldest
@@ -193,7 +194,7 @@ func (s *Store) replace(ctx context.Context, account, subject string, value []by
 // comes at the end.
 func (s *Store) Each(ctx context.Context, account, pattern string, fn func(*message.Message) error) error {
 	if has, err := s.roots.has(ctx, account); !has {
-		return streams.Fault(err, what)
+		return jstream.Fault(err, what)
 	}
 	prefix := valuePrefix + account + "."
 	filter := prefix + address.Tokens(pattern)
@@ -201,13 +202,13 @@ func (s *Store) Each(ctx context.Context, account, pattern string, fn func(*mess
 		filter += ".*"
 	}
 	var stopped, unreadable error
-	err := s.stream.Each(ctx, filter, 0, func(entry streams.Entry) error {
+	err := s.stream.Each(ctx, filter, 0, func(entry jstream.Entry) error {
 		tokens := entry.Subject[len(prefix):strings.LastIndexByte(entry.Subject, '.')]
 		addr, err := url.PathUnescape(strings.ReplaceAll(tokens, ".", "/"))
 		if err != nil || len(entry.Data) == 0 || !address.Overlap(pattern, addr) {
 			return err
 		}
-		r := streams.ReadRecord(entry.Data)
+		r := codec.ReadRecord(entry.Data)
 		m := r.Message(addr)
 		if r.Err != nil {
 			unreadable = r.Err
@@ -216,13 +217,13 @@ func (s *Store) Each(ctx context.Context, account, pattern string, fn func(*mess
 		}
 		return stopped
 	})
-	return cmp.Or(stopped, streams.Fault(cmp.Or(err, unreadable), what))
+	return cmp.Or(stopped, jstream.Fault(cmp.Or(err, unreadable), what))
 }
 
 // HasNone is for after Each has failed. It waits for the stream to answer again,
 // and reports true if the root has no values, so that nothing was missed.
 func (s *Store) HasNone(ctx context.Context, account string) bool {
-	ctx, cancel := context.WithTimeout(ctx, streams.Patience)
+	ctx, cancel := context.WithTimeout(ctx, jstream.Patience)
 	defer cancel()
 	return s.roots.hasNone(ctx, account)
 }
@@ -236,5 +237,5 @@ func (s *Store) Erase(ctx context.Context, account string) error {
 	if err == nil {
 		s.roots.forget(account)
 	}
-	return streams.Fault(err, what)
+	return jstream.Fault(err, what)
 }

@@ -11,9 +11,10 @@ import (
 
 	"go.uber.org/goleak"
 
+	"github.com/scopewire/scopewire/gateway/internal/codec"
 	"github.com/scopewire/scopewire/gateway/internal/message"
-	"github.com/scopewire/scopewire/gateway/internal/streams"
 	"github.com/scopewire/scopewire/internal/fault"
+	"github.com/scopewire/scopewire/internal/jstream"
 	"github.com/scopewire/scopewire/internal/natstest"
 	"github.com/scopewire/scopewire/internal/wire"
 )
@@ -108,9 +109,9 @@ func TestManyValues(t *testing.T) {
 	t.Parallel()
 	s := open(t, natstest.JetStream(t, 1), 1)
 	must(t, s.Put(t.Context(), "ACME", value("b", "", "1"), 1<<20))
-	data := streams.AppendMessage(streams.NewRecord(), value("", "", "1"))
+	data := codec.AppendMessage(codec.NewRecord(), value("", "", "1"))
 	for n := range 1500 {
-		_, err := s.stream.Write(t.Context(), streams.Replacing(fmt.Sprint(valuePrefix, "ACME.a.", n, ".key"), 0, data))
+		_, err := s.stream.Write(t.Context(), jstream.Replacing(fmt.Sprint(valuePrefix, "ACME.a.", n, ".key"), 0, data))
 		must(t, err)
 	}
 	if got := values(t, s, "ACME", "a/+"); len(got) != 1500 {

@@ -7,7 +7,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/scopewire/scopewire/gateway/internal/streams"
+	"github.com/scopewire/scopewire/internal/jstream"
+	"github.com/scopewire/scopewire/internal/pause"
 )
 
 const (
@@ -21,7 +22,7 @@ var errNoAnswer = errors.New("the stream did not answer a moment ago")
 
 // roots knows which accounts have ever retained a value.
 type roots struct {
-	stream *streams.Stream
+	stream *jstream.Stream
 	seq    uint64 // the newest usage record seen; refresh alone uses it
 
 	mu      sync.RWMutex
@@ -35,7 +36,7 @@ type roots struct {
 }
 
 func (r *roots) follow(ctx context.Context) {
-	for streams.Sleep(ctx, pollInterval) {
+	for pause.For(ctx, pollInterval) {
 		err := r.refresh(ctx)
 		r.mu.Lock()
 		r.failing = err != nil
@@ -57,7 +58,7 @@ func (r *roots) refresh(ctx context.Context) error {
 		r.seq = 0 // erased, or a new stream
 	}
 	if last.Seq > r.seq {
-		if err := r.stream.Each(ctx, usagePrefix+"*", r.seq, func(entry streams.Entry) error {
+		if err := r.stream.Each(ctx, usagePrefix+"*", r.seq, func(entry jstream.Entry) error {
 			r.learn(strings.TrimPrefix(entry.Subject, usagePrefix))
 			r.seq = entry.Seq
 			return nil
@@ -90,7 +91,7 @@ func (r *roots) forget(account string) {
 
 // waitKnown returns when no gateway relies on a poll from before the account's first value.
 func (r *roots) waitKnown(ctx context.Context, account string) error {
-	if wait := trustTime - time.Since(r.learn(account)); wait > 0 && !streams.Sleep(ctx, wait) {
+	if wait := trustTime - time.Since(r.learn(account)); wait > 0 && !pause.For(ctx, wait) {
 		return ctx.Err()
 	}
 	return nil

@@ -8,7 +8,8 @@ import (
 
 	"github.com/scopewire/scopewire/accounts"
 	"github.com/scopewire/scopewire/address"
-	"github.com/scopewire/scopewire/gateway/internal/streams"
+	"github.com/scopewire/scopewire/internal/jstream"
+	"github.com/scopewire/scopewire/internal/pause"
 )
 
 const (
@@ -29,7 +30,7 @@ type seat struct {
 
 	// Under Set.mu.
 	retrying bool
-	trouble  streams.Trouble
+	trouble  jstream.Trouble
 }
 
 func newSeat(root *accounts.Root) *seat {
@@ -52,7 +53,7 @@ func (s *Set) settleSeat(ctx context.Context, st *seat) {
 		if isNews {
 			s.Log.Warn("a root's limit on direct connections may be off by one until control state can be changed", "root", st.name, "error", err)
 		}
-		streams.Sleep(s.ctx, seatRetry)
+		pause.For(s.ctx, seatRetry)
 		s.mu.Lock()
 		st.retrying = false
 		s.mu.Unlock()

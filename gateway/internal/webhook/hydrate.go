@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/scopewire/scopewire/internal/fault"
+	"github.com/scopewire/scopewire/internal/pause"
 	"github.com/scopewire/scopewire/internal/wire"
 )
 
@@ -64,7 +65,7 @@ func (s *Service) hydrate(ctx context.Context, e *event) (_ wire.Payload, attemp
 			payload, failed := parseAnswer(answer)
 			return payload, attempts, failed
 		}
-		if !failed.retryable || attempts == hydrationAttempts || !pause(ctx, backoff(attempts)) {
+		if !failed.retryable || attempts == hydrationAttempts || !pause.For(ctx, backoff(attempts)) {
 			return wire.Payload{}, attempts, failed
 		}
 		s.config.Observe(Retried)

@@ -11,7 +11,8 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/scopewire/scopewire/gateway/internal/streams"
+	"github.com/scopewire/scopewire/internal/jstream"
+	"github.com/scopewire/scopewire/internal/pause"
 )
 
 const (
@@ -31,7 +32,7 @@ const (
 
 // scan finds the roots that have work, whichever gateway queued it.
 func (s *Service) scan() {
-	var trouble streams.Trouble
+	var trouble jstream.Trouble
 	for {
 		ctx, cancel := context.WithTimeout(s.calling, natsTimeout)
 		counts, err := s.queued(ctx, queuePrefix+">")
@@ -44,7 +45,7 @@ func (s *Service) scan() {
 				s.startPump(lane{tokens[0], tokens[1]})
 			}
 		}
-		if !pause(s.calling, scanInterval) {
+		if !pause.For(s.calling, scanInterval) {
 			return
 		}
 	}
@@ -111,7 +112,7 @@ func (s *Service) pump(l lane) {
 		msg, err := consumer.Next(jetstream.FetchContext(ctx))
 		cancel()
 		if err != nil {
-			if <-slots; len(slots) == 0 || !pause(s.calling, natsPause) {
+			if <-slots; len(slots) == 0 || !pause.For(s.calling, natsPause) {
 				return
 			}
 			continue
@@ -176,7 +177,7 @@ func hold(msg jetstream.Msg) (release func()) {
 	ctx, cancel := context.WithCancel(context.Background())
 	var holder sync.WaitGroup
 	holder.Go(func() {
-		for pause(ctx, ackWait/4) {
+		for pause.For(ctx, ackWait/4) {
 			_ = msg.InProgress()
 		}
 	})

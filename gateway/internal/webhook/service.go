@@ -21,6 +21,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/scopewire/scopewire/address"
+	"github.com/scopewire/scopewire/internal/pause"
 	"github.com/scopewire/scopewire/internal/project"
 	"github.com/scopewire/scopewire/natsauth"
 )
@@ -202,18 +203,8 @@ func persist(ctx context.Context, attempt func(context.Context) error) error {
 		short, cancel := context.WithTimeout(ctx, natsTimeout)
 		err := attempt(short)
 		cancel()
-		if err == nil || errors.Is(err, nats.ErrConnectionClosed) || !pause(ctx, natsPause) {
+		if err == nil || errors.Is(err, nats.ErrConnectionClosed) || !pause.For(ctx, natsPause) {
 			return err
 		}
-	}
-}
-
-// pause waits, and reports false if ctx ended first.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return ctx.Err() == nil
-	case <-ctx.Done():
-		return false
 	}
 }

@@ -1,19 +1,18 @@
-package streams
+// Package codec encodes the records that history, retained values and remembered
+// subscriptions store.
+package codec
 
 import (
 	"encoding/binary"
-	"errors"
 	"time"
 
 	"github.com/scopewire/scopewire/gateway/internal/message"
+	"github.com/scopewire/scopewire/internal/jstream"
 	"github.com/scopewire/scopewire/internal/wire"
 )
 
 // version is the first byte of every stored record.
 const version = 1
-
-// ErrFormat means that a record is damaged, or was written by a newer release.
-var ErrFormat = errors.New("a stored record is in a format that this release cannot read")
 
 // NewRecord starts a record with the given numbers.
 func NewRecord(numbers ...uint64) []byte {
@@ -48,7 +47,7 @@ type Reader struct {
 // ReadRecord checks a record's version.
 func ReadRecord(data []byte) Reader {
 	if len(data) == 0 || data[0] != version {
-		return Reader{Err: ErrFormat}
+		return Reader{Err: jstream.ErrFormat}
 	}
 	return Reader{Rest: data[1:]}
 }
@@ -57,7 +56,7 @@ func ReadRecord(data []byte) Reader {
 func (r *Reader) Number() uint64 {
 	n, size := binary.Uvarint(r.Rest)
 	if size <= 0 {
-		*r = Reader{Err: ErrFormat}
+		*r = Reader{Err: jstream.ErrFormat}
 		return 0
 	}
 	r.Rest = r.Rest[size:]
@@ -68,7 +67,7 @@ func (r *Reader) Number() uint64 {
 func (r *Reader) Text() string {
 	size := r.Number()
 	if size > uint64(len(r.Rest)) {
-		*r = Reader{Err: ErrFormat}
+		*r = Reader{Err: jstream.ErrFormat}
 		return ""
 	}
 	text := string(r.Rest[:size])

@@ -1,7 +1,6 @@
-// Package streams is what history, retained values and restored subscriptions
-// share: reading and writing a JetStream stream without consumers, and the
-// encoding of stored messages.
-package streams
+// Package jstream reads and writes JetStream streams without consumers: it opens
+// a stream, retries through elections, writes atomic batches and reads in pages.
+package jstream
 
 import (
 	"context"
@@ -16,6 +15,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/scopewire/scopewire/internal/fault"
+	"github.com/scopewire/scopewire/internal/pause"
 )
 
 const (
@@ -24,6 +24,10 @@ const (
 	// Patience is how long Retry goes on. It outlasts a leader election.
 	Patience = 15 * time.Second
 )
+
+// ErrFormat means that a record is damaged, or was written by a newer release.
+// Retry does not repeat an attempt that fails with it.
+var ErrFormat = errors.New("a stored record is in a format that this release cannot read")
 
 // Stream is one stream. Its methods make one attempt, unless they say otherwise.
 type Stream struct {
@@ -157,23 +161,11 @@ func transient(err error) bool {
 // Patience runs out. It returns the last error.
 func Retry(ctx context.Context, attempt func() error) error {
 	end := time.Now().Add(Patience)
-	for pause := 2 * time.Millisecond; ; pause = min(2*pause, 250*time.Millisecond) {
+	for wait := 2 * time.Millisecond; ; wait = min(2*wait, 250*time.Millisecond) {
 		err := attempt()
-		if err == nil || !transient(err) || time.Now().After(end) || !Sleep(ctx, pause/2+rand.N(pause)) {
+		if err == nil || !transient(err) || time.Now().After(end) || !pause.For(ctx, wait/2+rand.N(wait)) {
 			return err
 		}
-	}
-}
-
-// Sleep waits for d, and reports false if ctx ended first.
-func Sleep(ctx context.Context, d time.Duration) bool {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-ctx.Done():
-		return false
-	case <-timer.C:
-		return ctx.Err() == nil
 	}
 }
 

@@ -1,4 +1,4 @@
-package streams
+package jstream
 
 import (
 	"context"
