@@ -2,319 +2,80 @@ package accounts
 
 import (
 	"context"
-	"errors"
-	"slices"
-	"strings"
 	"time"
 
-	"github.com/golang-jwt/jwt/v5"
-	lru "github.com/hashicorp/golang-lru/v2"
-
 	"github.com/scopewire/scopewire/address"
-	"github.com/scopewire/scopewire/internal/fault"
-	"github.com/scopewire/scopewire/natsauth"
+	"github.com/scopewire/scopewire/internal/control/state"
 )
 
-// Credential is a token whose secret or signature has been verified. What it
-// opens changes with state, so pass it to [State.Access] after every change.
-type Credential struct {
-	minted *natsauth.Identity
-	// account pins a minted token to one life of its root's name.
-	account string
-	// keyID names an actor's token, and signingKeyID the key of a client token.
-	keyID, signingKeyID string
-	expiresAt           time.Time
+// PutActor creates or replaces an actor. A new one comes with its access token.
+func (s *Store) PutActor(ctx context.Context, slug string, actor Actor) (ActorInfo, Outcome, error) {
+	return changeAndGet(ctx, s, func(t *state.Tx) (ActorInfo, error) { return t.PutActor(slug, actor) })
 }
 
-// Access is what someone may do in one root at one moment.
-type Access struct {
-	Root      *Root
-	Actor     string
-	ActorType string
-	Grants    *address.Grants
-	// Claims holds the prefixes under which the actor may claim.
-	Claims []string
-	// ExpiresAt is when the credential ends, and RecheckAt when time alone may
-	// next change this Access. Either may be zero.
-	ExpiresAt, RecheckAt time.Time
-
-	// ruled is the actor whose grants the rules gave; nil if a token lists them.
-	ruled *Actor
+// UpdateActor changes an actor as UpdateScope changes a scope.
+func (s *Store) UpdateActor(ctx context.Context, slug, ref string, edit func(*Actor) error) (ActorInfo, Outcome, error) {
+	return changeAndGet(ctx, s, func(t *state.Tx) (ActorInfo, error) { return t.UpdateActor(slug, ref, edit) })
 }
 
-// Reaches reports whether the actor is let into the room "app/room" at all.
-func (a *Access) Reaches(room string, now time.Time) bool {
-	app, slug, _ := strings.Cut(room, "/")
-	return a.Grants.Touches(room) || a.ruled != nil && a.Root.Rules.Reaches(a.ruled, app, slug, now)
+// RotateActorToken gives an actor a new access token and key id, and closes the
+// connections that used the old ones.
+func (s *Store) RotateActorToken(ctx context.Context, slug, ref string) (ActorToken, Outcome, error) {
+	return changeAndGet(ctx, s, func(t *state.Tx) (ActorToken, error) { return t.RotateActorToken(slug, ref) })
 }
 
-func denied() error {
-	return fault.New(fault.AccessDenied, "the token is unknown, revoked, or belongs to an inactive actor or scope")
+// DeleteActor deletes an actor and ends its tokens.
+func (s *Store) DeleteActor(ctx context.Context, slug, ref string) (Outcome, error) {
+	return s.change(ctx, func(t *state.Tx) error { return t.DeleteActor(slug, ref) })
 }
 
-func expired() error { return fault.New(fault.TokenExpired, "the token has expired: get a new one") }
-
-// Verify checks a minted token, an actor token or an HS256 client token. It
-// returns nil and no error for text that is none of this deployment's.
-func (s *State) Verify(token string, now time.Time) (*Credential, error) {
-	if natsauth.IsToken(token) {
-		return s.verifyMinted(token)
-	}
-	if strings.HasPrefix(token, "eyJ") && strings.Count(token, ".") == 2 {
-		return s.verifyClientToken(token, now)
-	}
-	id, matches := splitCredential(token)
-	c := get[credentialRecord](s, kindCredential, id)
-	if c == nil {
-		return nil, nil //nolint:nilnil // documented above
-	}
-	if !matches(c.Hash) {
-		return nil, denied()
-	}
-	return &Credential{keyID: id}, nil
-}
-
-func (s *State) verifyMinted(token string) (*Credential, error) {
-	var account string
-	id, err := natsauth.Verify(token, func(name address.Root) natsauth.Secret {
-		r := get[rootRecord](s, kindRoot, name.String())
-		if r == nil {
-			return nil
-		}
-		account = r.Account
-		return r.secret
+// CreateKey makes an API key and returns its secret, which is shown only now.
+func (s *Store) CreateKey(ctx context.Context, k Key) (created Key, secret string, outcome Outcome, err error) {
+	outcome, err = s.change(ctx, func(t *state.Tx) (err error) {
+		created, secret, err = t.CreateKey(k)
+		return err
 	})
-	if errors.Is(err, natsauth.ErrBound) {
-		return nil, fault.New(fault.AccessDenied, "%v", err)
-	}
 	if err != nil {
-		return nil, denied()
+		return Key{}, "", Outcome{}, err
 	}
-	return &Credential{minted: id, account: account, expiresAt: time.Unix(id.ExpiresAt, 0)}, nil
+	return created, secret, outcome, nil
 }
 
-func (s *State) verifyClientToken(token string, now time.Time) (*Credential, error) {
-	const maxLife, skew = time.Hour, time.Minute
-	var (
-		claims jwt.RegisteredClaims
-		kid    string
-		key    *credentialRecord
-	)
-	_, err := jwt.NewParser(jwt.WithoutClaimsValidation()).ParseWithClaims(token, &claims, func(t *jwt.Token) (any, error) {
-		kid, _ = t.Header["kid"].(string)
-		if key = get[credentialRecord](s, kindCredential, kid); key == nil || key.secret == nil || t.Method != jwt.SigningMethodHS256 {
-			return nil, jwt.ErrTokenUnverifiable
-		}
-		return key.secret, nil
-	})
-	if key == nil {
-		return nil, nil //nolint:nilnil // perhaps an auth backend's
-	}
-	actor := get[credentialRecord](s, kindCredential, claims.Subject)
-	switch {
-	case err != nil || actor == nil || actor.Hash == nil || actor.Project != key.Project:
-		return nil, denied()
-	case claims.ExpiresAt == nil || claims.ExpiresAt.Sub(now) > maxLife+skew:
-		return nil, fault.New(fault.AccessDenied, "a client token needs an exp claim, at most an hour ahead")
-	case claims.NotBefore != nil && claims.NotBefore.Sub(now) > skew:
-		return nil, fault.New(fault.AccessDenied, "the token is not valid yet: check the clocks of the signer and the gateway")
-	}
-	return &Credential{keyID: claims.Subject, signingKeyID: kid, expiresAt: claims.ExpiresAt.Time}, nil
+// DeleteKey ends an API key.
+func (s *Store) DeleteKey(ctx context.Context, id string) (Outcome, error) {
+	return s.change(ctx, func(t *state.Tx) error { return t.DeleteKey(id) })
 }
 
-// Access says what a credential opens now.
-func (s *State) Access(c *Credential, now time.Time) (access *Access, err error) {
-	if !c.expiresAt.IsZero() && !now.Before(c.expiresAt) {
-		return nil, expired()
-	}
-	if c.minted != nil {
-		access, err = s.mintedAccess(c, now)
-	} else {
-		access, err = s.declaredAccess(c, now)
-	}
+// Mint returns a token. Only a token that is bound to a public key costs a write.
+func (s *Store) Mint(ctx context.Context, request TokenRequest) (*Token, error) {
+	checked, err := state.PrepareMint(ctx, s.State(), request, s.maxToken)
 	if err != nil {
 		return nil, err
 	}
-	access.ExpiresAt = c.expiresAt
-	access.RecheckAt = earliest(access.RecheckAt, c.expiresAt)
-	return access, nil
-}
-
-// earliest returns the earliest of the times that are not zero.
-func earliest(times ...time.Time) (first time.Time) {
-	for _, t := range times {
-		if !t.IsZero() && (first.IsZero() || t.Before(first)) {
-			first = t
-		}
+	if err := s.Ready(); err != nil {
+		return nil, err
 	}
-	return first
-}
-
-func (s *State) declaredAccess(c *Credential, now time.Time) (*Access, error) {
-	token := get[credentialRecord](s, kindCredential, c.keyID)
-	if token == nil || c.signingKeyID != "" && get[credentialRecord](s, kindCredential, c.signingKeyID) == nil {
-		return nil, denied()
+	if request.PublicKey == "" {
+		return checked.Mint(s.State(), time.Now())
 	}
-	a := get[actorRecord](s, kindActor, token.Project, keyToken(token.Ref))
-	if a == nil || !a.current().Active(now) {
-		return nil, denied()
-	}
-	root, err := s.ActiveRoot(a.root(token.Project))
-	if err != nil {
-		return nil, denied()
-	}
-	return s.ruledAccess(root, a.current(), now), nil
-}
-
-func (s *State) ruledAccess(root *Root, actor *Actor, now time.Time) *Access {
-	return &Access{
-		Root: root, Actor: actor.Ref, ActorType: actor.ActorType, Grants: s.grants(root, actor, now), Claims: actor.Claims,
-		RecheckAt: earliest(append(actor.Expiries(now), actor.ExpiresAt.Time)...), ruled: actor,
-	}
-}
-
-func (s *State) mintedAccess(c *Credential, now time.Time) (*Access, error) {
-	id := c.minted
-	root, err := s.ActiveRoot(id.Root)
-	// A token from a later epoch was minted by a gateway that is ahead of this one.
-	if err != nil || root.Account != c.account || id.RootEpoch < root.record.Epoch ||
-		get[ledgerRecord](s, kindLedger, id.Root.String(), keyToken(id.Actor)).refuses(id) {
-		return nil, denied()
-	}
-	actor := &Actor{Ref: id.Actor, ActorType: id.ActorType}
-	if id.Declared {
-		a := get[actorRecord](s, kindActor, id.Root.Project, keyToken(id.Actor))
-		if a == nil || a.root(id.Root.Project) != id.Root || !a.current().Active(now) {
-			return nil, denied()
-		}
-		actor = a.current()
-	}
-	access := &Access{Root: root, Actor: id.Actor, ActorType: id.ActorType}
-	if id.Declared || id.Grants == nil {
-		access = s.ruledAccess(root, actor, now)
-	}
-	if id.Grants != nil {
-		listed := id.Grants
-		if id.Declared {
-			listed = inside(access.Grants, listed)
-		}
-		access.Grants, access.ruled = address.NewGrants(listed), nil
-	}
-	if id.OwnClaims {
-		access.Claims = claimsInside(actor.Claims, id.Claims)
-	} else if id.Claims != nil {
-		access.Claims = id.Claims
-	}
-	return access, nil
-}
-
-// claimsInside returns the listed prefixes that one of own covers.
-func claimsInside(own, listed []string) []string {
-	segments := func(prefix string) string {
-		if !strings.Contains(prefix, "/") {
-			prefix = strings.ReplaceAll(prefix, ".", "/")
-		}
-		return strings.TrimSuffix(prefix, "/") + "/"
-	}
-	return without(listed, func(prefix string) bool {
-		return !slices.ContainsFunc(own, func(o string) bool { return strings.HasPrefix(segments(prefix), segments(o)) })
-	})
-}
-
-// inside returns the part of the listed grants that own still covers.
-func inside(own *address.Grants, listed []address.Grant) []address.Grant {
-	var kept []address.Grant
-	for _, g := range listed {
-		for _, action := range []address.Permission{address.Publish, address.Subscribe} {
-			if g.Permission.Includes(action) && own.Covers(action, g.Pattern) {
-				kept = append(kept, address.Grant{Pattern: g.Pattern, Permission: action})
-			}
-		}
-	}
-	return kept
-}
-
-// linkedKey finds the rules' grants with those of some imports added.
-type linkedKey struct {
-	ruled   *address.Grants
-	imports string
-}
-
-// grants returns what the project's rules, and the root's imports, give an actor.
-func (s *State) grants(root *Root, actor *Actor, now time.Time) *address.Grants {
-	ruled := root.Rules.Grants(actor, now)
-	names := s.allowedImports(actor.ActorType, kindImport, root.Name.String())
-	if root.Name.Scope != "" {
-		names = append(names, s.allowedImports(actor.ActorType, kindProjectImport, root.Name.Project)...)
-	}
-	if len(names) == 0 {
-		return ruled
-	}
-	cache, cacheKey := root.project.derived.linked, linkedKey{ruled, strings.Join(names, " ")}
-	if grants, ok := cache.Get(cacheKey); ok {
-		return grants
-	}
-	var list []address.Grant
-	for _, name := range names {
-		// Both, so that rights do not hang on what kind the other side exports.
-		list = append(list,
-			address.Grant{Pattern: address.Shared + "/" + name + "/#", Permission: address.Subscribe},
-			address.Grant{Pattern: address.Services + "/" + name + "/#", Permission: address.Publish})
-	}
-	grants := ruled.With(list)
-	cache.Add(cacheKey, grants)
-	return grants
-}
-
-func newLinkedCache() *lru.Cache[linkedKey, *address.Grants] {
-	cache, _ := lru.New[linkedKey, *address.Grants](256) // fails only for a size below 1
-	return cache
-}
-
-// allowedImports names the imports under the key tokens that allow an actor type.
-func (s *State) allowedImports(actorType string, tokens ...string) []string {
-	var names []string
-	for _, i := range under[importRecord](s, tokens...) {
-		if slices.Contains(i.Import.Allow, actorType) || slices.Contains(i.Import.Allow, "*") {
-			names = append(names, i.Import.Name)
-		}
-	}
-	return names
-}
-
-// AccessOf says what the rules give a name in a root, as a token minted for it
-// without grants would have. The actor type matters for an ad hoc actor only.
-func (s *State) AccessOf(ctx context.Context, name address.Root, actor, actorType string, now time.Time) (*Access, error) {
-	root, subject, _, err := s.subjectOf(name, actor, actorType, s.callerKeyOf(ctx).Root != "", now)
+	done, err := s.takeTurn(ctx)
 	if err != nil {
 		return nil, err
 	}
-	return s.ruledAccess(root, subject, now), nil
+	defer done()
+	var token *Token
+	_, err = s.journal.Transact(ctx, func(t *state.Tx) (err error) {
+		token, err = t.MintBound(checked)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return token, nil
 }
 
-// Explain says in a sentence which rule decides an action on a root-relative
-// address or pattern.
-func (a *Access) Explain(action address.Permission, pattern string, now time.Time) string {
-	if address.Forbidden(action, pattern) {
-		return "nobody may " + string(action) + " under the reserved app " + address.App(pattern)
-	}
-	linked := strings.HasPrefix(pattern, "$")
-	if a.ruled != nil && !linked && !address.HasWildcard(pattern) {
-		return a.Root.Rules.Explain(a.ruled, pattern, action, now)
-	}
-	source := "the token"
-	if a.ruled != nil {
-		if source = "the project's rules"; linked {
-			source = "the allow lists of the root's imports"
-		}
-	}
-	if !a.Grants.Covers(action, pattern) {
-		return "no grant from " + source + " gives " + string(action) + " on all of " + pattern
-	}
-	for _, g := range a.Grants.List() {
-		if address.Overlap(g.Pattern, pattern) && address.NewGrants([]address.Grant{g}).Covers(action, pattern) {
-			return "the grant of " + string(g.Permission) + " on " + g.Pattern + ", from " + source + ", covers it"
-		}
-	}
-	return "several grants from " + source + " cover it together"
+// Revoke ends every token that has been minted for the actor in the root, or
+// with actor "" for anyone there. Tokens minted afterwards work.
+func (s *Store) Revoke(ctx context.Context, name address.Root, actor string) (Outcome, error) {
+	return s.change(ctx, func(t *state.Tx) error { return t.Revoke(name, actor) })
 }

@@ -2,184 +2,77 @@ package accounts
 
 import (
 	"context"
-	"slices"
-	"time"
 
-	"github.com/scopewire/scopewire/address"
-	"github.com/scopewire/scopewire/internal/fault"
-	"github.com/scopewire/scopewire/internal/project"
+	"github.com/scopewire/scopewire/internal/control/state"
 )
 
-// ProjectInfo sums a project up.
-type ProjectInfo struct {
-	Slug        string `json:"slug"`
-	Name        string `json:"name"`
-	Description string `json:"description,omitzero"`
-	IsActive    bool   `json:"isActive"`
-}
-
-func (p *projectRecord) info() (ProjectInfo, bool) {
-	return ProjectInfo{Slug: p.Slug, Name: p.Settings.Name, Description: p.Settings.Description, IsActive: !p.Suspended}, true
-}
-
-// Projects lists the projects.
-func (s *State) Projects(page Page) List[ProjectInfo] {
-	return list(s, page, (*projectRecord).info, kindProject)
-}
-
-// Project looks one project up.
-func (s *State) Project(slug string) (ProjectInfo, error) {
-	p, err := s.project(slug)
-	if err != nil {
-		return ProjectInfo{}, err
-	}
-	info, _ := p.info()
-	return info, nil
-}
-
-// OIDC returns the project's identity provider, or nil.
-func (s *State) OIDC(slug string) *project.OIDC {
-	if p := get[projectRecord](s, kindProject, slug); p != nil {
-		return p.Settings.OIDC
-	}
-	return nil
-}
-
-// OIDCGuarded reports whether an API key, not the operator, named the project's
-// identity provider. The gateway then keeps its fetches off private addresses.
-func (s *State) OIDCGuarded(slug string) bool {
-	p := get[projectRecord](s, kindProject, slug)
-	return p != nil && p.OIDCGuarded
-}
-
-// Document returns a project as it stands, with what the API has added. It holds
-// no credentials, but does hold the webhooks' headers and signing secrets.
-func (s *State) Document(slug string) (*Document, error) {
-	p, err := s.project(slug)
+// Apply stores a project document. What an earlier document made and this one
+// leaves out is deleted, though a scope's data is kept for UndeleteScope. What
+// other methods made is left alone, and so is what they changed unless the
+// document's entry has changed too; suspensions stand. A document that is refused
+// changes nothing.
+func (s *Store) Apply(ctx context.Context, doc *Document, mode ApplyMode) (*Applied, error) {
+	request, err := state.PrepareApply(ctx, s.State(), doc, mode, s.accountsOnNodes(ctx))
 	if err != nil {
 		return nil, err
 	}
-	doc := &Document{Version: 1, Project: p.Settings, Apps: s.apps(p), APIChanges: s.apiChanges(p)}
-	doc.Project.Slug = slug
-	for _, r := range under[rootRecord](s, kindRoot, slug) {
-		if r.Name.Scope != "" {
-			doc.AccessScopes = append(doc.AccessScopes, r.current())
-		}
+	applied, outcome, err := changeAndGet(ctx, s, func(t *state.Tx) (*Applied, error) { return t.Apply(request) })
+	if err != nil {
+		return nil, err
 	}
-	// References to what has been deleted decide nothing, and would not import.
-	rules := s.rules(slug)
-	for i := range doc.Apps {
-		app := &doc.Apps[i]
-		for j := range app.Rooms {
-			app.Rooms[j] = exportedRoom(app.Rooms[j])
-		}
-		app.Lobbies = slices.Clone(app.Lobbies)
-		for j := range app.Lobbies {
-			app.Lobbies[j].Rooms = without(app.Lobbies[j].Rooms, func(room string) bool { return !rules.HasRoom(app.Slug, room) })
-		}
-	}
-	for _, record := range under[actorRecord](s, kindActor, slug) {
-		a := *record.current()
-		a.AppAccess = without(a.AppAccess, func(g AppAccess) bool { return !rules.HasApp(g.AppSlug) })
-		a.RoomAccess = without(a.RoomAccess, func(g RoomAccess) bool { return !rules.HasRoom(g.AppSlug, g.RoomSlug) })
-		doc.Actors = append(doc.Actors, a)
-	}
-	for _, k := range p.SigningKeys {
-		doc.SigningKeys = append(doc.SigningKeys, k.SigningKey)
-	}
-	for _, e := range under[exportRecord](s, kindExport, slug) {
-		if len(e.Export.To) > 0 {
-			doc.Exports = append(doc.Exports, e.Export)
-		}
-	}
-	for _, i := range under[importRecord](s, kindImport, slug) {
-		if !i.Severed {
-			doc.Imports = append(doc.Imports, i.Import)
-		}
-	}
-	for _, i := range under[importRecord](s, kindProjectImport, slug) {
-		if !i.Severed {
-			doc.ProjectImports = append(doc.ProjectImports, i.Import)
-		}
-	}
-	for _, c := range under[collectorRecord](s, kindCollector, slug) {
-		doc.Collectors = append(doc.Collectors, c.Collector)
-	}
-	return doc, nil
+	applied.Pending, applied.Warnings = outcome.Pending, outcome.Warnings
+	return applied, nil
 }
 
-// without returns a copy of items less those that drop picks.
-func without[T any](items []T, drop func(T) bool) []T {
-	return slices.DeleteFunc(slices.Clone(items), drop)
+// Plan is the dry run of Apply with Update: it returns the same refusal, or the
+// same changes and warnings, and stores nothing. It lists no credentials.
+func (s *Store) Plan(ctx context.Context, doc *Document) (*Applied, error) {
+	done, err := s.takeTurn(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer done()
+	if err := s.Sync(ctx); err != nil {
+		return nil, err
+	}
+	request, err := state.PrepareApply(ctx, s.State(), doc, Update, s.accountsOnNodes(ctx))
+	if err != nil {
+		return nil, err
+	}
+	t := state.Begin(s.State(), s.keys, s.log)
+	applied, err := t.Apply(request)
+	if err != nil {
+		return nil, err
+	}
+	if _, err := t.Conclude(); err != nil {
+		return nil, err
+	}
+	return &Applied{ProjectID: applied.ProjectID, Actors: []ActorToken{}, SigningKeys: []SigningKey{}, Changes: applied.Changes, Warnings: t.Warnings}, nil
 }
 
 // SetProjectActive suspends a whole project, or lifts its suspension.
 func (s *Store) SetProjectActive(ctx context.Context, slug string, active bool) (Outcome, error) {
-	action := "project.suspend"
-	if active {
-		action = "project.resume"
-	}
-	return s.change(ctx, projectEvent(action, slug, ""), func(t *tx) error {
-		p, err := t.project(slug)
-		if err == nil {
-			next := *p
-			next.Suspended = !active
-			t.put(next, kindProject, slug)
-		}
-		return err
-	})
+	return s.change(ctx, func(t *state.Tx) error { return t.SetProjectActive(slug, active) })
 }
 
 // DeleteProject deletes a project with its roots and all their data.
 func (s *Store) DeleteProject(ctx context.Context, slug string) (Outcome, error) {
-	return s.change(ctx, projectEvent("project.delete", slug, ""), func(t *tx) error {
-		if _, err := t.project(slug); err != nil {
-			return err
-		}
-		return t.deleteProject(slug)
-	})
-}
-
-func (t *tx) deleteProject(slug string) error {
-	t.eraseRemoved(slug)
-	err := t.deleteRoots(slug, time.Time{}, func(address.Root) bool { return true })
-	for k, c := range under[credentialRecord](t.State, kindCredential) {
-		if c.Project == slug {
-			t.delete(k)
-		}
-	}
-	for k, apiKey := range under[apiKeyRecord](t.State, kindAPIKey) {
-		if apiKey.Key.Project == slug {
-			t.delete(k)
-		}
-	}
-	t.withdrawOffers(func(to string) bool { return to == everyRootOf(slug) })
-	for _, kind := range []string{kindRoom, kindApplied, kindActor, kindProjectImport, kindCollector} {
-		t.deleteUnder(kind, slug)
-	}
-	t.delete(kindProject, slug)
-	return err
+	return s.change(ctx, func(t *state.Tx) error { return t.DeleteProject(slug) })
 }
 
 // RotateSigningKey replaces a signing key's secret. Client tokens that were
 // signed with the old one stop working.
-func (s *Store) RotateSigningKey(ctx context.Context, slug, ref string) (fresh SigningKey, outcome Outcome, err error) {
-	outcome, err = s.change(ctx, projectEvent("signingKey.rotate", slug, ref), func(t *tx) error {
-		p, err := t.project(slug)
-		if err != nil {
-			return err
-		}
-		i := slices.IndexFunc(p.SigningKeys, func(k signingKeyRecord) bool { return k.Ref == ref })
-		if i < 0 {
-			return fault.New(fault.NotFound, "project %s has no signing key %.120q: declare it in the document", slug, ref)
-		}
-		t.delete(kindCredential, p.SigningKeys[i].KeyID)
-		fresh = t.newSigningKey(slug, ref)
-		next := *p
-		next.SigningKeys = slices.Clone(p.SigningKeys)
-		next.SigningKeys[i].KeyID = fresh.KeyID
-		t.put(next, kindProject, slug)
-		return nil
-	})
-	return fresh, outcome, err
+func (s *Store) RotateSigningKey(ctx context.Context, slug, ref string) (SigningKey, Outcome, error) {
+	return changeAndGet(ctx, s, func(t *state.Tx) (SigningKey, error) { return t.RotateSigningKey(slug, ref) })
+}
+
+// PutRoom creates or replaces a room. One that is marked private stays so, unless
+// Private is false.
+func (s *Store) PutRoom(ctx context.Context, slug, app string, room Room) (Outcome, error) {
+	return s.change(ctx, func(t *state.Tx) error { return t.PutRoom(slug, app, room) })
+}
+
+// DeleteRoom deletes a room's record, and with it the grants that the rules gave there.
+func (s *Store) DeleteRoom(ctx context.Context, slug, app, room string) (Outcome, error) {
+	return s.change(ctx, func(t *state.Tx) error { return t.DeleteRoom(slug, app, room) })
 }

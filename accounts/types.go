@@ -1,8 +1,7 @@
 package accounts
 
 import (
-	"encoding/json"
-
+	"github.com/scopewire/scopewire/internal/control/state"
 	"github.com/scopewire/scopewire/internal/project"
 )
 
@@ -36,14 +35,80 @@ type (
 // problem with its place.
 func ParseDocument(data []byte) (*Document, error) { return project.Parse(data) }
 
-// edited returns a deep copy of a stored value after edit has changed it.
-func edited[T any](value T, edit func(*T) error) (result T, err error) {
-	data, err := json.Marshal(value)
-	if err == nil {
-		err = json.Unmarshal(data, &result)
-	}
-	if err == nil {
-		err = edit(&result)
-	}
-	return result, err
-}
+// Control state, and what its methods take and return.
+type (
+	// State is all control state at one moment. It never changes, so it needs no lock.
+	State = state.State
+	// Root is what a gateway needs to serve one root.
+	Root = state.Root
+	// Credential is a token that has been verified. [State.Access] says what it opens.
+	Credential = state.Credential
+	// Access is what someone may do in one root at one moment.
+	Access = state.Access
+	// Page asks for part of a list.
+	Page = state.Page
+	// List is one page of items.
+	List[T any] = state.List[T]
+	// ProjectInfo sums a project up.
+	ProjectInfo = state.ProjectInfo
+	// ScopeInfo is a scope with its root and account.
+	ScopeInfo = state.ScopeInfo
+	// RemovedScope is a scope that a document removed, and whose data is still kept.
+	RemovedScope = state.RemovedScope
+	// ActorInfo is a declared actor with its root and the id of its token.
+	ActorInfo = state.ActorInfo
+	// ActorToken is a declared actor's long-lived credential.
+	ActorToken = state.ActorToken
+	// SigningKey is a secret with which a backend signs HS256 client tokens.
+	SigningKey = state.SigningKey
+	// Key describes an API key.
+	Key = state.Key
+	// ExportInfo is an export as its own root sees it.
+	ExportInfo = state.ExportInfo
+	// Activation is a token with which one outside account imports one subject.
+	Activation = state.Activation
+	// Offer is an export as a root that may import it sees it.
+	Offer = state.Offer
+	// ImportInfo is an import with the state of its link.
+	ImportInfo = state.ImportInfo
+	// Route is the far end of a link, as the importing root sees it.
+	Route = state.Route
+)
+
+// What the Store's methods take and return.
+type (
+	// Outcome says how a change went. The change is stored in any case.
+	Outcome = state.Outcome
+	// ApplyMode says what Apply does about a project that exists.
+	ApplyMode = state.ApplyMode
+	// Applied is the answer to Apply.
+	Applied = state.Applied
+	// Change is one thing that applying a document creates, updates or deletes.
+	Change = state.Change
+	// TokenRequest asks for a token. docs/tokens.md describes each field.
+	TokenRequest = state.TokenRequest
+	// Token is a minted NATS user JWT.
+	Token = state.Token
+	// Event is one entry of the audit log.
+	Event = state.Event
+)
+
+const (
+	// Create refuses a document whose slug is taken.
+	Create = state.Create
+	// Update makes the project match the document.
+	Update = state.Update
+	// UpdateOnce is Update, unless this very document was applied before. Then a
+	// restart does not undo what has been done since.
+	UpdateOnce = state.UpdateOnce
+)
+
+// What an API key can do.
+const (
+	CanMint    = state.CanMint
+	CanPublish = state.CanPublish
+	CanRead    = state.CanRead
+	CanManage  = state.CanManage
+	// CanMetrics stands alone, on a key that is bound to nothing.
+	CanMetrics = state.CanMetrics
+)

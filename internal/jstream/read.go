@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
@@ -24,6 +25,8 @@ type Entry struct {
 	Subject string `json:"subject"`
 	Seq     uint64 `json:"seq"`
 	Data    []byte `json:"data"`
+	// Time is when it was stored. Only Last and Next set it.
+	Time time.Time `json:"time"`
 }
 
 // Page is a run of entries in stored order.
@@ -121,6 +124,15 @@ func (s *Stream) Latest(ctx context.Context, filters []string) ([]Entry, error) 
 		return nil, ErrTooMany
 	}
 	return page.Entries, err
+}
+
+// LastUpTo asks any replica for a subject's newest entry up to a sequence, or with 0 of all.
+func (s *Stream) LastUpTo(ctx context.Context, subject string, seq uint64) (Entry, error) {
+	page, err := s.direct(ctx, map[string]any{"multi_last": []string{subject}, "up_to_seq": seq})
+	if err != nil || len(page.Entries) == 0 {
+		return Entry{}, err
+	}
+	return page.Entries[0], nil
 }
 
 func (s *Stream) direct(ctx context.Context, request map[string]any) (Page, error) {

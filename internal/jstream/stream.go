@@ -35,11 +35,16 @@ type Stream struct {
 	config jetstream.StreamConfig
 }
 
-// Open creates the stream if it is missing, trying until ctx ends.
-func Open(ctx context.Context, conn *nats.Conn, config jetstream.StreamConfig, log *slog.Logger) (*Stream, error) {
+// New returns a stream without asking NATS. [Stream.State] creates it if it is missing.
+func New(conn *nats.Conn, config jetstream.StreamConfig) *Stream {
 	config.Replicas = max(config.Replicas, 1)
 	config.Storage, config.AllowDirect, config.AllowAtomicPublish = jetstream.FileStorage, true, true
-	s := &Stream{conn: conn, config: config}
+	return &Stream{conn: conn, config: config}
+}
+
+// Open creates the stream if it is missing, trying until ctx ends.
+func Open(ctx context.Context, conn *nats.Conn, config jetstream.StreamConfig, log *slog.Logger) (*Stream, error) {
+	s := New(conn, config)
 	for {
 		err := Retry(ctx, func() error {
 			_, err := s.State(ctx)
@@ -59,8 +64,9 @@ func Open(ctx context.Context, conn *nats.Conn, config jetstream.StreamConfig, l
 type State struct {
 	// Created tells a stream from an earlier one of the same name.
 	Created int64
-	Last    uint64
-	Leader  string
+	// First and Last are sequences, and Count is how many messages lie between them.
+	First, Last, Count uint64
+	Leader             string
 }
 
 // State asks the leader, and creates the stream again if it is gone.
@@ -75,7 +81,7 @@ func (s *Stream) State(ctx context.Context) (State, error) {
 	if err != nil {
 		return State{}, err
 	}
-	state := State{Created: info.Created.UnixNano(), Last: info.State.LastSeq}
+	state := State{Created: info.Created.UnixNano(), First: info.State.FirstSeq, Last: info.State.LastSeq, Count: info.State.Msgs}
 	if info.Cluster != nil {
 		// The replicas of a stream without a leader answer too, from what they have.
 		if info.Cluster.Leader == "" && info.Config.Replicas > 1 {

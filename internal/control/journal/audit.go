@@ -1,0 +1,111 @@
+package journal
+
+import (
+	"cmp"
+	"context"
+	"encoding/base64"
+	"fmt"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/scopewire/scopewire/internal/control/state"
+	"github.com/scopewire/scopewire/internal/fault"
+)
+
+const auditPrefix = "scopewire.audit."
+
+func auditStreamConfig(replicas int) jetstream.StreamConfig {
+	return jetstream.StreamConfig{
+		Name: "SCOPEWIRE_AUDIT", Subjects: []string{auditPrefix + ">"}, Replicas: replicas,
+		MaxAge: 400 * 24 * time.Hour, MaxMsgsPerSubject: 100_000, MaxMsgs: 2_000_000, DenyDelete: true,
+	}
+}
+
+// Audit stores each event once for each log that shows it. The process log gets
+// them too, so they are not lost when JetStream fails just after the change.
+func (j *Journal) Audit(ctx context.Context, before, after *state.State, events ...state.Event) {
+	now, caller := time.Now().UTC(), cmp.Or(state.Caller(ctx), "gateway")
+	logOf := func(slug, root string) string {
+		return cmp.Or(state.AuditLogName(after, slug, root), state.AuditLogName(before, slug, root))
+	}
+	var messages []*nats.Msg
+	// One project's large document must not push the others out of the shared log.
+	const mostShared = 1000
+	for i, event := range events {
+		event.Time, event.By = now, caller
+		j.cfg.Log.Info("audit", "by", event.By, "action", event.Action, "project", event.Project, "root", event.Root, "target", event.Target)
+		data, _ := state.Encode(event) // strings and the time now always encode
+		logs := map[string]bool{logOf(event.Project, ""): true, logOf("", event.Root): true}
+		logs[state.WholeAuditLog] = i < mostShared || i == len(events)-1
+		for name, shows := range logs {
+			if shows && name != "" {
+				messages = append(messages, &nats.Msg{Subject: auditPrefix + name, Data: data})
+			}
+		}
+	}
+	// Short batches are stored well within a request's time, even on a slow disk.
+	const batchSize = 200
+	for batch := range slices.Chunk(messages, batchSize) {
+		if err := j.audit.WriteAll(ctx, batch); err != nil {
+			j.cfg.Log.Error("could not store an audit entry", "action", events[0].Action, "error", err)
+			return
+		}
+	}
+}
+
+// AuditLog reads the log, newest first: a root's if root is given, else a
+// project's if slug is, else all of it.
+func (j *Journal) AuditLog(ctx context.Context, slug, root string, page state.Page) (state.List[state.Event], error) {
+	result, name := state.List[state.Event]{Items: []state.Event{}}, state.AuditLogName(j.State(), slug, root)
+	if name == "" {
+		return result, fault.New(fault.NotFound, "there is no such project or root")
+	}
+	subject := auditPrefix + name
+	upTo, err := j.openCursor(subject, page.After)
+	if err != nil {
+		return result, err
+	}
+	for {
+		entry, err := j.audit.LastUpTo(ctx, subject, upTo)
+		switch {
+		case err != nil:
+			return result, Unavailable(err)
+		case entry.Seq == 0:
+			return result, nil
+		case len(result.Items) == state.PageSize(page):
+			result.Next = j.sealCursor(subject, upTo)
+			return result, nil
+		}
+		var event state.Event
+		if err := state.Decode(subject, entry.Data, &event); err != nil {
+			return result, fmt.Errorf("read the audit log: %w", err)
+		}
+		result.Items = append(result.Items, event)
+		if entry.Seq == 1 {
+			return result, nil
+		}
+		upTo = entry.Seq - 1
+	}
+}
+
+// sealCursor hides a sequence, which would tell how busy other tenants are.
+func (j *Journal) sealCursor(subject string, seq uint64) string {
+	return base64.RawURLEncoding.EncodeToString(j.cfg.Keys.Seal(subject, strconv.AppendUint(nil, seq, 10)))
+}
+
+// openCursor gives 0, the end of the log, for no cursor.
+func (j *Journal) openCursor(subject, cursor string) (uint64, error) {
+	if cursor == "" {
+		return 0, nil
+	}
+	sealed, _ := base64.RawURLEncoding.DecodeString(cursor) // what does not decode does not open
+	plain, err := j.cfg.Keys.Open(subject, sealed)
+	if err != nil {
+		return 0, fault.New(fault.InvalidCursor, "after: pass the next of the previous page of the same list")
+	}
+	return strconv.ParseUint(string(plain), 10, 64)
+}

@@ -1,0 +1,142 @@
+package nodes
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"sync"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/scopewire/scopewire/address"
+	"github.com/scopewire/scopewire/internal/control/state"
+)
+
+// Enforce signs the roots that a change left unsigned, pushes their accounts with
+// those given, and names the nodes that have not acknowledged. Run finishes what fails here.
+func (r *Reconciler) Enforce(ctx context.Context, accounts []string, unsigned []address.Root) (absent []string) {
+	signed, signErr := r.sign(ctx, unsigned)
+	absent, pushErr := r.eachAccount(ctx, slices.Concat(accounts, signed), r.push)
+	if signErr != nil || pushErr != nil {
+		r.cluster.log.Warn("a stored change has not reached NATS yet", "signing", signErr, "pushing", pushErr)
+		r.CheckAllSoon()
+		return r.cluster.absent(nil)
+	}
+	return absent
+}
+
+// RepairRoot pushes a root's account to any node that lacks it.
+func (r *Reconciler) RepairRoot(ctx context.Context, root *state.Root) error {
+	if _, err := r.sign(ctx, []address.Root{root.Name}); err != nil {
+		return err
+	}
+	_, err := r.repair(ctx, root.Account)
+	return err
+}
+
+// sign stores new JWTs for the roots that need one, and returns their accounts.
+func (r *Reconciler) sign(ctx context.Context, roots []address.Root) (accounts []string, err error) {
+	for len(roots) > 0 {
+		var rest []address.Root
+		t, err := r.journal.Transact(ctx, func(t *state.Tx) (err error) {
+			rest, err = t.SignAccounts(roots)
+			return err
+		})
+		if err != nil {
+			return accounts, err
+		}
+		accounts, roots = append(accounts, t.WrittenAccounts()...), rest
+	}
+	return accounts, nil
+}
+
+func (r *Reconciler) stored(account string) *state.Account {
+	return state.AccountRecord(r.journal.State(), account)
+}
+
+// eachAccount runs push or repair for the accounts, exporters before those who
+// import from them, and names the nodes that have not acknowledged.
+func (r *Reconciler) eachAccount(ctx context.Context, accounts []string, send func(context.Context, string) ([]string, error)) ([]string, error) {
+	ranks := map[int][]string{}
+	for _, account := range accounts {
+		if a := r.stored(account); a != nil {
+			ranks[a.Rank] = append(ranks[a.Rank], account)
+		} else {
+			r.setConfirmed(account, true) // pruned, or not a root's
+		}
+	}
+	var mu sync.Mutex
+	absent := map[string]bool{}
+	for _, rank := range slices.Sorted(maps.Keys(ranks)) {
+		group, ctx := errgroup.WithContext(ctx)
+		group.SetLimit(pushesAtOnce)
+		for _, account := range ranks[rank] {
+			group.Go(func() error {
+				if err := ctx.Err(); err != nil {
+					return err
+				}
+				names, err := send(ctx, account)
+				mu.Lock()
+				defer mu.Unlock()
+				for _, name := range names {
+					absent[name] = true
+				}
+				return err
+			})
+		}
+		if err := group.Wait(); err != nil {
+			return nil, err
+		}
+	}
+	return slices.Collect(maps.Keys(absent)), nil
+}
+
+// repair pushes the account unless every node has it already.
+func (r *Reconciler) repair(ctx context.Context, account string) (absent []string, err error) {
+	stored := r.stored(account)
+	if stored == nil {
+		return nil, nil
+	}
+	held, err := r.cluster.lookup(ctx, account)
+	if err != nil {
+		return nil, err
+	}
+	allAnswered := len(held) >= r.cluster.jetStreamSize()
+	if r.cluster.agrees(held, stored.JWT) {
+		r.setConfirmed(account, allAnswered)
+		return nil, nil
+	}
+	// The nodes may be ahead of this gateway, and must not be rolled back. If all
+	// are known to be behind it, the repair need not wait for JetStream.
+	newest := newestAccount(held)
+	if newest == nil || stored.OlderThan(newest.IssuedAt) || !allAnswered {
+		if err := r.journal.Sync(ctx); err != nil {
+			return nil, err
+		}
+	}
+	if newest != nil {
+		if err := r.journal.CheckNotBehind(account, newest.IssuedAt); err != nil {
+			return nil, err
+		}
+	}
+	return r.push(ctx, account)
+}
+
+// push sends only stored bytes, and again if the record moved meanwhile. A node
+// keeps whichever push arrives last, so this is what makes the newest one win.
+func (r *Reconciler) push(ctx context.Context, account string) (absent []string, err error) {
+	for pushed := ""; ; {
+		stored := r.stored(account)
+		if stored == nil || stored.JWT == pushed {
+			return absent, err
+		}
+		absent, err = r.cluster.push(ctx, stored.JWT)
+		complete := err == nil && len(absent) == 0
+		r.setConfirmed(account, complete)
+		r.hooks.Pushed(complete)
+		if err == nil {
+			err = r.journal.Sync(ctx)
+		}
+		pushed = stored.JWT // even after a failure, a newer one that is known goes out
+	}
+}

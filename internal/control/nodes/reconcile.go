@@ -1,0 +1,186 @@
+package nodes
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/scopewire/scopewire/internal/control/journal"
+	"github.com/scopewire/scopewire/internal/control/state"
+	"github.com/scopewire/scopewire/internal/pause"
+)
+
+const (
+	// reconcileInterval is for faults that nothing announces, such as a resolver
+	// folder emptied under a running node. Each round checks reconcileSlice accounts.
+	reconcileInterval = 10 * time.Second
+	reconcileSlice    = 200
+	pushesAtOnce      = 8
+)
+
+// Reconciler makes every node hold the accounts that control state has, and has
+// deleted roots' data erased. It is safe for concurrent use.
+type Reconciler struct {
+	cluster *Cluster
+	journal *journal.Journal
+	hooks   Hooks
+
+	// These wake Run, for everything or for the unconfirmed accounts. Neither is closed.
+	checkAll, checkUnconfirmed chan struct{}
+
+	mu sync.Mutex
+	// unconfirmed holds the accounts that some node may lack, or hold in another version.
+	unconfirmed map[string]bool
+}
+
+// Hooks tell a gateway what a Reconciler does. Both must be set.
+type Hooks struct {
+	// Pushed runs after an account update, with whether every node acknowledged.
+	Pushed func(complete bool)
+	// Erase removes what is kept for a deleted root's account.
+	Erase func(ctx context.Context, account string) error
+}
+
+// NewReconciler returns a Reconciler that acts only when called, until Run starts.
+func NewReconciler(cluster *Cluster, j *journal.Journal, hooks Hooks) *Reconciler {
+	return &Reconciler{
+		cluster: cluster, journal: j, hooks: hooks, unconfirmed: map[string]bool{},
+		checkAll: make(chan struct{}, 1), checkUnconfirmed: make(chan struct{}, 1),
+	}
+}
+
+func wake(c chan struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}
+
+// CheckAllSoon has Run compare every account on every node.
+func (r *Reconciler) CheckAllSoon() { wake(r.checkAll) }
+
+// WatchLatePushes has Run compare an account whenever a node is slow to store it.
+func (r *Reconciler) WatchLatePushes() error {
+	return r.cluster.onLatePush(func(account string) {
+		r.setConfirmed(account, false)
+		wake(r.checkUnconfirmed)
+	})
+}
+
+func (r *Reconciler) setConfirmed(account string, confirmed bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if confirmed {
+		delete(r.unconfirmed, account)
+	} else {
+		r.unconfirmed[account] = true
+	}
+}
+
+// Unconfirmed returns some of the accounts that not every node is known to hold.
+func (r *Reconciler) Unconfirmed() []string {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	accounts := slices.Collect(maps.Keys(r.unconfirmed))
+	return accounts[:min(len(accounts), reconcileSlice)]
+}
+
+// Run repairs what is asked for, and a slice of all accounts now and then, until ctx ends.
+func (r *Reconciler) Run(ctx context.Context) {
+	ticker := time.NewTicker(reconcileInterval)
+	defer ticker.Stop()
+	for cursor := ""; ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-r.checkAll:
+			if err := r.Reconcile(ctx); err != nil && pause.For(ctx, time.Second) {
+				r.cluster.log.Debug("cannot bring NATS up to date yet", "error", err)
+				r.CheckAllSoon()
+			}
+		case <-r.checkUnconfirmed:
+			if _, err := r.eachAccount(ctx, r.Unconfirmed(), r.repair); err != nil {
+				r.CheckAllSoon()
+			}
+		case <-ticker.C:
+			cursor = r.checkSlice(ctx, cursor)
+		}
+	}
+}
+
+// checkSlice repairs the accounts past the cursor, and returns the next cursor. It
+// ignores failures: the journal sees those too, and asks for a full round afterwards.
+func (r *Reconciler) checkSlice(ctx context.Context, cursor string) (next string) {
+	var slice []string
+	for a := range state.AccountRecords(r.journal.State(), cursor) {
+		if len(slice) == reconcileSlice {
+			next = slice[len(slice)-1]
+			break
+		}
+		slice = append(slice, a.Account)
+	}
+	if r.cluster.pushServiceAccounts(ctx) == nil {
+		_, _ = r.eachAccount(ctx, append(r.Unconfirmed(), slice...), r.repair)
+	}
+	return next
+}
+
+// Reconcile makes the stored JWTs follow from state, and every node hold them.
+func (r *Reconciler) Reconcile(ctx context.Context) error {
+	if err := r.cluster.pushServiceAccounts(ctx); err != nil {
+		return err
+	}
+	// The latest changes are those a returning node has missed, so they go first.
+	stored := slices.SortedFunc(state.AccountRecords(r.journal.State(), ""), func(a, b *state.Account) int { return cmp.Compare(b.IssuedAt, a.IssuedAt) })
+	accounts := make([]string, len(stored))
+	for i, a := range stored {
+		accounts[i] = a.Account
+	}
+	if _, err := r.eachAccount(ctx, accounts, r.repair); err != nil {
+		return err
+	}
+	if err := r.SignOutdated(ctx); err != nil {
+		return err
+	}
+	return r.EraseDeleted(ctx)
+}
+
+// SignOutdated signs and pushes every account that no longer follows from state.
+func (r *Reconciler) SignOutdated(ctx context.Context) error {
+	signed, err := r.sign(ctx, state.OutdatedRoots(r.journal.State(), r.cluster.keys, time.Now()))
+	if err == nil {
+		_, err = r.eachAccount(ctx, signed, r.push)
+	}
+	return err
+}
+
+// EraseDeleted erases the data of every deleted root that still has some.
+func (r *Reconciler) EraseDeleted(ctx context.Context) error {
+	var waiting []string
+	for a := range state.AccountRecords(r.journal.State(), "") {
+		if a.AwaitsErasure() {
+			waiting = append(waiting, a.Account)
+		}
+	}
+	const perTransaction = 100
+	for batch := range slices.Chunk(waiting, perTransaction) {
+		for _, account := range batch {
+			if err := r.hooks.Erase(ctx, account); err != nil {
+				return err
+			}
+		}
+		_, err := r.journal.Transact(ctx, func(t *state.Tx) error {
+			for _, account := range batch {
+				t.MarkErased(account)
+			}
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,181 @@
+package state
+
+import (
+	"errors"
+	"fmt"
+	"iter"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/scopewire/scopewire/address"
+	"github.com/scopewire/scopewire/internal/fault"
+	"github.com/scopewire/scopewire/internal/project"
+	"github.com/scopewire/scopewire/natsauth"
+)
+
+// Subjects in the store account that every root may import.
+const (
+	// Capture starts the subjects on which publishes to topics with history
+	// arrive: capture.<account>.<address as tokens>. NATS pins the account.
+	Capture = "capture"
+	// Idle starts subjects that carry nothing. Importing one changes an account's
+	// list of imports, which Tx.sign needs.
+	Idle = "nudge"
+)
+
+// signBatch keeps a transaction that signs accounts short, so that it is not
+// starved by other gateways' small ones.
+const signBatch = 100
+
+// gatewayOnlySigner signs tokens for the gateway door alone. No account lists it.
+const gatewayOnlySigner = "gateway-door"
+
+// signer names the key for a root's direct tokens. Tokens that take their grants
+// from the rules for an ad hoc actor type have a key per type: their holders are
+// recorded nowhere, so when the rules give that type less, only dropping the key
+// can end them, and it spares everyone else.
+func (r *Root) signer(ruleType string) string {
+	name := fmt.Sprintf("user/%d/%d", r.record.Epoch, r.record.DirectEpoch)
+	if ruleType == "" {
+		return name
+	}
+	return fmt.Sprintf("%s/%s/%d/%d", name, ruleType, r.project.RuleEpochs[ruleType], r.record.RuleEpochs[ruleType])
+}
+
+// accountOf derives a root's account from state.
+func (s *State) accountOf(root *Root, keys *natsauth.Keys, now time.Time) *natsauth.Account {
+	account := &natsauth.Account{Name: root.Name.String()}
+	if !root.Active {
+		return account
+	}
+	account.Signers = []string{natsauth.GatewaySigner, root.signer("")}
+	for _, actorType := range project.ActorTypes() {
+		account.Signers = append(account.Signers, root.signer(actorType))
+	}
+	if account.MaxConnections = -1; root.Limits.MaxConnections > 0 {
+		account.MaxConnections = root.Limits.MaxConnections + int64(len(root.record.Gateways))
+	}
+	account.Revoked = s.revoked(root, now)
+	s.addLinks(account, root, now)
+	for _, pattern := range root.Rules.HistoryPatterns() {
+		account.Imports = append(account.Imports, natsauth.Import{
+			Account: keys.StoreAccount(), Service: true,
+			Subject: key(Capture, root.Account, address.Tokens(pattern)), Local: root.Name.Subject(pattern),
+		})
+	}
+	return account
+}
+
+// signed reports whether the stored JWT already says what account does.
+func (s *State) signed(root *Root, account *natsauth.Account, keys *natsauth.Keys) bool {
+	stored := get[Account](s, kindAccount, root.Account)
+	return stored != nil && stored.Digest == account.Digest() && stored.Generation >= keys.Generation
+}
+
+// AccountRecord returns the stored account with that public key, or nil.
+func AccountRecord(s *State, account string) *Account { return get[Account](s, kindAccount, account) }
+
+// AccountRecords yields the stored accounts whose keys sort after the one given.
+func AccountRecords(s *State, past string) iter.Seq[*Account] {
+	return func(yield func(*Account) bool) {
+		for _, a := range after[Account](s, kindAccount+".", past) {
+			if !yield(a) {
+				return
+			}
+		}
+	}
+}
+
+// OlderThan reports whether the account is stored, with a JWT issued before that time.
+func (a *Account) OlderThan(issuedAt int64) bool { return a != nil && a.IssuedAt < issuedAt }
+
+// AwaitsErasure reports whether the account is a deleted root's, with data still to be erased.
+func (a *Account) AwaitsErasure() bool { return a != nil && a.Deleted && !a.Erased }
+
+// MarkErased notes that a deleted root's data is gone.
+func (t *Tx) MarkErased(account string) {
+	if a := AccountRecord(t.State, account); a.AwaitsErasure() {
+		erased := *a
+		erased.Erased = true
+		t.put(erased, kindAccount, account)
+	}
+}
+
+// WrittenAccounts returns the public keys of the accounts that the transaction has put or deleted.
+func (t *Tx) WrittenAccounts() []string {
+	accounts := t.written(kindAccount)
+	for i, k := range accounts {
+		accounts[i] = strings.TrimPrefix(k, kindAccount+".")
+	}
+	return accounts
+}
+
+// OutdatedRoots lists the roots whose stored JWT no longer follows from the state.
+func OutdatedRoots(s *State, keys *natsauth.Keys, now time.Time) (outdated []address.Root) {
+	for _, r := range under[rootRecord](s, kindRoot) {
+		if root, err := s.Root(r.Name); err == nil && !s.signed(root, s.accountOf(root, keys, now), keys) {
+			outdated = append(outdated, r.Name)
+		}
+	}
+	return outdated
+}
+
+// SignAccounts stores new JWTs for up to signBatch roots, and returns the roots
+// that it did not get to.
+func (t *Tx) SignAccounts(roots []address.Root) (rest []address.Root, err error) {
+	for count := 0; len(roots) > 0 && count < signBatch; roots = roots[1:] {
+		root, missing := t.Root(roots[0])
+		if missing != nil {
+			continue
+		}
+		if account := t.accountOf(root, t.keys, t.now); !t.signed(root, account, t.keys) {
+			err = errors.Join(err, t.sign(root.record, account, Account{}))
+			count++
+		}
+	}
+	return roots, err
+}
+
+// sign fills in record and stores it.
+func (t *Tx) sign(root *rootRecord, account *natsauth.Account, record Account) (err error) {
+	record.Account, record.Root, record.Digest = root.Account, root.Name, account.Digest()
+	record.IssuedAt, record.Generation = t.now.Unix(), t.keys.Generation
+	if old := get[Account](t.State, kindAccount, root.Account); old != nil {
+		// Nodes that compare copies keep the later one, and cannot order a tie.
+		record.IssuedAt = max(record.IssuedAt, old.IssuedAt+1)
+	}
+	if slices.ContainsFunc(account.Imports, func(i natsauth.Import) bool { return i.Exporter != nil }) {
+		if record.Rank = 2; len(account.Exports) > 0 {
+			record.Rank = 1
+		}
+	}
+	if slices.ContainsFunc(account.Imports, func(i natsauth.Import) bool { return !i.Service }) {
+		// A subscription made while a node applies an update misses the imported
+		// streams, unless the update also changes the list of them. This import
+		// changes every time. It is not part of the digest.
+		account.Imports = append(account.Imports, natsauth.Import{
+			Account: t.keys.StoreAccount(), Subject: key(Idle, strconv.FormatInt(record.IssuedAt, 10)), Local: "_SCOPEWIRE." + Idle,
+		})
+	}
+	if record.JWT, err = t.keys.SignAccount(root.secret, account, record.IssuedAt); err != nil && !t.putsLink {
+		// A link that NATS would refuse must not stand in the way of a revocation.
+		t.log.Error("a root's links carry no traffic until one of them is changed", "root", root.Name, "error", err)
+		account.Exports, account.Imports = nil, nil
+		record.JWT, err = t.keys.SignAccount(root.secret, account, record.IssuedAt)
+	}
+	if err != nil {
+		return fault.New(fault.Conflict, "%v", err)
+	}
+	t.put(record, kindAccount, root.Account)
+	return nil
+}
+
+// liveAccount returns an active root's account, else "".
+func (s *State) liveAccount(name address.Root) string {
+	if root, err := s.Root(name); err == nil && root.Active {
+		return root.Account
+	}
+	return ""
+}

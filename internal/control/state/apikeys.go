@@ -1,0 +1,143 @@
+package state
+
+import (
+	"slices"
+	"time"
+
+	"github.com/scopewire/scopewire/address"
+	"github.com/scopewire/scopewire/internal/fault"
+)
+
+// What an API key can do.
+const (
+	CanMint    = "mint"
+	CanPublish = "publish"
+	CanRead    = "read"
+	CanManage  = "manage"
+	// CanMetrics stands alone, on a key that is bound to nothing.
+	CanMetrics = "metrics"
+)
+
+// Key describes an API key, which is bound to one project or to one root.
+type Key struct {
+	ID      string `json:"id,omitzero"`
+	Name    string `json:"name"`
+	Project string `json:"project,omitzero"`
+	Root    string `json:"root,omitzero"`
+	// Can defaults to mint, publish, read and manage.
+	Can       []string  `json:"can,omitzero"`
+	CreatedAt time.Time `json:"createdAt,omitzero"`
+}
+
+// Check reports what is wrong with the description of a new key.
+func (k *Key) Check() error {
+	if err := address.CheckPrintable("the name", k.Name); err != nil || k.Name == "" || len(k.Name) > 255 {
+		return fault.New(fault.InvalidRequest, "name: give the key a name of 1 to 255 printable bytes")
+	}
+	if slices.Equal(k.Can, []string{CanMetrics}) && k.Project+k.Root == "" {
+		return nil
+	}
+	for _, can := range k.Can {
+		if !slices.Contains(boundRights(), can) {
+			return fault.New(fault.InvalidRequest, `can: %.40q is not one of mint, publish, read and manage; a metrics key has "can": ["metrics"] and no project or root`, can)
+		}
+	}
+	switch {
+	case k.Can != nil && len(k.Can) == 0:
+		return fault.New(fault.InvalidRequest, "can: the list is empty; leave it out for a key that can do everything in its project or root")
+	case (k.Project == "") == (k.Root == ""):
+		return fault.New(fault.InvalidRequest, "bind the key to exactly one of project and root")
+	case k.Root != "":
+		if _, err := address.ParseRoot(k.Root); err != nil {
+			return invalid("root", err)
+		}
+	}
+	return nil
+}
+
+func boundRights() []string { return []string{CanMint, CanPublish, CanRead, CanManage} }
+
+// CreateKey makes an API key and returns its secret, which is shown only now.
+func (t *Tx) CreateKey(k Key) (created Key, secret string, err error) {
+	if err := k.Check(); err != nil {
+		return Key{}, "", err
+	}
+	if k.Can == nil {
+		k.Can = boundRights()
+	}
+	const maxKeys = 1000
+	if t.Keys(Page{Limit: maxKeys - 1}, func(other Key) bool { return other.Project == k.Project && other.Root == k.Root }).Next != "" {
+		return Key{}, "", fault.New(fault.QuotaExceeded, "a project or root may have %d keys: delete one first", maxKeys)
+	}
+	if root, notRoot := address.ParseRoot(k.Root); notRoot == nil {
+		_, err = t.Root(root)
+	} else if k.Project != "" {
+		_, err = t.project(k.Project)
+	}
+	if err != nil {
+		return Key{}, "", err
+	}
+	k.ID, secret = t.newCredential(kindAPIKey, apiKeyPrefix)
+	k.CreatedAt = t.now.UTC().Truncate(time.Second)
+	t.Created = true
+	t.auditKey("key.create", k)
+	t.put(apiKeyRecord{Key: k, Hash: hashSecret(secret)}, kindAPIKey, k.ID)
+	return k, k.ID + "." + secret, nil
+}
+
+func (t *Tx) auditKey(action string, k Key) {
+	if root, err := address.ParseRoot(k.Root); err == nil {
+		t.auditRoot(action, root, k.ID)
+	} else {
+		t.auditProject(action, k.Project, k.ID)
+	}
+}
+
+// DeleteKey ends an API key.
+func (t *Tx) DeleteKey(id string) error {
+	k, err := t.Key(id)
+	if err != nil {
+		return err
+	}
+	t.auditKey("key.delete", k)
+	t.delete(kindAPIKey, id)
+	return nil
+}
+
+func deleteKeysOfRoots(t *Tx, _ string, gone map[string]bool) {
+	t.deleteKeys(func(k Key) bool { return gone[k.Root] })
+}
+
+func deleteKeysOfProject(t *Tx, slug string) {
+	t.deleteKeys(func(k Key) bool { return k.Project == slug })
+}
+
+func (t *Tx) deleteKeys(pick func(Key) bool) {
+	for k, record := range under[apiKeyRecord](t.State, kindAPIKey) {
+		if pick(record.Key) {
+			t.delete(k)
+		}
+	}
+}
+
+// Key looks an API key up by its id.
+func (s *State) Key(id string) (Key, error) {
+	if k := get[apiKeyRecord](s, kindAPIKey, id); k != nil {
+		return k.Key, nil
+	}
+	return Key{}, fault.New(fault.NotFound, "there is no such key")
+}
+
+// KeyOf returns the API key whose secret is given.
+func (s *State) KeyOf(secret string) (Key, bool) {
+	id, matches := splitCredential(secret)
+	if k := get[apiKeyRecord](s, kindAPIKey, id); k != nil && matches(k.Hash) {
+		return k.Key, true
+	}
+	return Key{}, false
+}
+
+// Keys lists the API keys that keep picks.
+func (s *State) Keys(page Page, keep func(Key) bool) List[Key] {
+	return list(s, page, func(k *apiKeyRecord) (Key, bool) { return k.Key, keep(k.Key) }, kindAPIKey)
+}

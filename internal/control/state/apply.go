@@ -1,0 +1,334 @@
+package state
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/hex"
+	"encoding/json"
+	"slices"
+
+	"github.com/scopewire/scopewire/address"
+	"github.com/scopewire/scopewire/internal/fault"
+	"github.com/scopewire/scopewire/internal/project"
+)
+
+// ApplyMode says what Apply does about a project that exists.
+type ApplyMode int
+
+const (
+	// Create refuses a document whose slug is taken.
+	Create ApplyMode = iota
+	// Update makes the project match the document.
+	Update
+	// UpdateOnce is Update, unless this very document was applied before. Then a
+	// restart does not undo what has been done since.
+	UpdateOnce
+)
+
+// Applied is the answer to Apply. Only credentials that are new have a secret.
+type Applied struct {
+	ProjectID   string       `json:"projectId"`
+	Actors      []ActorToken `json:"actors"`
+	SigningKeys []SigningKey `json:"signingKeys"`
+	// Changes lists all that the document changed in its project.
+	Changes  []Change `json:"changes"`
+	Warnings []string `json:"warnings,omitzero"`
+	// Skipped is set when UpdateOnce did nothing.
+	Skipped bool `json:"-"`
+	Outcome
+}
+
+// Outcome says how a change went. The change is stored in any case.
+type Outcome struct {
+	// Created is set when the thing did not exist before.
+	Created bool `json:"-"`
+	// Pending names the gateways and NATS nodes that have not acknowledged. They
+	// catch up when they return.
+	Pending []string `json:"pending,omitzero"`
+	// Warnings tell of effects that the caller may not expect.
+	Warnings []string `json:"warnings,omitzero"`
+}
+
+// ApplyRequest is a checked document, with all that must be asked of NATS before
+// a transaction can apply it.
+type ApplyRequest struct {
+	doc          *Document
+	mode         ApplyMode
+	slug, digest string
+	byOperator   bool
+	apiChanges   map[entryName]project.APIChange
+	activations  map[activationUse]activationCheck
+}
+
+type activationUse struct{ scope, token string }
+
+type activationCheck struct {
+	offer *outsideExport
+	err   error
+}
+
+// PrepareApply checks a document and its activation tokens, for [Tx.Apply].
+func PrepareApply(ctx context.Context, s *State, doc *Document, mode ApplyMode, lookup AccountLookup) (*ApplyRequest, error) {
+	if err := doc.Check(); err != nil {
+		return nil, err
+	}
+	r := &ApplyRequest{
+		doc: doc, mode: mode, slug: doc.Slug(), digest: digestOf(doc), byOperator: byOperator(ctx),
+		apiChanges: map[entryName]project.APIChange{}, activations: map[activationUse]activationCheck{},
+	}
+	for _, change := range doc.APIChanges {
+		r.apiChanges[entryName{change.Kind, change.Name}] = change
+	}
+	for _, i := range doc.Imports {
+		if token := bareToken(i.Token); token != "" {
+			offer, err := s.checkActivation(address.Root{Project: r.slug, Scope: i.ScopeSlug}, token, lookup)
+			r.activations[activationUse{i.ScopeSlug, token}] = activationCheck{offer, err}
+		}
+	}
+	return r, nil
+}
+
+// applying is one attempt at applying a document.
+type applying struct {
+	*Tx
+	*ApplyRequest
+	answer *Applied
+	named  map[string]bool // the keys of all that the document names
+}
+
+// Apply makes a project match its document. Conclude adds the changes and warnings
+// to the answer.
+func (t *Tx) Apply(request *ApplyRequest) (*Applied, error) {
+	t.applied = &Applied{ProjectID: request.slug, Actors: []ActorToken{}, SigningKeys: []SigningKey{}, Changes: []Change{}}
+	a := &applying{Tx: t, ApplyRequest: request, answer: t.applied, named: map[string]bool{}}
+	return t.applied, a.run()
+}
+
+func (a *applying) run() error {
+	for _, warning := range a.doc.SecretWarnings() {
+		a.warn("%s", warning)
+	}
+	var digests []string
+	if applied := get[appliedRecord](a.State, kindApplied, a.slug); applied != nil {
+		digests = applied.Digests
+	}
+	old := get[projectRecord](a.State, kindProject, a.slug)
+	switch {
+	case a.mode == UpdateOnce && slices.Contains(digests, a.digest):
+		a.answer.Skipped = true
+		return nil
+	case a.mode == Create && old != nil:
+		return fault.New(fault.Conflict, "project %s exists: apply the document with PUT /v1/projects/%[1]s, or give it another slug", a.slug)
+	case old == nil:
+		// A gateway that died while importing a very large document leaves pieces.
+		if err := a.deleteProject(a.slug); err != nil {
+			return err
+		}
+		a.answer.Created = true
+		old = &projectRecord{ID: rand.Text(), Slug: a.slug, Suspended: a.apiChanges[entryName{"project", a.slug}].Suspended}
+		if old.Suspended {
+			a.warn("the project was exported while suspended, and stays so until it is resumed")
+		}
+	}
+	if !slices.Contains(digests, a.digest) {
+		const remembered = 200
+		a.put(appliedRecord{Digests: append([]string{a.digest}, digests[:min(len(digests), remembered)]...)}, kindApplied, a.slug)
+	}
+	for _, step := range []func() error{func() error { return a.settings(old) }, a.scopes, a.rooms, a.actors, a.links} {
+		if err := step(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (a *applying) settings(old *projectRecord) error {
+	next := *old
+	next.Settings, next.Implicit, next.SigningKeys = a.doc.Project, false, nil
+	next.Settings.Slug = a.slug
+	next.OIDCGuarded = a.guardsOIDC(old)
+	apps := slices.Clone(a.doc.Apps)
+	for i := range apps {
+		apps[i].Rooms = nil
+	}
+	if digestOf(apps) != digestOf(old.apps) {
+		plain, err := json.Marshal(apps)
+		if err != nil {
+			return err
+		}
+		next.Apps = a.keys.Seal(next.ID, plain)
+	}
+	ids := map[string]string{}
+	for _, k := range old.SigningKeys {
+		ids[k.Ref] = k.KeyID
+	}
+	for _, k := range a.doc.SigningKeys {
+		shown := SigningKey{Ref: k.Ref, KeyID: ids[k.Ref]}
+		if delete(ids, k.Ref); shown.KeyID == "" {
+			shown = a.newSigningKey(a.slug, k.Ref)
+		}
+		a.answer.SigningKeys = append(a.answer.SigningKeys, shown)
+		next.SigningKeys = append(next.SigningKeys, signingKeyRecord{SigningKey: k, KeyID: shown.KeyID})
+	}
+	for _, id := range ids {
+		a.delete(kindCredential, id)
+	}
+	a.put(next, kindProject, a.slug)
+	return nil
+}
+
+// guardsOIDC reports whether the identity provider's URLs are an API key's choice.
+// A key that repeats the operator's URLs has not chosen them, and neither has an
+// operator who imports an export of a key's URLs.
+func (a *applying) guardsOIDC(old *projectRecord) bool {
+	was, now := old.Settings.OIDC, a.doc.Project.OIDC
+	_, exportedSo := a.apiChanges[entryName{"oidc", a.slug}]
+	if now == nil || a.byOperator {
+		return now != nil && exportedSo
+	}
+	return old.OIDCGuarded || was == nil || was.Issuer != now.Issuer || was.JWKSURL != now.JWKSURL
+}
+
+// declaration is one entry of the document, beside the record that it is for.
+type declaration struct {
+	entryName
+	key   string
+	value any
+	// stored returns the record in the form of value. The record must exist.
+	stored func() any
+	// inactive is set when value is a scope, room or actor that is turned off.
+	inactive bool
+}
+
+// declare notes that the document names a record. It returns the ownership to
+// store, and false if the record is not to be touched. Where the record and the
+// document then differ, the answer says so.
+func (a *applying) declare(d declaration) (ownership, bool) {
+	a.named[d.key] = true
+	owner, missing := a.ownerOf(d.key)
+	digest := digestOf(d.value)
+	switch {
+	case missing:
+	case owner.Declared != "" && owner.Declared != digest && owner.Imported != digest:
+		switch stored := digestOf(d.stored()); {
+		case stored == digest:
+		case owner.Suspended:
+			a.warn("%s %s stays suspended: resume it through its own route", d.kind, d.name)
+		case stored != owner.Declared:
+			a.warn("%s %s had been changed through its own route, and the document's new entry replaces that", d.kind, d.name)
+		}
+	default:
+		if digestOf(d.stored()) != digest {
+			a.warn("%s %s was made or changed through its own route, and is left as it is", d.kind, d.name)
+		}
+		return owner, false
+	}
+	owner.Declared, owner.Imported = digest, ""
+	if exported, ok := a.apiChanges[d.entryName]; ok {
+		owner.Declared, owner.Imported = exported.Replaces, digest
+		owner.Suspended = owner.Suspended || exported.Suspended && d.inactive
+	}
+	return owner, true
+}
+
+func digestOf(value any) string {
+	text, _ := json.Marshal(value) // it came from JSON, or will fail to be stored
+	return hex.EncodeToString(hashSecret(string(text))[:16])
+}
+
+// dropped lists the keys of what an earlier document made and this one leaves out.
+func (a *applying) dropped(kind string) []string {
+	var keys []string
+	for k := range under[any](a.State, kind, a.slug) {
+		if owner, _ := a.ownerOf(k); owner.Declared != "" && !a.named[k] {
+			keys = append(keys, k)
+		}
+	}
+	return keys
+}
+
+func (a *applying) scopes() error {
+	a.ensureRoot(address.Root{Project: a.slug})
+	for _, scope := range a.doc.AccessScopes {
+		name := address.Root{Project: a.slug, Scope: scope.Slug}
+		next := a.rootOrNew(name)
+		scope.IsActive = new(scope.Active())
+		d := declaration{
+			entryName: entryName{"scope", scope.Slug}, key: key(kindRoot, name.String()),
+			value: scope, stored: func() any { return next.current() }, inactive: !scope.Active(),
+		}
+		if a.record(d.key) == nil {
+			a.warnIfRemoved(name)
+		}
+		// A scope that only an auth source named has no settings that anyone chose.
+		// The document takes it over, unless it is an export that says the same of it.
+		if _, exported := a.apiChanges[d.entryName]; next.Implicit && !exported {
+			next.Scope, next.Implicit, next.Declared = scope, false, digestOf(scope)
+			a.putRoot(next)
+		}
+		if owner, ours := a.declare(d); ours {
+			next.Scope, next.ownership = scope, owner
+			a.putRoot(next)
+		}
+	}
+	return nil
+}
+
+func (a *applying) rooms() error {
+	hasMembers := map[string]bool{}
+	for _, actor := range a.doc.Actors {
+		for _, entry := range actor.RoomAccess {
+			hasMembers[entry.AppSlug+"/"+entry.RoomSlug] = true
+		}
+	}
+	for _, app := range a.doc.Apps {
+		for _, room := range app.Rooms {
+			name, k := app.Slug+"/"+room.Slug, key(kindRoom, a.slug, app.Slug, room.Slug)
+			opens := room.Private != nil && !*room.Private
+			if opens && hasMembers[name] {
+				// It takes effect, as a changed entry, with the document that has no members.
+				a.warnStillNamed(name)
+				room.Private, opens = nil, false
+			}
+			old := get[roomRecord](a.State, k)
+			owner, ours := a.declare(declaration{
+				entryName: entryName{"room", name}, key: k,
+				value: room, stored: func() any { return old.edited() }, inactive: room.Status == statusDisabled,
+			})
+			if ours {
+				a.putRoom(a.slug, app.Slug, room, owner)
+			} else if opens && old.Private {
+				a.warn("room %s stays private, since its entry in the document has not changed: open it through its own route", name)
+			}
+		}
+	}
+	for _, k := range a.dropped(kindRoom) {
+		a.deleteRoom(k)
+	}
+	return nil
+}
+
+func (a *applying) actors() error {
+	for _, actor := range a.doc.Actors {
+		k := key(kindActor, a.slug, keyToken(actor.Ref))
+		old := get[actorRecord](a.State, k)
+		owner, ours := a.declare(declaration{
+			entryName: entryName{"actor", actor.Ref}, key: k,
+			value: actor, stored: func() any { return old.current() }, inactive: actor.Status == statusDisabled,
+		})
+		if ours {
+			a.answer.Actors = append(a.answer.Actors, a.putActor(a.slug, actor, owner))
+		} else {
+			a.answer.Actors = append(a.answer.Actors, ActorToken{Ref: actor.Ref, KeyID: old.KeyID})
+		}
+	}
+	for _, k := range a.dropped(kindActor) {
+		a.deleteActor(k)
+	}
+	// Scopes go only now, so that an actor that the document moves keeps its token.
+	gone := map[string]bool{}
+	for _, k := range a.dropped(kindRoot) {
+		gone[k] = true
+	}
+	return a.deleteRoots(a.slug, a.now.Add(removedFor).UTC(), func(name address.Root) bool { return gone[key(kindRoot, name.String())] })
+}

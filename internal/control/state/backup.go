@@ -1,0 +1,73 @@
+package state
+
+import (
+	"encoding/json"
+	"regexp"
+	"strings"
+
+	"github.com/scopewire/scopewire/internal/fault"
+	"github.com/scopewire/scopewire/natsauth"
+)
+
+// backupFile is all control state. Its secrets stay sealed or hashed, so it
+// opens only beside the key file that it was made with.
+type backupFile struct {
+	Format int `json:"scopewireBackup"`
+	// Control is the control account's key, which tells key files apart.
+	Control string                     `json:"control"`
+	Records map[string]json.RawMessage `json:"records"`
+}
+
+// WriteBackup returns the state as a file for ReadBackup.
+func WriteBackup(s *State, keys *natsauth.Keys) ([]byte, error) {
+	file := backupFile{Format: format, Control: keys.ControlSecret().Account(), Records: map[string]json.RawMessage{}}
+	for _, k := range RecordKeys(s) {
+		if strings.HasPrefix(k, kindGateway+".") {
+			continue
+		}
+		data, err := Encode(s.record(k))
+		if err != nil {
+			return nil, err
+		}
+		file.Records[k] = data
+	}
+	return json.Marshal(file)
+}
+
+// ReadBackup returns the state that a backup holds.
+func ReadBackup(backup []byte, keys *natsauth.Keys) (*State, error) {
+	var file backupFile
+	switch err := json.Unmarshal(backup, &file); {
+	case err != nil || file.Format == 0:
+		return nil, fault.New(fault.InvalidRequest, "this is not a whole backup: pass the file that scopewire backup wrote")
+	case file.Format > format:
+		return nil, fault.New(fault.InvalidRequest, "the backup has format %d and this version reads format %d: upgrade Scopewire", file.Format, format)
+	case file.Control != keys.ControlSecret().Account():
+		return nil, fault.New(fault.Conflict, "the backup was made with another key file: start the gateway with that gateway.keys")
+	}
+	restored := Empty()
+	for k, data := range file.Records {
+		record, err := decode(keys, k, data)
+		if err != nil || !validKey.MatchString(k) {
+			return nil, fault.New(fault.InvalidRequest, "the backup's record %.200q is damaged or from a newer version", k)
+		}
+		restored = restored.with(k, record)
+	}
+	return restored, nil
+}
+
+// Restore loads a backup's state into one that has no projects. It never merges,
+// because an old backup would bring back rights that were taken away since.
+func (t *Tx) Restore(restored *State, held IssueTimes) error {
+	if t.count(kindProject)+t.count(kindAccount) > 0 {
+		return fault.New(fault.Conflict, "this deployment already holds state: restore into a fresh one")
+	}
+	t.Events = append(t.Events, Event{Action: "state.restore"})
+	for _, k := range RecordKeys(restored) {
+		t.put(restored.record(k), k)
+	}
+	t.followNodes(held)
+	return nil
+}
+
+var validKey = regexp.MustCompile(`^[A-Za-z0-9_=-]+(\.[A-Za-z0-9_=-]+)+$`)

@@ -1,0 +1,65 @@
+package state
+
+import (
+	"slices"
+
+	"github.com/scopewire/scopewire/address"
+)
+
+// Gateways returns the ids of the gateways that count as live, sorted.
+func (s *State) Gateways() []string {
+	var ids []string
+	for _, g := range LiveGateways(s) {
+		ids = append(ids, g.ID)
+	}
+	return ids
+}
+
+// LiveGateways returns the gateways that count as live.
+func LiveGateways(s *State) []Gateway {
+	var live []Gateway
+	for _, g := range under[Gateway](s, kindGateway) {
+		live = append(live, *g)
+	}
+	return live
+}
+
+// AddGateway makes a gateway count as live.
+func (t *Tx) AddGateway(g Gateway) { t.put(g, kindGateway, g.ID) }
+
+// RemoveGateways makes the gateways with these ids no longer count as live.
+func (t *Tx) RemoveGateways(ids ...string) {
+	for _, id := range ids {
+		t.delete(kindGateway, id)
+	}
+}
+
+// AdmitsGateway reports whether the root's account has room for the gateway's own
+// connection on top of its limit.
+func AdmitsGateway(root *Root, id string) bool { return slices.Contains(root.record.Gateways, id) }
+
+// SetAdmitsGateway makes that room, or gives it back. NATS counts all of an account's
+// connections alike, and the limit is meant for direct clients.
+func (t *Tx) SetAdmitsGateway(name address.Root, id string, admits bool) {
+	r := get[rootRecord](t.State, kindRoot, name.String())
+	if r == nil {
+		return
+	}
+	live, next := t.State.Gateways(), *r
+	next.Gateways = without(r.Gateways, func(other string) bool { return other == id || !slices.Contains(live, other) })
+	if admits {
+		next.Gateways = append(next.Gateways, id)
+	}
+	t.putRoot(next)
+}
+
+func pruneGatewayConnections(t *Tx) {
+	live := t.State.Gateways()
+	for _, r := range under[rootRecord](t.Before, kindRoot) {
+		next := *r
+		next.Gateways = without(r.Gateways, func(id string) bool { return !slices.Contains(live, id) })
+		if len(next.Gateways) < len(r.Gateways) {
+			t.putRoot(next)
+		}
+	}
+}

@@ -1,0 +1,86 @@
+package state
+
+import (
+	"errors"
+	"os"
+	"reflect"
+	"regexp"
+	"slices"
+	"testing"
+
+	"github.com/scopewire/scopewire/address"
+	"github.com/scopewire/scopewire/internal/project"
+)
+
+// An omission in a row could leave rights in force.
+func TestEveryRowIsWhole(t *testing.T) {
+	for name, kind := range kinds {
+		for field, value := range reflect.ValueOf(*kind).Fields() {
+			if value.IsZero() {
+				t.Errorf("the kind %s has no %s", name, field.Name)
+			}
+		}
+	}
+}
+
+func TestEveryKindHasARow(t *testing.T) {
+	source, err := os.ReadFile("records.go")
+	if err != nil {
+		t.Fatal(err)
+	}
+	declared := regexp.MustCompile(`\bkind[A-Z]\w* += "(\w+)"`).FindAllSubmatch(source, -1)
+	for _, match := range declared {
+		if kinds[string(match[1])] == nil {
+			t.Errorf("the kind %s has no row", match[1])
+		}
+	}
+	if len(declared) != len(kinds) {
+		t.Errorf("records.go declares %d kinds, and the table has %d", len(declared), len(kinds))
+	}
+}
+
+// A record that outlives its project would be inherited by the next of that slug.
+func TestDeletingAProjectLeavesOnlyTombstones(t *testing.T) {
+	x := newTx(t)
+	doc, err := project.Parse([]byte(`
+version: 1
+project: {name: q}
+accessScopes: [{slug: a, name: A}, {slug: b, name: B}]
+apps: [{slug: chat, name: C, topics: [m], rooms: [{slug: r, name: R}, {slug: gone, name: G, private: true}]}]
+actors: [{ref: ann, name: A, actorType: user, scopeSlug: a}]
+signingKeys: [{ref: web, name: W}]
+exports: [{name: e, scopeSlug: a, kind: stream, address: news, to: ["q.*"]}]
+imports: [{name: i, from: q.a, export: e}]
+projectImports: [{name: j, from: q.a, export: e}]
+collectors: [{name: c, address: chat/#, to: q._}]`))
+	if err != nil {
+		t.Fatal(err)
+	}
+	others := RecordKeys(x.State)
+	request, err := PrepareApply(t.Context(), x.State, doc, Create, nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	_, applyErr := x.Apply(request)
+	_, _, keyErr := x.CreateKey(Key{Name: "k", Project: "q"})
+	x.Before = x.State
+	x.AddGateway(Gateway{ID: "g"})
+	if err := errors.Join(applyErr, keyErr, x.Revoke(address.Root{Project: "q"}, "guest"), x.DeleteRoom("q", "chat", "gone"), x.DeleteScope("q", "b")); err != nil {
+		t.Fatal(err)
+	}
+	for name := range kinds {
+		if x.count(name) == 0 {
+			t.Errorf("this test makes no record of the kind %s", name)
+		}
+	}
+
+	if err := x.DeleteProject("q"); err != nil {
+		t.Fatal(err)
+	}
+	for _, k := range RecordKeys(x.State) {
+		stays := slices.Contains(others, k) || k == "gateway.g" || k == "applied.q"
+		if !stays && !get[Account](x.State, k).AwaitsErasure() {
+			t.Errorf("%s is left", k)
+		}
+	}
+}

@@ -1,0 +1,212 @@
+package state
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"regexp"
+	"time"
+
+	"github.com/nats-io/nkeys"
+
+	"github.com/scopewire/scopewire/address"
+	"github.com/scopewire/scopewire/internal/fault"
+	"github.com/scopewire/scopewire/internal/project"
+	"github.com/scopewire/scopewire/natsauth"
+)
+
+const (
+	defaultTTL = 15 * time.Minute
+	// maxGatewayToken leaves room in the 128 KiB that a client may send before login.
+	maxGatewayToken = 100 << 10
+	maxQueues       = 32
+)
+
+// TokenRequest asks for a token. docs/tokens.md describes each field.
+type TokenRequest struct {
+	Root      string `json:"root"`
+	Actor     string `json:"actor"`
+	ActorType string `json:"actorType,omitzero"`
+	// TTL is a duration such as "15m", which is the default. The most is "24h".
+	TTL string `json:"ttl,omitzero"`
+	// Grants left nil are what the project's rules give the actor.
+	Grants    []address.Grant `json:"grants,omitzero"`
+	Claims    []string        `json:"claims,omitzero"`
+	Queues    []string        `json:"queues,omitzero"`
+	Direct    *bool           `json:"direct,omitzero"`
+	PublicKey string          `json:"publicKey,omitzero"`
+	Format    string          `json:"format,omitzero"`
+}
+
+// Token is a minted NATS user JWT.
+type Token struct {
+	Token     string    `json:"token"`
+	ExpiresAt time.Time `json:"expiresAt"`
+	// DirectExpiresAt is set when a grant expires first, and ends the token on NATS.
+	DirectExpiresAt time.Time `json:"directExpiresAt,omitzero"`
+	Root            string    `json:"root"`
+	Account         string    `json:"account"`
+	InboxPrefix     string    `json:"inboxPrefix"`
+	Creds           string    `json:"creds,omitzero"`
+}
+
+// PrepareMint checks a request for a token. maxDirect is the longest token that NATS takes.
+func PrepareMint(ctx context.Context, s *State, request TokenRequest, maxDirect int) (*MintRequest, error) {
+	m := &MintRequest{TokenRequest: request, maxDirect: maxDirect, blind: CallerKey(ctx, s).Root != ""}
+	return m, m.check()
+}
+
+// MintBound returns a token that is bound to a public key, and records the key so
+// that it can be revoked.
+func (t *Tx) MintBound(m *MintRequest) (*Token, error) {
+	l := t.ledger(m.root, m.Actor, t.now)
+	// The same key may come back straight after it was revoked, perhaps under
+	// another name, and only the issue time tells the new token from the old.
+	m.issuedAfter = l.Bound[m.PublicKey].IssuedAt - 1
+	for _, other := range under[ledgerRecord](t.State, kindLedger, m.root.String()) {
+		m.issuedAfter = max(m.issuedAfter, other.Dead[m.PublicKey].Cutoff)
+	}
+	token, err := m.Mint(t.State, t.now)
+	if err != nil {
+		return nil, err
+	}
+	bound := boundKey{IssuedAt: max(t.now.Unix(), m.issuedAfter+1), ExpiresAt: l.Bound[m.PublicKey].ExpiresAt}
+	if token.ExpiresAt.After(bound.ExpiresAt) {
+		bound.ExpiresAt = token.ExpiresAt
+	}
+	l.Bound[m.PublicKey] = bound
+	if len(l.Bound) > maxBoundKeys || t.count(kindLedger, m.root.String()) >= maxLedgers {
+		return nil, fault.New(fault.QuotaExceeded, "an actor may have tokens for %d public keys, and a root for %d actors: use a key again, or revoke some",
+			maxBoundKeys, maxLedgers)
+	}
+	t.putLedger(l)
+	return token, nil
+}
+
+// MintRequest is a checked request for a token.
+type MintRequest struct {
+	TokenRequest
+	root        address.Root
+	ttl         time.Duration
+	direct      bool
+	maxDirect   int
+	issuedAfter int64
+	blind       bool // see subjectOf
+}
+
+var queueName = regexp.MustCompile(`^([A-Za-z0-9_:-]+(\.[A-Za-z0-9_:-]+)*|\*)$`)
+
+func (m *MintRequest) check() (err error) {
+	if m.root, err = address.ParseRoot(m.Root); err != nil {
+		return invalid("root", err)
+	}
+	if err := project.CheckActorName(m.Actor); err != nil {
+		return invalid("actor", err)
+	}
+	form := Actor{Ref: m.Actor, Name: "-", ActorType: cmp.Or(m.ActorType, "user"), Claims: m.Claims}
+	if err := form.Check(); err != nil {
+		return err
+	}
+	if m.ttl = defaultTTL; m.TTL != "" {
+		if m.ttl, err = time.ParseDuration(m.TTL); err != nil || m.ttl < time.Second || m.ttl > maxTTL {
+			return fault.New(fault.InvalidRequest, `ttl: %.40q is not a duration from "1s" to "24h", such as "15m"`, m.TTL)
+		}
+	}
+	for i, g := range m.Grants {
+		if err := cmp.Or(address.CheckPattern(g.Pattern), g.Permission.Check()); err != nil {
+			return invalid(fmt.Sprintf("grants[%d]", i), err)
+		}
+	}
+	for i, queue := range m.Queues {
+		if i >= maxQueues || len(queue) > 100 || !queueName.MatchString(queue) {
+			return fault.New(fault.InvalidRequest, `queues[%d]: %.120q: name up to %d groups, each of up to 100 of A-Z a-z 0-9 _ : - and inner dots, or "*"`, i, queue, maxQueues)
+		}
+	}
+	m.direct = m.Direct == nil || *m.Direct
+	switch {
+	case m.Format != "" && m.Format != "creds":
+		return fault.New(fault.InvalidRequest, `format: %.40q is unknown; the only format is "creds"`, m.Format)
+	case m.PublicKey != "" && !nkeys.IsValidPublicUserKey(m.PublicKey):
+		return fault.New(fault.InvalidRequest, "publicKey: give a public user nkey, which starts with U; never send the seed")
+	case !m.direct && (m.PublicKey != "" || m.Format != "" || len(m.Queues) > 0):
+		return fault.New(fault.InvalidRequest, "direct: false rules out publicKey, queues and format, which are for NATS itself")
+	}
+	return nil
+}
+
+// subjectOf returns the declared actor of that name, or else an ad hoc one. A
+// blind caller must not learn that another root has declared the name.
+func (s *State) subjectOf(name address.Root, actor, actorType string, blind bool, now time.Time) (_ *Root, _ *Actor, declared bool, _ error) {
+	root, err := s.ActiveRoot(name)
+	if err != nil {
+		return nil, nil, false, err
+	}
+	a := get[actorRecord](s, kindActor, name.Project, keyToken(actor))
+	switch {
+	case a == nil, blind && a.root(name.Project) != name:
+		return root, &Actor{Ref: actor, ActorType: cmp.Or(actorType, "user")}, false, nil
+	case a.root(name.Project) != name:
+		err = fault.New(fault.Forbidden, "the name %q is not available in %s: a declared actor belongs to one root", actor, name)
+	case !a.current().Active(now):
+		err = fault.New(fault.Inactive, "the actor %q is disabled or has expired", actor)
+	case actorType != "" && actorType != a.Actor.ActorType:
+		err = fault.New(fault.InvalidRequest, "actorType: the actor %q is declared as %s; leave the field out", actor, a.Actor.ActorType)
+	}
+	return root, a.current(), true, err
+}
+
+// Mint signs the token. That is all that a bearer token needs.
+func (m *MintRequest) Mint(s *State, now time.Time) (*Token, error) {
+	root, actor, declared, err := s.subjectOf(m.root, m.Actor, m.ActorType, m.blind, now)
+	if err != nil {
+		return nil, err
+	}
+	grants, ruleType := address.NewGrants(m.Grants), ""
+	if m.Grants == nil {
+		if grants = s.grants(root, actor, now); !declared {
+			ruleType = actor.ActorType
+		}
+	} else if declared {
+		own := s.grants(root, actor, now)
+		for i, g := range m.Grants {
+			if !own.Covers(g.Permission, g.Pattern) {
+				return nil, fault.New(fault.GrantsTooWide, "grants[%d]: the declared actor %q does not hold %s on all of %s", i, m.Actor, g.Permission, g.Pattern)
+			}
+		}
+	}
+	expires := earliest(now.Add(m.ttl), actor.ExpiresAt.Time).Unix()
+	id := natsauth.Identity{
+		Root: m.root, Actor: m.Actor, ActorType: actor.ActorType, Declared: declared, Grants: m.Grants, Claims: m.Claims,
+		Signer: gatewayOnlySigner, RootEpoch: root.record.Epoch, IssuedAt: max(now.Unix(), m.issuedAfter+1), ExpiresAt: expires,
+	}
+	id.OwnClaims = declared && len(m.Claims) > 0 && len(claimsInside(actor.Claims, m.Claims)) == len(m.Claims)
+	if l := get[ledgerRecord](s, kindLedger, m.root.String(), keyToken(m.Actor)); l != nil {
+		id.ActorEpoch = l.mintEpoch(now)
+	}
+	direct := natsauth.Direct{PublicKey: m.PublicKey, ExpiresAt: expires, MaxPayload: root.Limits.MaxMessageSize, MaxSubscriptions: root.Limits.MaxSubscriptions}
+	limit := maxGatewayToken
+	if m.direct {
+		id.Signer, direct.Grants, direct.Queues, limit = root.signer(ruleType), grants, m.Queues, m.maxDirect
+		for _, when := range actor.Expiries(now) {
+			if when.Unix() < direct.ExpiresAt && !s.grants(root, actor, when).Contains(grants) {
+				direct.ExpiresAt = when.Unix()
+			}
+		}
+	}
+	secret := root.record.secret
+	token := &Token{
+		Token: secret.Mint(id, direct), ExpiresAt: time.Unix(expires, 0).UTC(),
+		Root: m.Root, Account: root.Account, InboxPrefix: secret.InboxPrefix(m.Actor),
+	}
+	if len(token.Token) > limit {
+		return nil, fault.New(fault.GrantsTooLarge, `the token would take %d bytes and the most is %d: pass fewer grants, with wildcards where you can, `+
+			`or mint with "direct": false and no grants, which opens the gateway door only and stays small`, len(token.Token), limit)
+	}
+	if direct.ExpiresAt < expires {
+		token.DirectExpiresAt = time.Unix(direct.ExpiresAt, 0).UTC()
+	}
+	if m.Format != "" {
+		token.Creds = secret.Creds(token.Token, id, direct)
+	}
+	return token, nil
+}

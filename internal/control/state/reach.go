@@ -1,0 +1,52 @@
+package state
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/scopewire/scopewire/address"
+)
+
+// reach names the roots that a record bears on: one root, or all of a project's.
+type reach struct {
+	root    address.Root
+	project string
+}
+
+func servesRoot(_ *State, k string) reach { return reach{root: rootOf(k)} }
+
+func servesProject(_ *State, k string) reach { return reach{project: projectOf(k)} }
+
+// A room grant makes the room private for everyone else too.
+func servesActorsRoot(s *State, k string) reach {
+	a := get[actorRecord](s, k)
+	if hasRoomAccess(a) {
+		return servesProject(s, k)
+	}
+	return reach{root: a.root(projectOf(k))}
+}
+
+// TouchedAccounts returns the accounts of the roots whose rules, limits, links or
+// tokens may differ between two states that differ in these keys.
+func TouchedAccounts(before, now *State, keys []string) []string {
+	accounts, projects := map[string]bool{}, map[string]bool{}
+	for _, k := range keys {
+		for _, s := range []*State{before, now} {
+			if s.record(k) == nil {
+				continue
+			}
+			reached := kindOf(k).serves(s, k)
+			if reached.project != "" {
+				projects[reached.project] = true
+			} else if root := get[rootRecord](s, kindRoot, reached.root.String()); root != nil {
+				accounts[root.Account] = true
+			}
+		}
+	}
+	for slug := range projects {
+		for _, root := range under[rootRecord](now, kindRoot, slug) {
+			accounts[root.Account] = true
+		}
+	}
+	return slices.Collect(maps.Keys(accounts))
+}

@@ -1,0 +1,222 @@
+package state
+
+import (
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	lru "github.com/hashicorp/golang-lru/v2"
+
+	"github.com/scopewire/scopewire/address"
+	"github.com/scopewire/scopewire/internal/project"
+	"github.com/scopewire/scopewire/natsauth"
+)
+
+// The first token of a record's key names its kind. The table in kinds.go says what
+// follows from each.
+const (
+	kindProject       = "project"       // .<project>
+	kindApplied       = "applied"       // .<project>, or .<project>.<app>.<room>
+	kindRoom          = "room"          // .<project>.<app>.<room>
+	kindActor         = "actor"         // .<project>.<ref>
+	kindProjectImport = "projectimport" // .<project>.<name>
+	kindCollector     = "collector"     // .<project>.<name>
+	kindRoot          = "root"          // .<root>
+	kindLedger        = "ledger"        // .<root>.<actor>
+	kindExport        = "export"        // .<root>.<name>
+	kindImport        = "import"        // .<root>.<name>
+	kindCredential    = "credential"    // .<key id>
+	kindAPIKey        = "apikey"        // .<key id>
+	kindAccount       = "account"       // .<account key>
+	kindGateway       = "gateway"       // .<gateway id>
+)
+
+// UnusedKey is a key that no record has.
+const UnusedKey = kindGateway + ".none"
+
+// key joins tokens that are already safe in a key; see keyToken.
+func key(tokens ...string) string { return strings.Join(tokens, ".") }
+
+// keyToken spells any text with the characters that a key may hold.
+func keyToken(text string) string { return keyEscapes.Replace(address.Escape(text)) }
+
+var keyEscapes = strings.NewReplacer("%", "=", ":", "=3A", "$", "=24")
+
+// ownership says what applying a document may do to a record. It touches only
+// what a document made, only if the document's entry has changed, and never
+// lifts a suspension.
+type ownership struct {
+	// Declared is the digest of the document's entry, if a document made the record.
+	Declared string `json:"declared,omitzero"`
+	// Imported is the digest of an export's entry that was applied on top of that.
+	Imported  string `json:"imported,omitzero"`
+	Suspended bool   `json:"suspended,omitzero"`
+}
+
+// after returns the ownership once the API has set a record active or not. An
+// edit of something that a document deactivated does not make that a suspension.
+func (o ownership) after(wasActive, isActive bool) ownership {
+	o.Suspended = !isActive && (wasActive || o.Suspended)
+	return o
+}
+
+type owned interface{ owner() ownership }
+
+func (o ownership) owner() ownership { return o }
+
+type projectRecord struct {
+	ID       string           `json:"id"`
+	Slug     string           `json:"slug"`
+	Settings project.Settings `json:"settings"`
+	// Apps is the apps' JSON without their rooms, sealed because their webhooks hold secrets.
+	Apps        []byte             `json:"apps,omitzero"`
+	SigningKeys []signingKeyRecord `json:"signingKeys,omitzero"`
+	// Implicit marks a project that an auth file or backend named, with no document.
+	Implicit  bool `json:"implicit,omitzero"`
+	Suspended bool `json:"suspended,omitzero"`
+	// OIDCGuarded is set when an API key named the URLs in Settings.OIDC.
+	OIDCGuarded bool `json:"oidcGuarded,omitzero"`
+	// RuleEpochs grows for an actor type when the rules give that type less.
+	RuleEpochs map[string]int64 `json:"ruleEpochs,omitzero"`
+	// Revision grows when a room or a room grant changes.
+	Revision int64 `json:"revision"`
+
+	apps    []project.App
+	derived *derivedRules
+}
+
+// derivedRules is built from a project's records on first use.
+type derivedRules struct {
+	once   sync.Once
+	rules  *project.Rules
+	linked *lru.Cache[linkedKey, *address.Grants]
+}
+
+type signingKeyRecord struct {
+	project.SigningKey
+	KeyID string `json:"keyId"`
+}
+
+// appliedRecord holds the digests of a project's latest documents. It outlives
+// the project, so that a restart does not bring a deleted project back.
+//
+// Under a room's name it instead remembers that a deleted room was private. Earlier
+// releases refuse a new kind of record, and never look at those keys of this one.
+type appliedRecord struct {
+	Digests      []string  `json:"digests"`
+	PrivateUntil time.Time `json:"privateUntil,omitzero"`
+}
+
+type roomRecord struct {
+	ownership
+	App  string       `json:"app"`
+	Room project.Room `json:"room"`
+	// Private is set by private: true, or when the room's last member goes. Only
+	// private: false clears it.
+	Private bool `json:"private,omitzero"`
+}
+
+type actorRecord struct {
+	ownership
+	Actor project.Actor `json:"actor"`
+	KeyID string        `json:"keyId"`
+}
+
+type rootRecord struct {
+	ownership
+	Name    address.Root  `json:"name"`
+	Scope   project.Scope `json:"scope"`
+	Account string        `json:"account"`
+	Sealed  []byte        `json:"sealed"`
+	// Implicit marks a scope that only an auth file or backend has named.
+	Implicit bool `json:"implicit,omitzero"`
+	// Epoch grows to end every minted token; DirectEpoch, at the direct door only.
+	Epoch       int64 `json:"epoch,omitzero"`
+	DirectEpoch int64 `json:"directEpoch,omitzero"`
+	// RuleEpochs is the project's field of that name, for this root's own imports.
+	RuleEpochs map[string]int64 `json:"ruleEpochs,omitzero"`
+	// Gateways lists those whose connection NATS must admit on top of the root's
+	// connection limit.
+	Gateways []string `json:"seats,omitzero"`
+
+	secret natsauth.Secret
+	// view is the latest Root made from this record, which its connections share.
+	view *atomic.Pointer[Root]
+}
+
+// credentialRecord is an actor token, hashed, or an HS256 signing key, sealed.
+type credentialRecord struct {
+	Project string `json:"project"`
+	Ref     string `json:"ref"`
+	Hash    []byte `json:"hash,omitzero"`
+	Sealed  []byte `json:"sealed,omitzero"`
+
+	secret []byte
+}
+
+type apiKeyRecord struct {
+	Key  Key    `json:"key"`
+	Hash []byte `json:"hash"`
+}
+
+type exportRecord struct {
+	ownership
+	Root   address.Root   `json:"root"`
+	Export project.Export `json:"export"`
+	// Signers names, for each outside account, the key that signs its activation
+	// tokens. Dropping the key ends them for good.
+	Signers map[string]string `json:"signers,omitzero"`
+	// OfferedAt is the issue time of those tokens, so that they read the same each time.
+	OfferedAt int64 `json:"offeredAt,omitzero"`
+}
+
+// importRecord serves a root's imports and, with no scope in Root, a project's.
+type importRecord struct {
+	ownership
+	Root   address.Root   `json:"root"`
+	Import project.Import `json:"import"`
+	// Severed is set when the exporting root is deleted: consent to one tenant
+	// does not pass to the next with that slug.
+	Severed bool           `json:"severed,omitzero"`
+	Outside *outsideExport `json:"outside,omitzero"`
+}
+
+// outsideExport is what an outside account's activation token offers.
+type outsideExport struct {
+	Account   string    `json:"account"`
+	Subject   string    `json:"subject"`
+	Service   bool      `json:"service,omitzero"`
+	ExpiresAt time.Time `json:"expiresAt,omitzero"`
+}
+
+type collectorRecord struct {
+	ownership
+	Project   string            `json:"project"`
+	To        address.Root      `json:"to"`
+	Collector project.Collector `json:"collector"`
+}
+
+// Account holds the exact JWT that every NATS node should have.
+type Account struct {
+	Account    string       `json:"account"`
+	Root       address.Root `json:"root"`
+	JWT        string       `json:"jwt"`
+	IssuedAt   int64        `json:"issuedAt"`
+	Digest     string       `json:"digest"`
+	Generation int          `json:"generation,omitzero"`
+	// Rank orders pushes: exporters before those who import from them.
+	Rank int `json:"rank,omitzero"`
+	// Deleted marks a tombstone, and Erased that no data is waiting to be erased.
+	Deleted bool `json:"deleted,omitzero"`
+	Erased  bool `json:"erased,omitzero"`
+	// Removal is set while the data of a scope that a document removed is kept.
+	// Erased is set with it, so releases that know no Removal leave the data too.
+	Removal *removal `json:"removal,omitzero"`
+}
+
+// Gateway is the record of a gateway that must acknowledge changes.
+type Gateway struct {
+	ID   string `json:"id"`
+	Name string `json:"name"`
+}

@@ -1,0 +1,170 @@
+package state
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"fmt"
+	"log/slog"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/scopewire/scopewire/address"
+	"github.com/scopewire/scopewire/internal/fault"
+	"github.com/scopewire/scopewire/natsauth"
+)
+
+// maxRecordBytes keeps a record under NATS's default max_payload.
+const maxRecordBytes = 1000 << 10
+
+// Tx is a change in the making. Its State shows its own writes, and nothing is
+// stored until the journal commits it.
+//
+// The exported edits check their input, write records and note an audit event.
+// [Tx.Conclude] then adds all that follows from the writes. A Tx whose edit has
+// failed must be thrown away.
+type Tx struct {
+	*State
+	// Before is the state that the transaction started from.
+	Before *State
+	// Created is set when the edit made the thing that it names.
+	Created bool
+	// Warnings tell the caller of effects that it may not expect.
+	Warnings []string
+	// Events are for the audit log.
+	Events []Event
+
+	now    time.Time
+	keys   *natsauth.Keys
+	log    *slog.Logger
+	writes map[string][]byte // by key; nil deletes
+	// putsLink is set by an edit that is refused if NATS would refuse its link.
+	putsLink bool
+	// opened holds the keys of the rooms that the edit put with private: false.
+	opened map[string]bool
+	// applied is the answer to the document that the edit applied, if it did.
+	applied *Applied
+	// err is the first failed put. It fails the transaction.
+	err error
+}
+
+// Begin starts a transaction on a state.
+func Begin(base *State, keys *natsauth.Keys, log *slog.Logger) *Tx {
+	return &Tx{State: base, Before: base, now: time.Now(), keys: keys, log: log, writes: map[string][]byte{}, opened: map[string]bool{}}
+}
+
+// Conclude adds what follows from the edit: rooms that stay private, tokens that
+// end and accounts that change. It returns the roots whose accounts it left for a
+// later transaction to sign.
+func (t *Tx) Conclude() (unsigned []address.Root, err error) {
+	t.keepRoomsPrivate()
+	t.renewRules()
+	t.revokeWhatIsLost()
+	unsigned, err = t.SignAccounts(t.rootsToSign())
+	if t.applied != nil {
+		t.reportChanges()
+	}
+	return unsigned, cmp.Or(err, t.err)
+}
+
+// Err returns why the transaction cannot be committed, if a record could not be put.
+func (t *Tx) Err() error { return t.err }
+
+// Changed reports whether there is anything to commit.
+func (t *Tx) Changed() bool { return len(t.writes) > 0 }
+
+// Write is one record that a transaction puts or deletes.
+type Write struct {
+	Stored
+	// Checksum is that of the whole state after this write and those before it.
+	Checksum string
+}
+
+// Writes returns the writes in the order in which to store them.
+func (t *Tx) Writes() []Write {
+	type ordered struct {
+		order int
+		key   string
+	}
+	sorted := make([]ordered, 0, len(t.writes))
+	for k := range t.writes {
+		sorted = append(sorted, ordered{t.writeOrder(k), k})
+	}
+	slices.SortFunc(sorted, func(a, b ordered) int { return cmp.Or(a.order-b.order, strings.Compare(a.key, b.key)) })
+	writes, sum := make([]Write, len(sorted)), t.Before.sum
+	for i, w := range sorted {
+		sum = sum.toggle(w.key, t.Before.entry(w.key)).toggle(w.key, t.entry(w.key))
+		writes[i] = Write{Stored: Stored{Key: w.key, Data: t.writes[w.key]}, Checksum: sum.String()}
+	}
+	return writes
+}
+
+func (t *Tx) writeOrder(k string) int { return int(kindOf(k).order(t, k)) }
+
+// WriteAgain moves a record to the end of the journal, unchanged, if the state
+// still agrees with it.
+func (t *Tx) WriteAgain(record Stored) {
+	current := t.entry(record.Key)
+	if record.Data == nil && current.value == nil || current.sum == sha256.Sum256(record.Data) {
+		t.writes[record.Key] = record.Data
+	}
+}
+
+// warn adds to what the caller is told beside the answer.
+func (t *Tx) warn(format string, args ...any) {
+	t.Warnings = append(t.Warnings, fmt.Sprintf(format, args...))
+}
+
+// warnIfDeclared is for a record that the API is about to delete.
+func (t *Tx) warnIfDeclared(what string, tokens ...string) {
+	if owner, _ := t.ownerOf(tokens...); owner.Declared != "" {
+		t.warn("a document declares this %s: take it out of the document, or the next apply will recreate it", what)
+	}
+}
+
+// put stores a record, unless the same is stored already. The tree gets what
+// other gateways will decode, and so shares no memory with the caller.
+func (t *Tx) put(value any, tokens ...string) {
+	k := key(tokens...)
+	data, err := Encode(value)
+	if err == nil && len(data) > maxRecordBytes {
+		err = fault.New(fault.InvalidRequest, "%s would take %d bytes and the most is %d: shorten it", k, len(data), maxRecordBytes)
+	}
+	if err == nil && t.entry(k).sum == sha256.Sum256(data) {
+		return
+	}
+	var decoded entry
+	if err == nil {
+		decoded, err = decode(t.keys, k, data)
+	}
+	if err != nil {
+		t.err = cmp.Or(t.err, err)
+		return
+	}
+	t.State, t.writes[k] = t.with(k, decoded), data
+}
+
+func (t *Tx) delete(tokens ...string) {
+	k := key(tokens...)
+	if t.record(k) != nil {
+		t.State, t.writes[k] = t.with(k, entry{}), nil
+	}
+}
+
+func (t *Tx) deleteUnder(tokens ...string) {
+	for k := range under[any](t.State, tokens...) {
+		t.delete(k)
+	}
+}
+
+// written lists the keys of one kind that the transaction has put or deleted.
+func (t *Tx) written(kind string) []string {
+	var keys []string
+	for k := range t.writes {
+		if strings.HasPrefix(k, kind+".") {
+			keys = append(keys, k)
+		}
+	}
+	slices.Sort(keys)
+	return keys
+}
