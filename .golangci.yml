@@ -24,6 +24,12 @@ linters:
     errcheck:
       # A failed write to a terminal has nowhere to be reported.
       exclude-functions: [fmt.Fprint, fmt.Fprintf, fmt.Fprintln]
+    gocritic:
+      enabled-checks: [initClause, ruleguard]
+      settings:
+        ruleguard:
+          rules: ${base-path}/internal/lint/rules.go
+          failOn: all
     nolintlint:
       require-explanation: true
       require-specific: true

@@ -22,6 +22,7 @@ require (
 	github.com/nats-io/nats.go v1.56.0
 	github.com/nats-io/nkeys v0.4.17
 	github.com/prometheus/client_golang v1.25.0
+	github.com/quasilyte/go-ruleguard/dsl v0.3.23
 	github.com/tidwall/jsonc v0.3.3
 	github.com/tinylib/msgp v1.6.5
 	go.uber.org/goleak v1.3.0

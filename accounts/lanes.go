@@ -44,7 +44,8 @@ func (s *Store) takeTurn(ctx context.Context) (done func(), err error) {
 	leave := func() {
 		l.mu.Lock()
 		defer l.mu.Unlock()
-		if own.users--; own.users == 0 {
+		own.users--
+		if own.users == 0 {
 			delete(l.open, name)
 		}
 	}

@@ -72,7 +72,8 @@ func TestOneFailedDialDoesNotShrinkTokens(t *testing.T) {
 		request.Grants = append(request.Grants, address.Grant{Pattern: "app/" + strings.Repeat("r", 200+i), Permission: address.PubSub})
 	}
 	token, err := store.Mint(t.Context(), request)
-	if check(t, err); len(token.Token) < 16<<10 || !failed.Load() {
+	check(t, err)
+	if len(token.Token) < 16<<10 || !failed.Load() {
 		t.Fatalf("the token has only %d bytes, or no dial failed", len(token.Token))
 	}
 }
@@ -135,7 +136,8 @@ func TestOnlyADeletionErasesAtOnce(t *testing.T) {
 
 	broken.Store(true)
 	outcome, err := store.DeleteProject(t.Context(), "p")
-	if check(t, err); len(outcome.Warnings) != 1 {
+	check(t, err)
+	if len(outcome.Warnings) != 1 {
 		t.Errorf("the answer hides that nothing was erased: %+v", outcome)
 	}
 	broken.Store(false)

@@ -53,7 +53,8 @@ func TestRewrite(t *testing.T) {
 func TestParseRoot(t *testing.T) {
 	for text, want := range map[string]string{"p.s": "", "p._": "", "p": "project.scope", "p.": "scope", "_.s": "project", "p.s.t": "slug", "p.S": "slug", "p.-s": "slug"} {
 		root, err := address.ParseRoot(text)
-		if wantError(t, text, err, want); err == nil && root.String() != text {
+		wantError(t, text, err, want)
+		if err == nil && root.String() != text {
 			t.Errorf("%q came back as %q", text, root)
 		}
 	}

@@ -56,7 +56,8 @@ type node struct {
 // NewGrants indexes valid grants. It keeps list, which must not change.
 func NewGrants(list []Grant) *Grants {
 	g := &Grants{list: list, publish: &node{}}
-	if g.subscribe = g.publish; slices.ContainsFunc(list, func(grant Grant) bool { return grant.Permission != PubSub }) {
+	g.subscribe = g.publish
+	if slices.ContainsFunc(list, func(grant Grant) bool { return grant.Permission != PubSub }) {
 		g.subscribe = &node{}
 	}
 	for _, grant := range list {

@@ -84,7 +84,8 @@ func All[T any](list func(Page) (List[T], error)) iter.Seq2[T, error] {
 					return
 				}
 			}
-			if page.After = result.Next; page.After == "" {
+			page.After = result.Next
+			if page.After == "" {
 				return
 			}
 		}
@@ -146,7 +147,8 @@ func (a *API) send(ctx context.Context, method string, to endpoint, body any) (s
 	}
 	data, raw := body.([]byte)
 	if !raw && body != nil {
-		if data, err = marshalPlain(body); err != nil {
+		data, err = marshalPlain(body)
+		if err != nil {
 			return success{}, fault.New(fault.InvalidRequest, "the request cannot be written as JSON: %v", err)
 		}
 	}
@@ -175,7 +177,8 @@ func (a *API) send(ctx context.Context, method string, to endpoint, body any) (s
 		return success{}, readProblem(response)
 	}
 	const maxAnswer = 1 << 30
-	if data, err = io.ReadAll(http.MaxBytesReader(nil, response.Body, maxAnswer)); err != nil {
+	data, err = io.ReadAll(http.MaxBytesReader(nil, response.Body, maxAnswer))
+	if err != nil {
 		return success{}, fmt.Errorf("read the answer to %s %s: %w", method, path, err)
 	}
 	return success{response.StatusCode, response.Header, data}, nil

@@ -31,7 +31,8 @@ type backlogItem[T any] struct {
 func (b *backlog[T]) push(value T, size int) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if size += itemOverhead; b.bytes+size > maxBacklogBytes {
+	size += itemOverhead
+	if b.bytes+size > maxBacklogBytes {
 		b.addLocked(backlogItem[T]{gap: &Error{Code: ErrGap, Hint: "the reader fell too far behind"}})
 		return
 	}

@@ -52,7 +52,8 @@ func (c *Client) Claim(ctx context.Context, prefix string, options *ClaimOptions
 	var bidding, answered, made bool
 	withdraw := func() {
 		if bidding {
-			if bidding, c.bids[path] = false, c.bids[path]-1; c.bids[path] == 0 {
+			bidding, c.bids[path] = false, c.bids[path]-1
+			if c.bids[path] == 0 {
 				delete(c.bids, path)
 			}
 		}
@@ -61,7 +62,8 @@ func (c *Client) Claim(ctx context.Context, prefix string, options *ClaimOptions
 		bidding, answered = true, false
 		c.bids[path]++
 		l.askLocked(frame, func(in *incoming, err error) {
-			switch answered = true; {
+			answered = true
+			switch {
 			case err != nil:
 			case bidding:
 				withdraw()

@@ -163,7 +163,8 @@ func (l *link) watch() {
 			silent = 0
 			continue
 		}
-		if silent++; silent == 3 {
+		silent++
+		if silent == 3 {
 			l.cancel(fault.New(ErrDisconnected, "the gateway stopped answering"))
 			return
 		}

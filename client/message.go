@@ -72,7 +72,8 @@ func (c *Client) Publish(ctx context.Context, address string, data any, options 
 	for _, value := range o.Filters {
 		frame.Filters = append(frame.Filters, value)
 	}
-	if frame.payload, err = pack(data); err != nil {
+	frame.payload, err = pack(data)
+	if err != nil {
 		return "", err
 	}
 	answer, err := c.ask(ctx, frame)

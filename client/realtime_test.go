@@ -181,7 +181,8 @@ func TestRequestAndServe(t *testing.T) {
 		t.Errorf("response %+v, %v", m, err)
 	}
 	for address, hint := range map[string]string{"jobs/x/fail": "out of stock", "jobs/x/huge": "message_too_large"} {
-		if _, err = caller.Request(w.ctx, address, nil); !errors.Is(err, client.ErrService) || !strings.Contains(err.Error(), hint) {
+		_, err = caller.Request(w.ctx, address, nil)
+		if !errors.Is(err, client.ErrService) || !strings.Contains(err.Error(), hint) {
 			t.Errorf("%s: got %v, want service_error with %q", address, err, hint)
 		}
 	}

@@ -139,7 +139,8 @@ func TestRefreshChangesRights(t *testing.T) {
 	counts.spec.Store(&tokenSpec{Actor: "ann", Patterns: []string{"jobs/#"}})
 	w.check(c.Refresh(w.ctx))
 	w.subscribe(c, "jobs/a/b", nil)
-	if _, err = sub.Next(w.ctx); !errors.As(err, new(*client.Error)) {
+	_, err = sub.Next(w.ctx)
+	if !errors.As(err, new(*client.Error)) {
 		t.Errorf("a subscription without its grant gave %v", err)
 	}
 	w.wantEvents(room, "join ann 1")

@@ -84,7 +84,8 @@ func backoff(failures int) time.Duration {
 func (c *Client) login() (l *link, fresh bool, err error) {
 	ctx, cancel := context.WithTimeout(c.ctx, loginTimeout)
 	defer cancel()
-	if l, err = c.dial(ctx); err != nil {
+	l, err = c.dial(ctx)
+	if err != nil {
 		return nil, false, err
 	}
 	// The token comes second, so that an outage costs one however long it lasts.
@@ -194,7 +195,8 @@ func (c *Client) currentToken(ctx context.Context) (token string, fresh bool, er
 	if token != "" && (expiry.IsZero() || time.Until(expiry) > 0) {
 		return token, false, nil
 	}
-	if token, err = c.fetchToken(ctx); err != nil {
+	token, err = c.fetchToken(ctx)
+	if err != nil {
 		return "", false, err
 	}
 	c.mu.Lock()
@@ -246,7 +248,8 @@ func (l *link) keepToken() {
 			failed = false
 		case <-due:
 			err := l.renew(l.ctx)
-			if failed = err != nil; failed && l.ctx.Err() == nil {
+			failed = err != nil
+			if failed && l.ctx.Err() == nil {
 				c.report(fmt.Errorf("renew the token: %w", err))
 			}
 		}

@@ -45,7 +45,8 @@ func serveSupport(listen string, cfg gateway.Config) (gw *gateway.Gateway, url s
 		return nil, "", nil, err
 	}
 	cfg.Projects, cfg.Log = []*accounts.Document{project}, slog.New(slog.DiscardHandler)
-	if gw, err = gateway.New(context.Background(), cfg); err != nil {
+	gw, err = gateway.New(context.Background(), cfg)
+	if err != nil {
 		return nil, "", nil, err
 	}
 	listener, err := net.Listen("tcp", listen)
@@ -215,7 +216,8 @@ func (w *world) want(sub *client.Subscription, data ...string) (m client.Message
 	w.t.Helper()
 	for _, want := range data {
 		var err error
-		if m, err = sub.Next(w.ctx); errors.Is(err, client.ErrGap) {
+		m, err = sub.Next(w.ctx)
+		if errors.Is(err, client.ErrGap) {
 			m.Data, err = []byte("gap"), nil
 		}
 		if err != nil || string(m.Data) != want {

@@ -72,7 +72,8 @@ func StartEmbedded(ctx context.Context, cfg EmbeddedConfig) (_ *Embedded, err er
 	// Only this process ever sees the operator JWT, so its identity needs no
 	// file, and gateway.keys is all that must be kept.
 	identity := must(nkeys.FromRawSeed(nkeys.PrefixByteOperator, keys.Secret.Derive("embedded", "operator")))
-	if node.trust, err = newTrust(keyOf(identity), keys); err != nil {
+	node.trust, err = newTrust(keyOf(identity), keys)
+	if err != nil {
 		return nil, fmt.Errorf("the key file in %s does not suit an embedded NATS: %w", cfg.DataDir, err)
 	}
 	if err := checkOwner(keys, node); err != nil {
@@ -123,10 +124,12 @@ func (cfg *EmbeddedConfig) node() (node *nodeConfig, err error) {
 		return nil, err
 	}
 	node = &nodeConfig{Name: "embedded", AllowedOrigins: cfg.AllowedOrigins, TLS: tlsFiles{Cert: cfg.TLSCert, Key: cfg.TLSKey}}
-	if node.Listen, err = listenAddress(cfg.Listen); err != nil {
+	node.Listen, err = listenAddress(cfg.Listen)
+	if err != nil {
 		return nil, err
 	}
-	if node.WebSocket, err = listenAddress(cfg.WebSocketListen); err != nil {
+	node.WebSocket, err = listenAddress(cfg.WebSocketListen)
+	if err != nil {
 		return nil, err
 	}
 	node.Storage, err = filepath.Abs(filepath.Join(cfg.DataDir, "nats"))
@@ -230,7 +233,8 @@ func startServer(ctx context.Context, node *nodeConfig, log *slog.Logger) (*serv
 	}
 	opts := &server.Options{NoSigs: true, DontListen: node.Listen == ""}
 	var srv *server.Server
-	if err = opts.ProcessConfigString(text); err == nil {
+	err = opts.ProcessConfigString(text)
+	if err == nil {
 		srv, err = server.NewServer(opts)
 	}
 	if err != nil {

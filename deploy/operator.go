@@ -59,10 +59,12 @@ func newTrust(identity key, keys *natsauth.Keys) (trust, error) {
 	account.SigningKeys.Add(user.Issuer)
 
 	t := trust{SystemAccount: account.Subject}
-	if t.OperatorJWT, err = operator.Encode(identity); err != nil {
+	t.OperatorJWT, err = operator.Encode(identity)
+	if err != nil {
 		return trust{}, fmt.Errorf("sign the operator: %w", err)
 	}
-	if t.SystemAccountJWT, err = account.Encode(signingKey); err != nil {
+	t.SystemAccountJWT, err = account.Encode(signingKey)
+	if err != nil {
 		return trust{}, fmt.Errorf("sign the system account: %w", err)
 	}
 	return t, nil

@@ -86,10 +86,12 @@ type nodeFile struct {
 
 func openRotation(dir, identityKeyFile string) (r *rotation, err error) {
 	r = &rotation{}
-	if r.identity, err = readOperatorKey(identityKeyFile); err != nil {
+	r.identity, err = readOperatorKey(identityKeyFile)
+	if err != nil {
 		return nil, err
 	}
-	if r.keys, err = natsauth.ReadKeys(filepath.Join(dir, keysFile)); err != nil {
+	r.keys, err = natsauth.ReadKeys(filepath.Join(dir, keysFile))
+	if err != nil {
 		return nil, err
 	}
 	r.current = must(parseKey([]byte(r.keys.OperatorSigningSeed)))
@@ -126,7 +128,8 @@ func readNodeFile(path string) (*nodeFile, error) {
 	node := &nodeFile{path: path, text: string(text)}
 	var tokens []string
 	for line := range strings.Lines(node.text) {
-		if line = strings.TrimSpace(line); !strings.HasPrefix(line, "#") && !strings.HasPrefix(line, "//") {
+		line = strings.TrimSpace(line)
+		if !strings.HasPrefix(line, "#") && !strings.HasPrefix(line, "//") {
 			tokens = append(tokens, jwtText.FindAllString(line, -1)...)
 		}
 	}

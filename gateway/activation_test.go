@@ -34,7 +34,8 @@ func TestTwoDeploymentsUnderOneOperatorLink(t *testing.T) {
 	check(t, err)
 	token := offer.Activations[0].Token
 	claims, err := jwt.DecodeActivationClaims(token)
-	if check(t, err); claims.IssuedAt < reader.ExpiresAt.Unix()-3600 {
+	check(t, err)
+	if claims.IssuedAt < reader.ExpiresAt.Unix()-3600 {
 		t.Errorf("the token was issued at %d", claims.IssuedAt)
 	}
 	file, err := jwt.DecorateJWT(token)

@@ -56,7 +56,8 @@ func TestOneBackendForAllTenants(t *testing.T) {
 		return string(msg.Data)
 	}
 	before := backendJWT()
-	if d.put(store.PutScope(t.Context(), "p", accounts.Scope{Slug: "late", Name: "Late"})); backendJWT() != before {
+	d.put(store.PutScope(t.Context(), "p", accounts.Scope{Slug: "late", Name: "Late"}))
+	if backendJWT() != before {
 		t.Error("adding a scope updated the backend's account")
 	}
 
@@ -112,7 +113,8 @@ func (o *outsider) push() {
 	msg, err := system.Request("$SYS.REQ.CLAIMS.UPDATE", []byte(token), wiretest.Patience)
 	check(o, err)
 	var answer struct{ Error any }
-	if check(o, json.Unmarshal(msg.Data, &answer)); answer.Error != nil {
+	check(o, json.Unmarshal(msg.Data, &answer))
+	if answer.Error != nil {
 		o.Fatal(answer.Error)
 	}
 }

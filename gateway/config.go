@@ -125,13 +125,16 @@ func (c *Config) parse() (s settings, err error) {
 	case s.AuthRecheck < 100*time.Millisecond:
 		return s, errors.New("--auth-recheck must be at least 100ms")
 	}
-	if s.origins, err = guard.ParseOrigins(c.AllowedOrigins); err != nil {
+	s.origins, err = guard.ParseOrigins(c.AllowedOrigins)
+	if err != nil {
 		return s, listError("--allowed-origins", c.AllowedOrigins, err)
 	}
-	if s.proxies, err = guard.ParseProxies(c.TrustedProxies); err != nil {
+	s.proxies, err = guard.ParseProxies(c.TrustedProxies)
+	if err != nil {
 		return s, listError("--trusted-proxies", c.TrustedProxies, err)
 	}
-	if s.webhookAllow, err = guard.ParseProxies(c.WebhookAllow); err != nil {
+	s.webhookAllow, err = guard.ParseProxies(c.WebhookAllow)
+	if err != nil {
 		return s, listError("--webhook-allow", c.WebhookAllow, err)
 	}
 	return s, nil
@@ -144,7 +147,8 @@ func loadAdminKey(dataDir string, log *slog.Logger) (string, error) {
 	key, err := setting.ReadSecret(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		key = rand.Text() + rand.Text()
-		if err = atomicfile.Create(path, []byte(key+"\n")); err == nil {
+		err = atomicfile.Create(path, []byte(key+"\n"))
+		if err == nil {
 			log.Info("made an admin key", "file", path)
 		}
 		return key, err

@@ -46,7 +46,8 @@ func (r countingReader) await(marker []byte, count int) error {
 		}
 		size := 2 + int(head[1])
 		if head[1] == 126 {
-			if head, err = r.Peek(4); err != nil {
+			head, err = r.Peek(4)
+			if err != nil {
 				return err
 			}
 			size = 4 + int(binary.BigEndian.Uint16(head[2:]))
@@ -88,7 +89,8 @@ func BenchmarkFanOut(b *testing.B) {
 	runtime.ReadMemStats(&before)
 	b.ResetTimer()
 	for i := range b.N {
-		if publisher.SendRaw(publish); i >= window {
+		publisher.SendRaw(publish)
+		if i >= window {
 			publisher.Next()
 		}
 	}

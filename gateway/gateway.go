@@ -40,7 +40,8 @@ type Gateway struct {
 // external NATS until ctx ends; ctx has no say after that.
 func New(ctx context.Context, cfg Config) (_ *Gateway, err error) {
 	g := &Gateway{}
-	if g.settings, err = cfg.parse(); err != nil {
+	g.settings, err = cfg.parse()
+	if err != nil {
 		return nil, err
 	}
 	g.connected, g.cutOff = context.WithCancel(context.Background())

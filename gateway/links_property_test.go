@@ -46,7 +46,8 @@ func TestRandomLinks(t *testing.T) {
 				if errors.Is(err, fault.Conflict) {
 					continue
 				}
-				switch check(t, err); random.IntN(8) {
+				check(t, err)
+				switch random.IntN(8) {
 				case 0:
 					done{t}.change(store.DeleteExport(t.Context(), e.from, e.name))
 				case 1:
@@ -89,7 +90,8 @@ func TestRandomLinks(t *testing.T) {
 				for _, f := range barrier(clients[r]) {
 					atDoor[f.String("address")+" "+f.String("data")]++
 				}
-				if delete(atDoor, "barrier 0"); !maps.Equal(atDoor, want[r]) || !maps.Equal(onNATS, want[r]) {
+				delete(atDoor, "barrier 0")
+				if !maps.Equal(atDoor, want[r]) || !maps.Equal(onNATS, want[r]) {
 					t.Errorf("%s\ngateway %v\nNATS    %v\nwant    %v", r, atDoor, onNATS, want[r])
 				}
 			}

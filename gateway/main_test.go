@@ -84,7 +84,8 @@ type done struct{ testing.TB }
 
 func (d done) change(outcome accounts.Outcome, err error) {
 	d.Helper()
-	if check(d, err); len(outcome.Pending) > 0 {
+	check(d, err)
+	if len(outcome.Pending) > 0 {
 		d.Fatalf("not acknowledged by %v", outcome.Pending)
 	}
 }

@@ -105,11 +105,13 @@ func TestMint(t *testing.T) {
 		}
 		gw.Apply(`{"version": 1, "project": {"name": "Big"}, "apps": [{"slug": "a", "name": "A", "topics": ["t"], "rooms": [` + strings.Join(rooms, ",") + `]}]}`)
 		_, err := gw.Accounts().Mint(t.Context(), accounts.TokenRequest{Root: "big._", Actor: "x"})
-		if wantErr(t, err, fault.GrantsTooLarge); !strings.Contains(err.Error(), "fewer grants") || !strings.Contains(err.Error(), `"direct": false`) {
+		wantErr(t, err, fault.GrantsTooLarge)
+		if !strings.Contains(err.Error(), "fewer grants") || !strings.Contains(err.Error(), `"direct": false`) {
 			t.Errorf("the refusal lacks a remedy: %v", err)
 		}
 		small := gw.Mint(accounts.TokenRequest{Root: "big._", Actor: "x", Direct: new(false)})
-		if login(t, gw, small.Token, "a/room-1999/t"); len(small.Token) > 1500 {
+		login(t, gw, small.Token, "a/room-1999/t")
+		if len(small.Token) > 1500 {
 			t.Errorf("the token has %d bytes", len(small.Token))
 		}
 		// The largest token that is minted must be one that NATS takes.
@@ -120,11 +122,13 @@ func TestMint(t *testing.T) {
 				patterns = append(patterns, fmt.Sprintf("a/room-%d/t", len(patterns)))
 			}
 			var token *accounts.Token
-			if token, err = gw.Accounts().Mint(t.Context(), accounts.TokenRequest{Root: "big._", Actor: "x", Grants: pubSub(patterns...)}); err == nil {
+			token, err = gw.Accounts().Mint(t.Context(), accounts.TokenRequest{Root: "big._", Actor: "x", Grants: pubSub(patterns...)})
+			if err == nil {
 				largest = token
 			}
 		}
-		if direct(t, url, largest); len(largest.Token) < 60<<10 {
+		direct(t, url, largest)
+		if len(largest.Token) < 60<<10 {
 			t.Errorf("the largest token has only %d bytes", len(largest.Token))
 		}
 	})
@@ -157,7 +161,8 @@ func TestMint(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			_, err := gw.Accounts().Mint(t.Context(), c.request)
-			if wantErr(t, err, c.want); !strings.Contains(err.Error(), c.hint) {
+			wantErr(t, err, c.want)
+			if !strings.Contains(err.Error(), c.hint) {
 				t.Errorf("%v does not mention %q", err, c.hint)
 			}
 		})

@@ -44,7 +44,8 @@ func openBroker(ctx context.Context, s *settings) (b *broker, err error) {
 		b.keys = b.embedded.Keys()
 		return b, nil
 	}
-	if b.keys, err = natsauth.ReadKeys(s.KeysFile); err != nil {
+	b.keys, err = natsauth.ReadKeys(s.KeysFile)
+	if err != nil {
 		return nil, fmt.Errorf("--keys: %w", err)
 	}
 	if s.NATSCA != "" {

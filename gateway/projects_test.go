@@ -64,7 +64,8 @@ func TestApply(t *testing.T) {
 		staff := []accounts.TypeGrant{{ActorType: "service", Permission: "pubSub"}}
 		d.change(store.PutRoom(t.Context(), "kept", "chat", accounts.Room{Slug: "billing", Name: "B", TypeGrants: staff}))
 		applied, err := apply(t, gw, strings.Replace(strings.Replace(desk("kept"), "Ann", "Anne", 1), `{"slug": "east", "name": "East"}`, `{"slug": "west", "name": "Other"}`, 1), accounts.Update)
-		if check(t, err); len(applied.Warnings) != 4 || !strings.Contains(applied.Warnings[1], "scope west") {
+		check(t, err)
+		if len(applied.Warnings) != 4 || !strings.Contains(applied.Warnings[1], "scope west") {
 			t.Errorf("warnings: %v", applied.Warnings)
 		}
 		wantRights(login(t, gw, wes.AccessToken, "chat/extra/messages"), narrowed)
@@ -94,7 +95,8 @@ func TestApply(t *testing.T) {
 		bad := strings.Replace(strings.Replace(desk("whole"), "Ann", "Anne", 1), `"signingKeys"`,
 			`"collectors": [{"name": "all", "address": "chat/#", "to": "missing._"}], "signingKeys"`, 1)
 		_, err := apply(t, gw, bad, accounts.Update)
-		if wantErr(t, err, fault.InvalidRequest); export(t, gw, "whole") != before {
+		wantErr(t, err, fault.InvalidRequest)
+		if export(t, gw, "whole") != before {
 			t.Fatal("the project changed")
 		}
 	})
@@ -106,7 +108,8 @@ func TestApply(t *testing.T) {
 			"collectors": [{"name": "all", "address": "chat/#", "to": "trip._"}], "signingKeys"`, 1))
 		first := export(t, gw, "trip")
 		done{t}.change(store.DeleteProject(t.Context(), "trip"))
-		if gw.Apply(first); export(t, gw, "trip") != first {
+		gw.Apply(first)
+		if export(t, gw, "trip") != first {
 			t.Fatalf("got %s, want %s", export(t, gw, "trip"), first)
 		}
 		reader := login(t, gw, gw.Token("trip._", "reader").Token, "$shared/mine/#")
@@ -136,7 +139,8 @@ func TestEditsOnTwoGatewaysLoseNothing(t *testing.T) {
 	racing.Wait()
 	for _, gw := range gateways {
 		ann, err := gw.Accounts().State().Actor("p", "ann")
-		if check(t, err); len(slices.Compact(slices.Sorted(slices.Values(ann.Claims)))) != edits || len(ann.Claims) != edits {
+		check(t, err)
+		if len(slices.Compact(slices.Sorted(slices.Values(ann.Claims)))) != edits || len(ann.Claims) != edits {
 			t.Fatalf("claims: %v", ann.Claims)
 		}
 	}
@@ -162,11 +166,13 @@ func TestLargeDocumentReachesEveryGateway(t *testing.T) {
 	for page := (accounts.Page{Limit: 77}); ; {
 		list, err := second.Accounts().State().Actors("p", page)
 		check(t, err)
-		if seen, page.After = seen+len(list.Items), list.Next; list.Next == "" {
+		seen, page.After = seen+len(list.Items), list.Next
+		if list.Next == "" {
 			break
 		}
 	}
-	if login(t, second, tokens["a599"], general); seen != count+3 {
+	login(t, second, tokens["a599"], general)
+	if seen != count+3 {
 		t.Fatalf("the pages hold %d actors", seen)
 	}
 }

@@ -318,7 +318,8 @@ func TestEveryNodeEndsWithTheLatestAccount(t *testing.T) {
 
 	cluster.Stop(2)
 	outcome, err := gateways[0].Accounts().Revoke(t.Context(), root("p", "north"), "user-0")
-	if check(t, err); !strings.Contains(fmt.Sprint(outcome.Pending), "nats-3") {
+	check(t, err)
+	if !strings.Contains(fmt.Sprint(outcome.Pending), "nats-3") {
 		t.Fatalf("pending is %v, without the stopped node", outcome.Pending)
 	}
 	cluster.Start(2)

@@ -35,7 +35,8 @@ func (r runtime) publication(root *accounts.Root, p *api.Publication) (_ *tenant
 	if err := tenant.CheckSize(p.Data, root.Limits.MaxMessageSize); err != nil {
 		return nil, err
 	}
-	if checked.Filter, err = tenant.PublishFilter(p.Filter, p.Filters); err != nil || !r.tenants.Enforcing(root) {
+	checked.Filter, err = tenant.PublishFilter(p.Filter, p.Filters)
+	if err != nil || !r.tenants.Enforcing(root) {
 		return checked, err
 	}
 	table := r.tenants.Claims.Root(root.Account, root.Name)
@@ -124,7 +125,8 @@ func (r runtime) Explain(ctx context.Context, root *accounts.Root, q api.Questio
 
 // jsonData returns a payload for a JSON answer, and its encoding.
 func jsonData(p wire.Payload) (json.RawMessage, string) {
-	if p = p.As(wire.JSON); p.Format == wire.Bytes {
+	p = p.As(wire.JSON)
+	if p.Format == wire.Bytes {
 		return p.JSONText(), "base64"
 	}
 	return p.JSONText(), ""

@@ -15,7 +15,8 @@ func (c *Config) clean() (err error) {
 		flag  string
 		value *string
 	}{{"--admin-key", &c.AdminKey}, {"--previous-admin-key", &c.PreviousAdminKey}, {"--auth-secret", &c.AuthSecret}} {
-		if *secret.value, err = setting.Secret(*secret.value); err != nil {
+		*secret.value, err = setting.Secret(*secret.value)
+		if err != nil {
 			return fmt.Errorf("%s: %w", secret.flag, err)
 		}
 	}
@@ -23,7 +24,8 @@ func (c *Config) clean() (err error) {
 		flag  string
 		items *[]string
 	}{{"--allowed-origins", &c.AllowedOrigins}, {"--trusted-proxies", &c.TrustedProxies}, {"--webhook-allow", &c.WebhookAllow}} {
-		if *list.items, err = setting.List(*list.items); err != nil {
+		*list.items, err = setting.List(*list.items)
+		if err != nil {
 			return fmt.Errorf("%s: %w", list.flag, err)
 		}
 	}

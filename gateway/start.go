@@ -28,12 +28,14 @@ func (g *Gateway) openLogins(context.Context) (err error) {
 	s := &g.settings
 	g.logins = &login.Sources{Brake: guard.NewBrake()}
 	if s.AuthFile != "" {
-		if g.logins.File, err = login.ReadFile(s.AuthFile, s.Log); err != nil {
+		g.logins.File, err = login.ReadFile(s.AuthFile, s.Log)
+		if err != nil {
 			return err
 		}
 	}
 	if s.AuthURL != "" {
-		if g.logins.Backend, err = login.NewBackend(s.AuthURL, s.AuthSecret, s.AuthRecheck, s.Log); err != nil {
+		g.logins.Backend, err = login.NewBackend(s.AuthURL, s.AuthSecret, s.AuthRecheck, s.Log)
+		if err != nil {
 			return err
 		}
 		g.onClose(g.logins.Backend.Close)
@@ -43,7 +45,8 @@ func (g *Gateway) openLogins(context.Context) (err error) {
 
 func (g *Gateway) openStore(ctx context.Context) (err error) {
 	s := &g.settings
-	if g.broker, err = openBroker(ctx, s); err != nil {
+	g.broker, err = openBroker(ctx, s)
+	if err != nil {
 		return err
 	}
 	if embedded := g.broker.embedded; embedded != nil {
@@ -54,7 +57,8 @@ func (g *Gateway) openStore(ctx context.Context) (err error) {
 		})
 	}
 	if s.AdminKey == "" {
-		if s.AdminKey, err = loadAdminKey(s.DataDir, s.Log); err != nil {
+		s.AdminKey, err = loadAdminKey(s.DataDir, s.Log)
+		if err != nil {
 			return err
 		}
 	}
@@ -84,38 +88,44 @@ func (g *Gateway) openServices(ctx context.Context) (err error) {
 	g.onClose(stored.Close)
 	g.store.Steer(stored)
 
-	if services.Claims, err = claimbus.Open(ctx, claimbus.Config{Conn: backend.Control, Replicas: backend.Replicas, Gateway: backend.Gateway, Log: log}); err != nil {
+	services.Claims, err = claimbus.Open(ctx, claimbus.Config{Conn: backend.Control, Replicas: backend.Replicas, Gateway: backend.Gateway, Log: log})
+	if err != nil {
 		return fmt.Errorf("open the claim registry: %w", err)
 	}
 	g.closers = append(g.closers, services.Claims.Close)
 
-	if services.Webhooks, err = webhook.Open(ctx, webhook.Config{
+	services.Webhooks, err = webhook.Open(ctx, webhook.Config{
 		Conn: backend.Control, Replicas: backend.Replicas, Keys: keys, Allow: g.settings.webhookAllow, Log: log,
 		Observe: func(outcome string) { measured.Webhooks.WithLabelValues(outcome).Inc() },
-	}); err != nil {
+	})
+	if err != nil {
 		return fmt.Errorf("open the webhook queue: %w", err)
 	}
 	g.closers = append(g.closers, services.Webhooks.Close)
 
-	if services.Presence, err = presence.Start(presence.Config{Control: backend.Control, Gateway: backend.Gateway, Log: log}); err != nil {
+	services.Presence, err = presence.Start(presence.Config{Control: backend.Control, Gateway: backend.Gateway, Log: log})
+	if err != nil {
 		return fmt.Errorf("start presence: %w", err)
 	}
 	g.onClose(services.Presence.Close)
 
-	if services.History, err = history.Open(ctx, history.Config{
+	services.History, err = history.Open(ctx, history.Config{
 		Conn: stored, Replicas: backend.Replicas, Log: log, Gateway: backend.Gateway, Secret: keys.Secret.Derive("cursors"),
 		Stamper: services.Stamper, Lookup: g.historyTopic, OnDrop: func(reason string) { measured.Drops.WithLabelValues(reason).Inc() },
-	}); err != nil {
+	})
+	if err != nil {
 		return fmt.Errorf("open history: %w", err)
 	}
 	g.onClose(services.History.Close)
 
-	if services.Retained, err = retained.Open(ctx, retained.Config{Conn: stored, Replicas: backend.Replicas, Log: log}); err != nil {
+	services.Retained, err = retained.Open(ctx, retained.Config{Conn: stored, Replicas: backend.Replicas, Log: log})
+	if err != nil {
 		return fmt.Errorf("open retained values: %w", err)
 	}
 	g.onClose(services.Retained.Close)
 
-	if g.records, err = restore.Open(ctx, restore.Config{Conn: stored, Replicas: backend.Replicas, Log: log}); err != nil {
+	g.records, err = restore.Open(ctx, restore.Config{Conn: stored, Replicas: backend.Replicas, Log: log})
+	if err != nil {
 		return fmt.Errorf("open remembered subscriptions: %w", err)
 	}
 	g.onClose(g.records.Close)

@@ -95,7 +95,8 @@ func (l *ledger) keepChanging(ctx context.Context) {
 		if err != nil {
 			continue
 		}
-		if l.count("revocations"); len(outcome.Pending) > 0 {
+		l.count("revocations")
+		if len(outcome.Pending) > 0 {
 			l.count("revocations answered with 202")
 		}
 		l.revokedMu.Lock()

@@ -219,7 +219,8 @@ func (c *chaos) broken(format string, args ...any) {
 	const mostShown = 25
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.failures++; c.failures <= mostShown {
+	c.failures++
+	if c.failures <= mostShown {
 		c.t.Errorf(c.clock(time.Now())+" "+format, args...)
 	}
 }

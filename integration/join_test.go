@@ -58,7 +58,8 @@ func (f foreign) start(t *testing.T) (*rig.Gateway, neighbour) {
 	system, systemJWT, systemCreds := newAccount(jwt.Permissions{Pub: jwt.Permission{Allow: f.publish}, Sub: jwt.Permission{Allow: f.subscribe}})
 	other, otherJWT, otherCreds := newAccount(jwt.Permissions{})
 	operator := jwt.NewOperatorClaims(must(identity.PublicKey()))
-	if operator.SystemAccount = system; !f.untrustedKey {
+	operator.SystemAccount = system
+	if !f.untrustedKey {
 		operator.SigningKeys.Add(must(signer.PublicKey()))
 	}
 	config := fmt.Sprintf("listen: %q\noperator: %q\nresolver: %s\nresolver_preload { %s: %q, %s: %q }\n%s\n", addr, must(operator.Encode(identity)),

@@ -20,7 +20,8 @@ import (
 func stateFolder(t *testing.T, storage string) string {
 	t.Helper()
 	found, err := filepath.Glob(filepath.Join(storage, "jetstream", "*", "streams", "KV_SCOPEWIRE_STATE"))
-	if rig.Check(t, err); len(found) != 1 {
+	rig.Check(t, err)
+	if len(found) != 1 {
 		t.Fatalf("the state stream's folders: %v", found)
 	}
 	return found[0]

@@ -315,7 +315,8 @@ func TestRollingRestart(t *testing.T) {
 	for i := range clients {
 		connecting.Go(func() (err error) {
 			options := client.Options{Token: tokens[i%2], HTTPClient: web, OnConnect: func(client.Identity) { logins.Add(1) }}
-			if conns[i], err = client.Connect(ctx, one.URL, options); err == nil {
+			conns[i], err = client.Connect(ctx, one.URL, options)
+			if err == nil {
 				subs[i], err = conns[i].Subscribe(ctx, logbook, nil)
 			}
 			return err

@@ -83,7 +83,8 @@ func (s controlState) wantInForce(t *testing.T, g *rig.Gateway, natsURL string) 
 	login(t, g, s.actorTokens["emil"]).Subscribe(vault)
 	s.wantVaultClosed(t, g)
 	applied, _, err := g.API.ApplyProject(bounded(t), "harbor", s.document)
-	if rig.Check(t, err); len(applied.Changes) > 0 {
+	rig.Check(t, err)
+	if len(applied.Changes) > 0 {
 		t.Errorf("the same document changed %v", applied.Changes)
 	}
 }
@@ -115,11 +116,13 @@ func TestAReleasedDataFolderOpens(t *testing.T) {
 			back.Subscribe(calls)
 			back.Message(calls, "retained")
 			history, err := g.API.History(bounded(t), east, logbook, client.Page{})
-			if rig.Check(t, err); len(history.Items) != 2 {
+			rig.Check(t, err)
+			if len(history.Items) != 2 {
 				t.Errorf("history holds %+v", history.Items)
 			}
 			earlier, err := g.API.Audit(bounded(t), client.Page{After: audit.Next})
-			if rig.Check(t, err); !strings.Contains(fmt.Sprint(earlier.Items), "tokens.revoke") {
+			rig.Check(t, err)
+			if !strings.Contains(fmt.Sprint(earlier.Items), "tokens.revoke") {
 				t.Errorf("the audit log holds %+v", earlier.Items)
 			}
 		}
@@ -184,7 +187,8 @@ func TestAReleasedGatewayRunsBesideThisOne(t *testing.T) {
 		_, _, err = g.API.UndeleteScope(bounded(t), "harbor", "west", "")
 		rig.Check(t, err)
 		history, err := old.API.History(bounded(t), west, logbook, client.Page{})
-		if rig.Check(t, err); len(history.Items) != 1 {
+		rig.Check(t, err)
+		if len(history.Items) != 1 {
 			t.Errorf("history holds %+v", history.Items)
 		}
 	})

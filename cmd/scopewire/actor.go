@@ -94,7 +94,8 @@ func (a *actorPut) Run(ctx context.Context, c *control) error {
 		return errors.New("the file's root is read-only: set scopeSlug instead")
 	}
 	info, outcome, err := c.api.PutActor(ctx, a.Project, actor)
-	if err = c.actors().change(info, outcome, err); err == nil && !c.json && info.AccessToken != "" {
+	err = c.actors().change(info, outcome, err)
+	if err == nil && !c.json && info.AccessToken != "" {
 		_, err = fmt.Fprintf(c.stdout, "\nIts access token is shown only now:\n%s\n", info.AccessToken)
 	}
 	return err

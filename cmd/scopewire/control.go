@@ -186,7 +186,8 @@ func (t table[T]) print(items ...T) error {
 	for _, item := range items {
 		cells := t.row(item)
 		for i, cell := range cells {
-			if cells[i] = plainText(cell); cell == "" {
+			cells[i] = plainText(cell)
+			if cell == "" {
 				cells[i] = "-"
 			}
 		}

@@ -53,7 +53,8 @@ func TestDemoPrintsCommandsThatWork(t *testing.T) {
 	rest := string(out)
 	for _, want := range []string{"support-desk.acme.chat", `"for acme only"`, "support-desk.globex.chat", `"for globex only"`, "unknown_topic", `"token":"eyJ`} {
 		var found bool
-		if _, rest, found = strings.Cut(rest, want); !found || err != nil {
+		_, rest, found = strings.Cut(rest, want)
+		if !found || err != nil {
 			t.Fatalf("the printed commands: %v; want %s next in:\n%s", err, want, out)
 		}
 	}

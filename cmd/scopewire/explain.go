@@ -22,7 +22,8 @@ type explainCommand struct {
 func (e *explainCommand) Run(ctx context.Context, c *control) error {
 	question := client.Question{Actor: e.Actor, ActorType: e.ActorType, Topic: e.Topic, Action: e.Action}
 	if e.Actor == "" {
-		if question.Token = e.Token; e.Token == "" {
+		question.Token = e.Token
+		if e.Token == "" {
 			return usageError{errors.New("give --actor or --token")}
 		}
 	}

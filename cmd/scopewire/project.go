@@ -113,7 +113,8 @@ func (c *control) printChanges(applied client.Applied) error {
 // readDocument returns the document as JSON, since a gateway refuses very dense YAML
 // that is fine in a file. It prints every problem of a document that it refuses.
 func (c *control) readDocument(file string) (data []byte, slug string, err error) {
-	if data, err = c.read(file); err != nil {
+	data, err = c.read(file)
+	if err != nil {
 		return nil, "", err
 	}
 	doc, err := project.Parse(data)
@@ -143,7 +144,8 @@ func (c *control) applied(applied client.Applied, outcome client.Outcome, err er
 		for _, k := range applied.SigningKeys {
 			secrets = append(secrets, []string{k.SigningKey, "signing key", k.Ref})
 		}
-		if secrets = slices.DeleteFunc(secrets, func(row []string) bool { return row[0] == "" }); len(secrets) == 0 {
+		secrets = slices.DeleteFunc(secrets, func(row []string) bool { return row[0] == "" })
+		if len(secrets) == 0 {
 			return nil
 		}
 		fmt.Fprint(c.stdout, "\nThese secrets are shown only now.\n\n")

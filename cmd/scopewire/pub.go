@@ -65,7 +65,8 @@ func readData(argument string, stdin io.Reader) (any, error) {
 	data := []byte(argument)
 	if argument == "-" {
 		var err error
-		if data, err = io.ReadAll(io.LimitReader(stdin, limit+1)); err != nil {
+		data, err = io.ReadAll(io.LimitReader(stdin, limit+1))
+		if err != nil {
 			return nil, fmt.Errorf("read standard input: %w", err)
 		}
 		if len(data) > limit {

@@ -39,7 +39,8 @@ func (s *site) run(ctx context.Context, cfg gateway.Config, handler func(*gatewa
 	defer main.close()
 	admin := main
 	if s.adminListen != "" {
-		if admin, err = s.open("--admin-listen", s.adminListen, cfg.Log, fail); err != nil {
+		admin, err = s.open("--admin-listen", s.adminListen, cfg.Log, fail)
+		if err != nil {
 			return err
 		}
 		defer admin.close()

@@ -106,7 +106,8 @@ func (r *Registry) Claim(req Request) (Claim, error) {
 	at = r.root.grow(prefix.path)
 	at.parent = parent
 	at.claim.Store(claim)
-	if r.nextSweep--; r.nextSweep < 0 {
+	r.nextSweep--
+	if r.nextSweep < 0 {
 		r.nextSweep = r.root.sweep()
 	}
 	return *claim, nil
@@ -129,7 +130,8 @@ func derive(prefix Prefix, req Request, parent *Claim) (*Claim, error) {
 	case parent.Owner != cmp.Or(req.DelegatedBy, req.Owner):
 		return nil, heldBy(parent)
 	}
-	if claim.Rights &= parent.Rights; claim.Rights == 0 {
+	claim.Rights &= parent.Rights
+	if claim.Rights == 0 {
 		return nil, fault.New(fault.ClaimDenied, "%q holds %q with only the rights %s", parent.Owner, parent.Prefix, parent.Rights)
 	}
 	if !parent.ExpiresAt.IsZero() && (req.TTL == 0 || claim.ExpiresAt.After(parent.ExpiresAt)) {

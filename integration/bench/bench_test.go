@@ -34,7 +34,8 @@ func TestEveryScenarioYieldsItsFigures(t *testing.T) {
 			out := run(t, b)
 			last := s.cases[len(s.cases)-1].name
 			_, row, found := strings.Cut(out, "\n| "+last+" |")
-			if row, _, _ = strings.Cut(row, "\n"); !found || strings.Contains(row, " - ") || strings.Contains(out, "NaN") || strings.Contains(out, "Inf") {
+			row, _, _ = strings.Cut(row, "\n")
+			if !found || strings.Contains(row, " - ") || strings.Contains(out, "NaN") || strings.Contains(out, "Inf") {
 				t.Errorf("figures of %q are missing:\n%s", last, out)
 			}
 		})

@@ -66,7 +66,8 @@ func (d *door) dial(ctx context.Context) (*conn, error) {
 	if d.subprotocol != "" {
 		request += "Sec-WebSocket-Protocol: " + d.subprotocol + "\r\n"
 	}
-	if err = c.socket.SetDeadline(time.Now().Add(patience)); err == nil {
+	err = c.socket.SetDeadline(time.Now().Add(patience))
+	if err == nil {
 		_, err = c.socket.Write([]byte(request + "\r\n"))
 	}
 	for err == nil && !bytes.Contains(c.in[:c.end], []byte("\r\n\r\n")) {
@@ -76,7 +77,8 @@ func (d *door) dial(ctx context.Context) (*conn, error) {
 		return nil, fmt.Errorf("upgrade: %w", err)
 	}
 	head, _, _ := bytes.Cut(c.in[:c.end], []byte("\r\n\r\n"))
-	if c.start = len(head) + 4; !bytes.HasPrefix(head, []byte("HTTP/1.1 101")) {
+	c.start = len(head) + 4
+	if !bytes.HasPrefix(head, []byte("HTTP/1.1 101")) {
 		return nil, fmt.Errorf("upgrade: %.300q", c.in[:c.end])
 	}
 	return c, c.socket.SetDeadline(time.Time{})
@@ -160,7 +162,8 @@ func (c *conn) frame() (op byte, body []byte, err error) {
 		if final && op != 0 {
 			return op, body, nil
 		}
-		if c.fragments = append(c.fragments, body...); !final {
+		c.fragments = append(c.fragments, body...)
+		if !final {
 			return c.frame()
 		}
 		body, c.fragments = c.fragments, c.fragments[:0]
@@ -178,7 +181,8 @@ func (c *conn) fill() error {
 	}
 	c.start, c.end = 0, copy(c.in, unread)
 	n, err := c.socket.Read(c.in[c.end:])
-	if c.end += n; n > 0 {
+	c.end += n
+	if n > 0 {
 		return nil
 	}
 	return err
@@ -201,7 +205,8 @@ func (c *conn) write(op byte, body []byte) error {
 }
 
 func (c *conn) answered() {
-	if c.answers++; c.onAnswer != nil {
+	c.answers++
+	if c.onAnswer != nil {
 		c.onAnswer()
 	}
 }

@@ -29,11 +29,13 @@ func (t *trial) control(l load) error {
 	fmt.Fprintf(t.progress, "control: opened %d roots in %.1f s, at %.0f µs of CPU each\n", l.roots, t.figures[connectTime], t.figures[cpuPerConnect])
 	finishProfile, before := s.gateway.profile(t.span(15*time.Second)), t.usage()
 	revoke := func(i int) (time.Duration, error) { return t.revoke(s, scopeName(i%l.roots), fmt.Sprint("revoked", i)) }
-	if t.figures[revokeP50], t.figures[revokeP99], err = t.sample("revoke", t.count(300, 3), revoke); err != nil {
+	t.figures[revokeP50], t.figures[revokeP99], err = t.sample("revoke", t.count(300, 3), revoke)
+	if err != nil {
 		return err
 	}
 	create := func(i int) (time.Duration, error) { return t.firstMessage(s, fmt.Sprint("new", i), l.payload) }
-	if t.figures[scopeP50], t.figures[scopeP99], err = t.sample("new scope", t.count(200, 3), create); err != nil {
+	t.figures[scopeP50], t.figures[scopeP99], err = t.sample("new scope", t.count(200, 3), create)
+	if err != nil {
 		return err
 	}
 	var minted atomic.Int64

@@ -84,7 +84,8 @@ func (t *trial) gather(s *server, l load) (*crowd, error) {
 
 	claims := func(i int) bool { return s.gateway != nil && l.mayClaim(i) != nil }
 	listen := func(i int) {
-		if conns[i].onMessage = func(message []byte) error { return c.receive(&members[i], message) }; i < l.rooms {
+		conns[i].onMessage = func(message []byte) error { return c.receive(&members[i], message) }
+		if i < l.rooms {
 			r := c.rooms[i]
 			r.publisher, conns[i].onAnswer = conns[i], func() { c.arrived(r.acknowledged.Add(1)) }
 		}
@@ -92,10 +93,12 @@ func (t *trial) gather(s *server, l load) (*crowd, error) {
 	}
 	err := t.each(len(conns), func(i int) (err error) {
 		r, topic := c.rooms[l.roomOf(i)], ""
-		if members[i].room = r; listens(i) {
+		members[i].room = r
+		if listens(i) {
 			topic = r.topic
 		}
-		if conns[i], err = s.doors[(r.index+i/l.rooms)%len(s.doors)].join(t.ctx, s.tokens[i], topic); err != nil {
+		conns[i], err = s.doors[(r.index+i/l.rooms)%len(s.doors)].join(t.ctx, s.tokens[i], topic)
+		if err != nil {
 			return fmt.Errorf("connection %d of %d: %w", i+1, len(conns), err)
 		}
 		if !claims(i) {

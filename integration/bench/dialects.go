@@ -183,7 +183,8 @@ func (natsDialect) receive(c *conn, data []byte) (err error) {
 	}
 	for end := bytes.IndexByte(data, '\n'); end >= 0 && err == nil; end = bytes.IndexByte(data, '\n') {
 		line := data[:end+1]
-		switch data = data[end+1:]; {
+		data = data[end+1:]
+		switch {
 		case line[0] == mark[0]:
 			err = c.delivered(line)
 		case line[0] == 'M' || line[0] == 'I': // MSG and INFO

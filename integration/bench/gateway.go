@@ -111,7 +111,8 @@ func (g *gateway) provision(l load, tokens []string) error {
 		static[actor.Ref] = actor.AccessToken
 	}
 	return g.each(len(tokens), func(i int) (err error) {
-		if tokens[i] = static[actorName(i)]; l.minted {
+		tokens[i] = static[actorName(i)]
+		if l.minted {
 			var token client.MintedToken
 			token, err = g.api.Mint(g.ctx, l.tokenRequest(i))
 			tokens[i] = token.Token

@@ -115,7 +115,8 @@ func (t *trial) churn(s *server, length time.Duration) error {
 			where = scopeName(0)
 		}
 		var err error
-		if leave[n%stayFor], err = t.visit(s, where, n, fmt.Sprint("t", current)); err != nil {
+		leave[n%stayFor], err = t.visit(s, where, n, fmt.Sprint("t", current))
+		if err != nil {
 			return fmt.Errorf("visitor %d: %w", n, err)
 		}
 		if err := t.sleep(time.Until(next)); err != nil {
@@ -160,7 +161,8 @@ func (t *trial) visit(s *server, scope string, n int, room string) (leave func()
 		}
 	})
 	return func() {
-		if close(leaving); n%2 == 0 {
+		close(leaving)
+		if n%2 == 0 {
 			_ = c.write(opClose, []byte{0x03, 0xe8}) // 1000; the socket closes either way
 		}
 		c.close()

@@ -75,7 +75,8 @@ func (t *trial) serveCentrifugo(l load) (*server, error) {
 		tokens: make([]string, l.connections()), topicFormat: "bench.r%d.events",
 	}
 	for i := range s.tokens {
-		if s.tokens[i], err = jwt.NewWithClaims(jwt.SigningMethodHS256, jwt.MapClaims{"sub": actorName(i)}).SignedString([]byte(secret)); err != nil {
+		s.tokens[i], err = jwt.NewWithClaims(jwt.SigningMethodHS256, jwt.MapClaims{"sub": actorName(i)}).SignedString([]byte(secret))
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -91,7 +91,8 @@ var bin string
 func TestMain(m *testing.M) {
 	os.Exit(func() int {
 		var err error
-		if bin, err = os.MkdirTemp("", "scopewire-manual"); err != nil {
+		bin, err = os.MkdirTemp("", "scopewire-manual")
+		if err != nil {
 			fmt.Println(err)
 			return 1
 		}
@@ -110,7 +111,8 @@ func TestReadme(t *testing.T) {
 	t.Parallel()
 	for line := range strings.Lines(commands(read(t, "README.md"))) {
 		command, _, _ := strings.Cut(line, "#")
-		switch command = strings.TrimSpace(command); command {
+		command = strings.TrimSpace(command)
+		switch command {
 		case "go install ./cmd/scopewire": // TestMain has run it
 		case "go test ./...":
 			if !regexp.MustCompile(`go test .*-race.* \./\.\.\.`).MatchString(read(t, ".ci/run")) {

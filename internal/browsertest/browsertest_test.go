@@ -17,7 +17,8 @@ func TestPage(t *testing.T) {
 	page := browsertest.Start(t).Open(t, "data:text/html,<script>setTimeout(() => document.title = 'late', 50)</script>")
 	page.Wait(`document.title === 'late'`)
 	var title string
-	if page.Eval(`Promise.resolve(document.title)`, &title); title != "late" {
+	page.Eval(`Promise.resolve(document.title)`, &title)
+	if title != "late" {
 		t.Errorf("title %q, want late", title)
 	}
 	path := filepath.Join(t.TempDir(), "page.png")

@@ -30,11 +30,13 @@ func Prove(ctx context.Context, url, adminKey string, out io.Writer) error {
 			return fmt.Errorf("mint for %s: %w", t.scope, err)
 		}
 		p := party{tenant: t}
-		if p.door, err = client.Connect(ctx, url, client.Options{Token: token.Token}); err != nil {
+		p.door, err = client.Connect(ctx, url, client.Options{Token: token.Token})
+		if err != nil {
 			return fmt.Errorf("connect as %s: %w", t.scope, err)
 		}
 		defer p.door.Close()
-		if p.heard, err = p.door.Subscribe(ctx, messages, nil); err != nil {
+		p.heard, err = p.door.Subscribe(ctx, messages, nil)
+		if err != nil {
 			return fmt.Errorf("subscribe as %s: %w", t.scope, err)
 		}
 		p.report(out, "subscribes", "%s = %s in account %.8s…", messages, p.heard.Subject(), token.Account)

@@ -74,7 +74,8 @@ func (s *Stream) State(ctx context.Context) (State, error) {
 	var info jetstream.StreamInfo
 	err := s.call(ctx, "INFO", struct{}{}, &info)
 	if hasCode(err, jetstream.JSErrCodeStreamNotFound) {
-		if err = s.call(ctx, "CREATE", s.config, &info); err == nil || hasCode(err, jetstream.JSErrCodeStreamNameInUse) {
+		err = s.call(ctx, "CREATE", s.config, &info)
+		if err == nil || hasCode(err, jetstream.JSErrCodeStreamNameInUse) {
 			err = s.call(ctx, "INFO", struct{}{}, &info)
 		}
 	}
@@ -106,7 +107,8 @@ func (s *Stream) Counts(ctx context.Context, filter string) (map[string]uint64, 
 		for subject, count := range page.State.Subjects {
 			counts[subject] = count
 		}
-		if offset += len(page.State.Subjects); offset >= page.Total || len(page.State.Subjects) == 0 {
+		offset += len(page.State.Subjects)
+		if offset >= page.Total || len(page.State.Subjects) == 0 {
 			return counts, nil
 		}
 	}

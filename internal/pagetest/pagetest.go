@@ -84,7 +84,8 @@ func (u User) Until(expression string) {
 func (u User) Want(expression string) {
 	u.t.Helper()
 	var held bool
-	if u.Eval("Boolean("+expression+")", &held); !held {
+	u.Eval("Boolean("+expression+")", &held)
+	if !held {
 		u.t.Errorf("not so: %s", expression)
 	}
 }

@@ -36,12 +36,14 @@ func (t *Time) UnmarshalText(text []byte) error {
 			return fmt.Errorf("%.40q has no time zone: add Z for UTC, or an offset such as +02:00", text)
 		}
 		var err error
-		if parsed, err = time.Parse(time.DateOnly, s); err != nil {
+		parsed, err = time.Parse(time.DateOnly, s)
+		if err != nil {
 			return fmt.Errorf(`%.40q is not an ISO 8601 date or time, such as "2030-01-31" or "2030-01-31T09:00:00Z"`, text)
 		}
 	}
 	// The first instant of year 1 would pass for "never".
-	if parsed = parsed.UTC(); parsed.Year() < 2 || parsed.Year() > 9999 {
+	parsed = parsed.UTC()
+	if parsed.Year() < 2 || parsed.Year() > 9999 {
 		return fmt.Errorf("%.40q is outside the years 2 to 9999; leave the field out to mean never", text)
 	}
 	t.Time = parsed

@@ -48,14 +48,16 @@ const Hidden = "(not shown)"
 // could be an ordinary word, which hiding would give away.
 func (h *Hider) Secret(value string) {
 	const shortest = 12
-	if value = strings.TrimSpace(value); len(value) >= shortest {
+	value = strings.TrimSpace(value)
+	if len(value) >= shortest {
 		h.add(value)
 	}
 }
 
 // Suspect hides the parts of any other value that may be secrets.
 func (h *Hider) Suspect(value string) {
-	if value = strings.TrimSpace(value); !MayBeSecret(value) {
+	value = strings.TrimSpace(value)
+	if !MayBeSecret(value) {
 		if strings.Contains(value, ",") {
 			for item := range strings.SplitSeq(value, ",") {
 				h.Suspect(item)

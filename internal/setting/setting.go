@@ -46,7 +46,8 @@ func ReadSecret(path string) (string, error) {
 func List(items []string) ([]string, error) {
 	var list []string
 	for _, item := range items {
-		if item = strings.TrimSpace(item); item != "" {
+		item = strings.TrimSpace(item)
+		if item != "" {
 			list = append(list, item)
 		}
 	}

@@ -31,7 +31,8 @@ func (s *Source) loadYAML() (root *yaml.Node, problem *fault.Problem) {
 	loader, err := yaml.NewLoader(in, yaml.WithPlugin(loaderlimits.New(loaderlimits.DepthFunc(in.opened))))
 	for err == nil {
 		var document yaml.Node
-		if err = loader.Load(&document); err != nil {
+		err = loader.Load(&document)
+		if err != nil {
 			break
 		}
 		switch n := document.Content[0]; {

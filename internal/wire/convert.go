@@ -121,7 +121,8 @@ func keyToJSON(dst, b []byte) (out, rest []byte) {
 		return appendBase64(dst, b[:len(b)-len(rest)]), rest
 	}
 	start := len(dst)
-	if dst = scalarToJSON(dst, t, b); dst[start] != '"' {
+	dst = scalarToJSON(dst, t, b)
+	if dst[start] != '"' {
 		dst = append(slices.Insert(dst, start, '"'), '"')
 	}
 	return dst, b[t.size:]

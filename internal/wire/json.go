@@ -60,7 +60,8 @@ func skipJSON(text []byte) (rest []byte, err error) {
 				continue
 			}
 		case '[', '{':
-			if depth++; depth > maxDepth {
+			depth++
+			if depth > maxDepth {
 				err = errTooDeep
 			}
 		case ']', '}':

@@ -74,7 +74,8 @@ func readToken(b []byte) (token, error) {
 	default:
 		layout := layouts[c-0xc0]
 		t.kind, length = layout.kind, int64(layout.fixed)
-		if t.head += int(layout.width); t.head > len(b) {
+		t.head += int(layout.width)
+		if t.head > len(b) {
 			return token{}, errTruncated
 		}
 		for _, digit := range b[1:t.head] {
@@ -113,7 +114,8 @@ func skipMsgPack(b []byte, depth int) (rest []byte, err error) {
 	b = b[t.size:]
 	var tooDeep error
 	for range t.children {
-		if b, err = skipMsgPack(b, depth-1); errors.Is(err, errTooDeep) {
+		b, err = skipMsgPack(b, depth-1)
+		if errors.Is(err, errTooDeep) {
 			tooDeep = err
 		} else if err != nil {
 			return nil, err

@@ -121,7 +121,8 @@ func (d *decoder) entries(c cursor) error {
 		if key.kind == kindString {
 			index, known = fieldIndex[string(key.content())]
 		}
-		if err = cmp.Or(keyErr, err); err == nil && known {
+		err = cmp.Or(keyErr, err)
+		if err == nil && known {
 			err = d.set(index, v)
 		}
 		switch {
@@ -240,7 +241,8 @@ func (d *decoder) setSpecial(name string, v value) (err error) {
 }
 
 func (d *decoder) item(c *cursor) (value, error) {
-	if d.items++; d.items > maxListItems {
+	d.items++
+	if d.items > maxListItems {
 		return value{}, errTooManyItems
 	}
 	return c.next()
@@ -277,7 +279,8 @@ func (d *decoder) filters(list value) ([][]string, error) {
 		}
 		var group []string
 		if item.kind == kindList {
-			if group, err = d.strings(item); err != nil {
+			group, err = d.strings(item)
+			if err != nil {
 				return nil, err
 			}
 		} else {

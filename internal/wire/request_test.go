@@ -49,7 +49,8 @@ func TestDecodeKeepsDataAndCopiesStrings(t *testing.T) {
 	if err := Decode(true, frame, &r); err != nil || string(r.Data.Bytes) != `{"n": 1.0}` {
 		t.Errorf("data = %s, %v", r.Data.Bytes, err)
 	}
-	if clear(frame); r.Topic != "a" {
+	clear(frame)
+	if r.Topic != "a" {
 		t.Errorf("topic = %q", r.Topic)
 	}
 	if err := Decode(true, []byte(`{"data":"AQI=","encoding":"base64"}`), &r); err != nil || !reflect.DeepEqual(r.Data, Payload{Bytes, []byte{1, 2}}) {

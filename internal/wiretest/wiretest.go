@@ -70,7 +70,8 @@ func Dial(t testing.TB, baseURL string, encoding Encoding) *Client {
 		defer close(c.frames)
 		for c.ended == nil {
 			var frame Frame
-			if frame, c.ended = Read(ctx, c.conn); c.ended == nil {
+			frame, c.ended = Read(ctx, c.conn)
+			if c.ended == nil {
 				select {
 				case c.frames <- frame:
 				case <-ctx.Done():

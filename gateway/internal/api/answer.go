@@ -37,7 +37,8 @@ func invalid(field string, err error) error {
 
 func writeProblem(w http.ResponseWriter, err *fault.Error) {
 	doc := problemDocument{Status: err.Code.Status(), Code: err.Code, Detail: err.Hint, Problems: err.Problems}
-	if doc.Title = http.StatusText(doc.Status); doc.Detail == "" {
+	doc.Title = http.StatusText(doc.Status)
+	if doc.Detail == "" {
 		doc.Detail = doc.Title
 	}
 	body, _ := marshal(doc) // strings and numbers always marshal

@@ -197,7 +197,8 @@ func TestASlowBodyDoesNotOutliveItsKey(t *testing.T) {
 		f.check(err)
 		f.want(204, admin, "DELETE /v1/keys/"+strings.Split(key, ".")[0], "")
 		sender.Close()
-		if serving.Wait(); w.Code != http.StatusUnauthorized {
+		serving.Wait()
+		if w.Code != http.StatusUnauthorized {
 			t.Errorf("%s: got %d %s", operation, w.Code, w.Body)
 		}
 	}

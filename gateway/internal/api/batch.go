@@ -103,11 +103,13 @@ func (b *batch) run() (answer batchAnswer, err error) {
 	roots, checked := make([]*accounts.Root, len(messages)), make([]*Publication, len(messages))
 	for i := range messages {
 		b.index = &i
-		if roots[i], checked[i], err = b.check(&messages[i]); err != nil {
+		roots[i], checked[i], err = b.check(&messages[i])
+		if err != nil {
 			return answer, err
 		}
 	}
-	if b.index = nil; !b.limiter().AllowN(time.Now(), len(messages)) {
+	b.index = nil
+	if !b.limiter().AllowN(time.Now(), len(messages)) {
 		return answer, fault.New(fault.RateLimitExceeded, "a key may publish %d messages a second here", batchRate)
 	}
 	for i, p := range checked {
@@ -128,7 +130,8 @@ func (b *batch) login() error {
 	if err := b.store.Ready(); err != nil {
 		return err
 	}
-	if b.own = b.identify(); b.own {
+	b.own = b.identify()
+	if b.own {
 		return b.need(accounts.CanPublish)
 	}
 	b.fileKey = b.runtime.PublishKey(b.secret())
@@ -200,7 +203,8 @@ func (b *batch) check(m *batchMessage) (root *accounts.Root, p *Publication, err
 		return nil, nil, fault.New(fault.NotFound, "the project has no app %.120q: with this key, appId, roomId and scopeId are slugs", m.AppID)
 	}
 	p = &Publication{Topic: target.Topic, From: target.KeyID, FromType: fromServer, Retain: m.Retain, Filter: m.Filter, Filters: m.Filters}
-	if p.Data, err = wire.ParseJSON(m.Data, ""); err != nil {
+	p.Data, err = wire.ParseJSON(m.Data, "")
+	if err != nil {
 		return nil, nil, err
 	}
 	if limit := min(cmp.Or(target.MaxMessageSize, maxBatchMessage), maxBatchMessage); int64(len(p.Data.Bytes)) > limit {

@@ -53,7 +53,8 @@ func (c *call) parseBody(size bodySize, parse func([]byte) error) error {
 	}
 	defer leaveShare()
 	if len(data) > smallBody {
-		if data, err = c.receive(io.MultiReader(bytes.NewReader(data), body), size); err != nil {
+		data, err = c.receive(io.MultiReader(bytes.NewReader(data), body), size)
+		if err != nil {
 			return err
 		}
 	}

@@ -108,7 +108,8 @@ func (rt *route) responses(schemas huma.Registry) map[string]*huma.Response {
 	responses := map[string]*huma.Response{"default": {Description: "A failure", Content: failure}}
 	statuses, answer := rt.statuses, rt.handler.answer
 	if statuses == nil {
-		if statuses = []int{http.StatusOK}; answer == nil && rt.handler.changes {
+		statuses = []int{http.StatusOK}
+		if answer == nil && rt.handler.changes {
 			statuses = []int{http.StatusNoContent}
 		}
 	}

@@ -112,7 +112,8 @@ func (c *call) patchProject() (info accounts.ProjectInfo, outcome accounts.Outco
 	if err := c.decode(&body); err != nil {
 		return info, outcome, err
 	}
-	if info, err = c.state.Project(c.project); err != nil {
+	info, err = c.state.Project(c.project)
+	if err != nil {
 		return info, outcome, err
 	}
 	info.IsActive = body.IsActive

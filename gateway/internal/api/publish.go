@@ -57,10 +57,12 @@ func (c *call) publish() (answer published, err error) {
 		From: c.caller.ID, FromType: fromServer,
 		Retain: body.Retain, Filter: body.Filter, Filters: body.Filters, IdempotencyKey: body.IdempotencyKey,
 	}
-	if p.Topic, err = c.address(body.Topic); err != nil {
+	p.Topic, err = c.address(body.Topic)
+	if err != nil {
 		return answer, err
 	}
-	if p.Data, err = wire.ParseJSON(body.Data, body.Encoding); err != nil {
+	p.Data, err = wire.ParseJSON(body.Data, body.Encoding)
+	if err != nil {
 		return answer, err
 	}
 	if body.Actor != "" {

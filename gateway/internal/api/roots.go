@@ -94,7 +94,8 @@ func (c *call) listRoots(page accounts.Page) (list accounts.List[rootInfo], err 
 	})
 	roots := make([]*accounts.Root, len(names.Items))
 	for i, name := range names.Items {
-		if roots[i], err = c.state.Root(name); err != nil {
+		roots[i], err = c.state.Root(name)
+		if err != nil {
 			return list, err
 		}
 	}

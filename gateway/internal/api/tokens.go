@@ -64,7 +64,8 @@ func (c *call) revoke() (_ done, outcome accounts.Outcome, err error) {
 	actor := ""
 	if body.Actor != nil {
 		// An unset variable in a script must not log a whole tenant out.
-		if actor = *body.Actor; actor == "" {
+		actor = *body.Actor
+		if actor == "" {
 			return done{}, outcome, fault.New(fault.InvalidRequest, "actor: it is empty; leave the field out to revoke every token of the root")
 		}
 	}

@@ -134,7 +134,8 @@ func (b *Bus) start(ctx context.Context) error {
 			return err
 		}
 	}
-	if b.receipt, err = b.cfg.Conn.Subscribe(receiptPrefix+b.cfg.Gateway, b.onReceipt); err != nil {
+	b.receipt, err = b.cfg.Conn.Subscribe(receiptPrefix+b.cfg.Gateway, b.onReceipt)
+	if err != nil {
 		return err
 	}
 	b.tasks.Go(b.watch)

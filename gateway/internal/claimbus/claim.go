@@ -107,7 +107,8 @@ func (h *Holder) standBy(ctx context.Context, bid *bid) (Entry, error) {
 func (h *Holder) acquire(ctx context.Context, bid *bid) (Entry, error) {
 	entry, err := h.attempt(ctx, bid, false)
 	if errors.Is(err, errStale) {
-		if err = h.table.refresh(ctx); err == nil {
+		err = h.table.refresh(ctx)
+		if err == nil {
 			return h.attempt(ctx, bid, true)
 		}
 	}
@@ -173,7 +174,8 @@ func (c *hold) conclude(bid *bid, err error) (Entry, error) {
 		c.endLocked("")
 		return Entry{}, err
 	}
-	if c.granted = true; c.sealed != nil {
+	c.granted = true
+	if c.sealed != nil {
 		return Entry{}, nil
 	}
 	c.useLocked(bid)
@@ -303,7 +305,8 @@ func (c *hold) contend(ctx context.Context, bid *bid) error {
 		var changed <-chan struct{}
 		b.mu.Lock()
 		r := t.obstacleLocked(c, order)
-		switch err = c.interruptionLocked(); {
+		err = c.interruptionLocked()
+		switch {
 		case err != nil || r == nil:
 		case r.firmLocked() || !patient:
 			err = bid.stoppedLocked(r)

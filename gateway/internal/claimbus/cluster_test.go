@@ -68,8 +68,11 @@ func TestClaimAndReleaseAreLinearizable(t *testing.T) {
 				var err error
 				if in.release {
 					err = c.Release(t.Context(), prefix)
-				} else if entry, err = c.Claim(t.Context(), Request{Prefix: prefix}); errors.Is(err, fault.ClaimDenied) {
-					err = nil
+				} else {
+					entry, err = c.Claim(t.Context(), Request{Prefix: prefix})
+					if errors.Is(err, fault.ClaimDenied) {
+						err = nil
+					}
 				}
 				if err != nil {
 					t.Error(err)

@@ -52,7 +52,8 @@ func (c *hold) adoptLocked(parent *record) error {
 	if parent.To != "" {
 		c.DelegatedBy = parent.Owner
 	}
-	if c.Rights &= parent.Rights; c.Rights == 0 {
+	c.Rights &= parent.Rights
+	if c.Rights == 0 {
 		return fault.New(fault.ClaimDenied, "%q passes on only the rights %s", parent.Prefix, parent.Rights)
 	}
 	return nil

@@ -210,7 +210,8 @@ func (b *Bus) tableLocked(account string) *Table {
 }
 
 func (t *Table) unrefLocked() {
-	if t.refs--; t.refs == 0 {
+	t.refs--
+	if t.refs == 0 {
 		delete(t.bus.tables, t.account)
 	}
 }
@@ -272,7 +273,8 @@ func include[K comparable](index map[K]set, key K, r *record) {
 }
 
 func exclude[K comparable](index map[K]set, key K, r *record) {
-	if delete(index[key], r); len(index[key]) == 0 {
+	delete(index[key], r)
+	if len(index[key]) == 0 {
 		delete(index, key)
 	}
 }

@@ -77,7 +77,8 @@ func (b *Bus) follow() error {
 		case b.cfg.Conn.Stats().Reconnects != reconnects:
 			return errors.New("the connection was replaced")
 		case b.overdue(r):
-			if stalled++; stalled > stallTicks {
+			stalled++
+			if stalled > stallTicks {
 				return errors.New("the watch stalled")
 			}
 		}
@@ -124,7 +125,8 @@ func (b *Bus) receive(r *reading, msg jetstream.Msg) error {
 	if err != nil {
 		return err
 	}
-	if r.count++; meta.Sequence.Consumer != r.count {
+	r.count++
+	if meta.Sequence.Consumer != r.count {
 		return errors.New("the watch skipped a message")
 	}
 	key, seq := strings.TrimPrefix(msg.Subject(), subjectPrefix), meta.Sequence.Stream
@@ -172,7 +174,8 @@ func (b *Bus) sweepLocked(stale map[string]bool) {
 // reports whether the message made sense. Messages may come more than once.
 func (b *Bus) applyLocked(key string, seq uint64, v *value) bool {
 	kind, id, _ := strings.Cut(key, ".")
-	switch kind += "."; {
+	kind += "."
+	switch {
 	case kind == keyLease && v == nil:
 		b.removePeerLocked(id)
 	case kind == keyLease:

@@ -224,7 +224,8 @@ func (w *world) claims(t *testing.T) {
 	page.In("dialog").Click("Release")
 	page.In(".tree").Loses("a@b.io")
 	page.Sees("dock held by foreman")
-	if <-claim.Done(); !errors.Is(claim.Err(), client.ErrClaimLost) {
+	<-claim.Done()
+	if !errors.Is(claim.Err(), client.ErrClaimLost) {
 		t.Errorf("the holder was told %v", claim.Err())
 	}
 }

@@ -43,7 +43,8 @@ func ClientIP(r *http.Request, trustedProxies []netip.Prefix) netip.Addr {
 		if !earlier.IsValid() {
 			break
 		}
-		if ip = earlier; !slices.ContainsFunc(trustedProxies, trusted) {
+		ip = earlier
+		if !slices.ContainsFunc(trustedProxies, trusted) {
 			break
 		}
 	}

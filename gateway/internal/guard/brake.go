@@ -58,13 +58,15 @@ func (b *Brake) Failed(ip netip.Addr) {
 		tries = rate.NewLimiter(rate.Every(failureRefill), failureBurst)
 		b.tries.Add(network(ip), tries)
 	}
-	if tries.Allow(); tries.Tokens() < 1 {
+	tries.Allow()
+	if tries.Tokens() < 1 {
 		b.clearAt.Store(new(time.Now().Add(failureRefill)))
 	}
 }
 
 func network(ip netip.Addr) netip.Addr {
-	if ip = ip.Unmap(); ip.Is6() {
+	ip = ip.Unmap()
+	if ip.Is6() {
 		return netip.PrefixFrom(ip, 64).Masked().Addr()
 	}
 	return ip

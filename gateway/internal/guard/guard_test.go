@@ -89,7 +89,8 @@ func TestBrake(t *testing.T) {
 		if err := brake.Check(ip); err != nil {
 			t.Errorf("after the refill: %v", err)
 		}
-		if brake.Failed(ip); brake.Check(ip) == nil {
+		brake.Failed(ip)
+		if brake.Check(ip) == nil {
 			t.Error("the refill gave more than one try")
 		}
 	})

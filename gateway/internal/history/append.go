@@ -61,7 +61,8 @@ func (s *Store) Append(ctx context.Context, t Topic, m *message.Message, idempot
 			return err
 		}
 		entry, err := sh.stream.Next(ctx, msg.Subject, ack.Sequence-1)
-		if duplicate = true; err == nil && entry.Seq == ack.Sequence {
+		duplicate = true
+		if err == nil && entry.Seq == ack.Sequence {
 			if first := decodeRecord(entry); first.Message != nil {
 				// An earlier attempt of this very call is no duplicate.
 				id, duplicate = first.ID, attempts == 1 || first.ID != id

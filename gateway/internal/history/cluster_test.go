@@ -34,10 +34,12 @@ func TestNothingIsLostThroughFaults(t *testing.T) {
 	move := func(c *client, to int) {
 		c.Close()
 		got, last := c.got()
-		if c.had = append(c.had, got...); last.Cursor != "" {
+		c.had = append(c.had, got...)
+		if last.Cursor != "" {
 			c.cursor = last.Cursor
 		}
-		if c.reception, c.gateway = f.subscribe(gateways[to], acme, room, c.cursor), to; !c.Recovered() {
+		c.reception, c.gateway = f.subscribe(gateways[to], acme, room, c.cursor), to
+		if !c.Recovered() {
 			t.Fatalf("not recovered after %v", c.had)
 		}
 	}

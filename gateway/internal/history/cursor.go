@@ -66,7 +66,8 @@ func (s sealer) seal(account, addr string, p position) string {
 	for _, n := range []uint64{p.seq, p.outage, uint64(p.at)} {
 		plain = binary.BigEndian.AppendUint64(plain, n)
 	}
-	if plain = append(plain, 0); p.onMessage {
+	plain = append(plain, 0)
+	if p.onMessage {
 		plain[positionSize-1] = 1
 	}
 	tag := s.tag(account, addr, p.created, plain)

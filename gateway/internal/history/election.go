@@ -74,7 +74,8 @@ func startCapturer(ctx context.Context, s *Store) (*capturer, error) {
 	c.loops.Go(func() { c.elect(ctx) })
 	c.loops.Go(func() {
 		for wait := electionRound / 4; pause.For(ctx, wait); {
-			if wait = electionRound / 4; c.recordBreak(ctx) != nil {
+			wait = electionRound / 4
+			if c.recordBreak(ctx) != nil {
 				wait = time.Second
 			}
 		}
@@ -125,7 +126,8 @@ func (c *capturer) watchLeader(ctx context.Context) {
 		c.unanswered = 0
 		return
 	case !errors.Is(err, nats.ErrNoResponders):
-		if c.unanswered++; c.unanswered < maxUnanswered {
+		c.unanswered++
+		if c.unanswered < maxUnanswered {
 			return
 		}
 		c.silent = c.leader
@@ -222,7 +224,8 @@ func (c *capturer) waitIdle(ctx context.Context) (arrived uint64, idle bool) {
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
 	defer cancel()
 	for {
-		if arrived, idle = c.progress(); idle || !pause.For(ctx, 2*time.Millisecond) {
+		arrived, idle = c.progress()
+		if idle || !pause.For(ctx, 2*time.Millisecond) {
 			return arrived, idle
 		}
 	}

@@ -71,7 +71,8 @@ func (sh *shard) holdFeed(key feedKey) (*feed, error) {
 			seen: map[string]uint64{}, joined: map[*Subscription]struct{}{}, catchingUp: map[*Subscription]struct{}{},
 		}
 		var err error
-		if f.live, err = sh.store.config.Conn.Subscribe(livePrefix+key.account+"."+f.tokens, f.receive); err != nil {
+		f.live, err = sh.store.config.Conn.Subscribe(livePrefix+key.account+"."+f.tokens, f.receive)
+		if err != nil {
 			return nil, err
 		}
 		if err := f.live.SetPendingLimits(maxPendingMessages, maxPendingBytes); err != nil {
@@ -238,7 +239,8 @@ func (f *feed) heal(ctx context.Context) (err error) {
 	f.flush()
 	f.doubted.Store(false)
 	defer func() {
-		if f.flush(); err != nil {
+		f.flush()
+		if err != nil {
 			f.doubted.Store(true)
 		}
 	}()
@@ -259,7 +261,8 @@ func (f *feed) heal(ctx context.Context) (err error) {
 		after := f.verified.Load().seq
 		var page jstream.Page
 		if last.Seq > after {
-			if page, err = sh.stream.Page(ctx, filter, after, last.Seq, jstream.PageSize); err != nil {
+			page, err = sh.stream.Page(ctx, filter, after, last.Seq, jstream.PageSize)
+			if err != nil {
 				return err
 			}
 		}
@@ -279,7 +282,8 @@ func (f *feed) heal(ctx context.Context) (err error) {
 		}
 		f.flush()
 		at := *f.verified.Load()
-		if more = len(page.Entries) > 0 && after < last.Seq; !more {
+		more = len(page.Entries) > 0 && after < last.Seq
+		if !more {
 			after = max(after, h.seq)
 		}
 		at.seq = after

@@ -179,7 +179,8 @@ func (f *fixture) readAll(s *Store, account, addr string, limit, maxBytes int, k
 		for _, m := range slices.Backward(page) {
 			numbers = append(numbers, number(m))
 		}
-		if before = next; next == "" {
+		before = next
+		if next == "" {
 			slices.Reverse(numbers)
 			return numbers
 		}

@@ -101,16 +101,19 @@ func Open(ctx context.Context, config Config) (*Store, error) {
 		reads: make(chan struct{}, maxReads), sweeps: make(chan struct{}, 4),
 	}
 	var err error
-	if s.cursors, err = newSealer(config.Secret); err != nil {
+	s.cursors, err = newSealer(config.Secret)
+	if err != nil {
 		return nil, err
 	}
 	for i := range s.shards {
-		if s.shards[i], err = openShard(ctx, s, i); err != nil {
+		s.shards[i], err = openShard(ctx, s, i)
+		if err != nil {
 			return nil, err
 		}
 	}
 	s.ctx, s.stop = context.WithCancel(context.WithoutCancel(ctx))
-	if s.capturer, err = startCapturer(ctx, s); err != nil {
+	s.capturer, err = startCapturer(ctx, s)
+	if err != nil {
 		s.stop()
 		return nil, jstream.Fault(err, what)
 	}

@@ -44,7 +44,8 @@ func (s *Store) Read(ctx context.Context, t Topic, before string, limit int, kee
 			r.through = min(at.before(), h.seq)
 		}
 		more, err := r.read(ctx)
-		if messages, next = r.page, ""; more {
+		messages, next = r.page, ""
+		if more {
 			h.seq, h.outage = r.through, 0
 			next = s.cursors.seal(t.Account, t.Address, h.position)
 		}
@@ -144,7 +145,8 @@ func (r *reader) take(ctx context.Context, after, allowed uint64) (full, ended b
 		}
 		more = len(page.Entries) > 0
 		for _, entry := range page.Entries {
-			if after = entry.Seq; after > r.through {
+			after = entry.Seq
+			if after > r.through {
 				break
 			}
 			total++
@@ -167,7 +169,8 @@ func (r *reader) take(ctx context.Context, after, allowed uint64) (full, ended b
 		}
 	}
 	r.room, r.byteRoom, r.through = r.room-len(kept), r.byteRoom-size, start
-	if full = unfit != nil && total-unfit.index < allowed; full {
+	full = unfit != nil && total-unfit.index < allowed
+	if full {
 		r.through = unfit.seq
 	}
 	return full, ended || total >= allowed, nil

@@ -74,13 +74,15 @@ func (s *Store) wrote(r *root, t Topic, msg *nats.Msg) {
 	const minTrim, maxTracked = 64, 1024
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.bytes += charge(msg.Subject, msg.Data); !r.measured || r.bytes >= t.quota()/8 {
+	r.bytes += charge(msg.Subject, msg.Data)
+	if !r.measured || r.bytes >= t.quota()/8 {
 		r.measured, r.quota = true, t.quota()
 	}
 	if len(r.counts) >= maxTracked {
 		clear(r.counts) // the patrol trims those
 	}
-	if r.counts[t.Address]++; r.counts[t.Address] >= max(minTrim, t.count()/4) {
+	r.counts[t.Address]++
+	if r.counts[t.Address] >= max(minTrim, t.count()/4) {
 		delete(r.counts, t.Address)
 		r.toTrim[t.Address] = t
 	}
@@ -117,7 +119,8 @@ func (s *Store) sweep(ctx context.Context, r *root) {
 		s.sweeps <- struct{}{}
 		r.mu.Lock()
 		quota, topics := r.quota, r.toTrim
-		if r.quota, r.toTrim = 0, map[string]Topic{}; quota > 0 {
+		r.quota, r.toTrim = 0, map[string]Topic{}
+		if quota > 0 {
 			r.bytes = 0
 		}
 		r.mu.Unlock()
@@ -139,7 +142,8 @@ func (s *Store) sweep(ctx context.Context, r *root) {
 		r.mu.Lock()
 		close(r.sweeping)
 		r.measured = r.measured && err == nil
-		if r.sweeping, more = nil, ctx.Err() == nil && (r.quota > 0 || len(r.toTrim) > 0); more {
+		r.sweeping, more = nil, ctx.Err() == nil && (r.quota > 0 || len(r.toTrim) > 0)
+		if more {
 			r.sweeping = make(chan struct{})
 		}
 		r.mu.Unlock()

@@ -115,7 +115,8 @@ func (sh *shard) currentHead(ctx context.Context) (head, error) {
 	sh.askedAt = time.Now()
 	var state jstream.State
 	var outage jstream.Entry
-	if state, sh.headErr = sh.stream.State(ctx); sh.headErr == nil {
+	state, sh.headErr = sh.stream.State(ctx)
+	if sh.headErr == nil {
 		outage, sh.headErr = sh.stream.Last(ctx, sh.outageSubject())
 	}
 	sh.head = head{position{created: state.Created, seq: state.Last, outage: outage.Seq, at: sh.askedAt.Unix()}, state.Leader}

@@ -89,7 +89,8 @@ func (sub *Subscription) recover(ctx context.Context, from position, h head) err
 	}
 	var first jstream.Page
 	if last.Seq > from.seq {
-		if first, err = sh.stream.Page(ctx, filter, from.seq, last.Seq, 1); err != nil {
+		first, err = sh.stream.Page(ctx, filter, from.seq, last.Seq, 1)
+		if err != nil {
 			return err
 		}
 	}
@@ -146,7 +147,8 @@ func (sub *Subscription) Start(ctx context.Context) (replayed int, err error) {
 		}
 		at := *sub.at.Load()
 		if through > 0 {
-			if entries, gap, err = sub.fetch(ctx, at, through); err != nil {
+			entries, gap, err = sub.fetch(ctx, at, through)
+			if err != nil {
 				return replayed, err
 			}
 		}
@@ -228,7 +230,8 @@ func (sub *Subscription) fetch(ctx context.Context, at position, through uint64)
 		if sub.knownLast > at.seq {
 			page, err = sh.stream.Page(ctx, filter, at.seq, min(sub.knownLast, through), pageSize)
 		}
-		if entries = page.Entries; err == nil {
+		entries = page.Entries
+		if err == nil {
 			lost, err = sh.lost(ctx, f.account, f.tokens, at.seq, nil)
 		}
 		return err

@@ -113,7 +113,8 @@ func (sh *shard) enforceQuota(ctx context.Context, account string, quota int64) 
 	if err := sh.stream.Each(ctx, all, 0, func(entry jstream.Entry) error {
 		_, addr := split(entry.Subject)
 		floors[addr], through = entry.Seq, entry.Seq
-		if excess -= charge(entry.Subject, entry.Data); excess <= 0 {
+		excess -= charge(entry.Subject, entry.Data)
+		if excess <= 0 {
 			return errEnough
 		}
 		return nil
@@ -141,7 +142,8 @@ func (sh *shard) measure(ctx context.Context, account string, quota int64) (exce
 		size := int64(0)
 		if err == nil && last.Seq != 0 {
 			err = sh.stream.Each(ctx, all, 0, func(entry jstream.Entry) error {
-				if size += charge(entry.Subject, entry.Data); entry.Seq >= last.Seq {
+				size += charge(entry.Subject, entry.Data)
+				if entry.Seq >= last.Seq {
 					return errEnough
 				}
 				return nil
@@ -152,7 +154,8 @@ func (sh *shard) measure(ctx context.Context, account string, quota int64) (exce
 		}
 		return size - quota, err
 	}
-	if excess, err = weigh(); err != nil || excess <= 0 {
+	excess, err = weigh()
+	if err != nil || excess <= 0 {
 		return excess, err
 	}
 	if err := sh.trimAll(ctx, account); err != nil {
@@ -176,7 +179,8 @@ func (sh *shard) boundNotes(ctx context.Context, account string) error {
 		var through uint64
 		count := 0
 		if err := sh.stream.Each(ctx, filter, 0, func(entry jstream.Entry) error {
-			if through, count = entry.Seq, count+1; uint64(count)+maxNotes/2 > first.Pending {
+			through, count = entry.Seq, count+1
+			if uint64(count)+maxNotes/2 > first.Pending {
 				return errEnough
 			}
 			return nil

@@ -187,7 +187,8 @@ func (s *Sources) Revalidate(ctx context.Context, pass *Pass) (*Pass, error) {
 	case !*answer.Valid:
 		return nil, fault.New(fault.AccessDenied, "the auth backend no longer accepts the actor: %.100s", cmp.Or(answer.Reason, "it gave no reason"))
 	}
-	if next.actor, err = b.actor("/revalidate", body); err != nil {
+	next.actor, err = b.actor("/revalidate", body)
+	if err != nil {
 		return nil, err
 	}
 	next.rooms = nil

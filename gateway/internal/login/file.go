@@ -92,7 +92,8 @@ func (f *File) reload() (loaded bool, err error) {
 		return false, err
 	}
 	same := f.info != nil && bytes.Equal(content, f.content)
-	if f.info, f.content = info, content; same {
+	f.info, f.content = info, content
+	if same {
 		return false, nil
 	}
 	parsed, err := project.ParseAuthFile(content)

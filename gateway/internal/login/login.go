@@ -65,7 +65,8 @@ func (s *Sources) external(ctx context.Context, token string) (pass *Pass, err e
 		if s.Backend == nil || token == "" {
 			return nil, denied()
 		}
-		if actor, err = s.Backend.validate(ctx, token); err != nil {
+		actor, err = s.Backend.validate(ctx, token)
+		if err != nil {
 			return nil, err
 		}
 		pass = &Pass{backend: &backendLogin{source: s.Backend, actor: actor, expiresAt: actor.ExpiresAt, due: s.Backend.nextCheck()}}

@@ -29,7 +29,8 @@ func (s *Sources) CheckRoom(ctx context.Context, pass *Pass, pattern string) (_ 
 		return nil, nil
 	}
 	checked := Room{pattern: pattern}
-	if checked.rules, err = s.Backend.checkRoom(ctx, trial.actor.Actor, pattern); err != nil {
+	checked.rules, err = s.Backend.checkRoom(ctx, trial.actor.Actor, pattern)
+	if err != nil {
 		return nil, err
 	}
 	if !trial.add(checked) {

@@ -95,7 +95,8 @@ func (p *provider) fetchSince(ctx context.Context, instant time.Time) *attempt {
 	defer cancel()
 	next.began = time.Now()
 	keys, err := p.fetch(ctx)
-	if next.ended, next.failed = time.Now(), err != nil; next.failed {
+	next.ended, next.failed = time.Now(), err != nil
+	if next.failed {
 		p.log.Warn("cannot read an identity provider's keys", "issuer", p.issuer, "error", err)
 	} else {
 		next.keys, next.keysAt = keys, next.ended
@@ -117,7 +118,8 @@ func (p *provider) fetch(ctx context.Context) (keySet, error) {
 		if found.Issuer != p.issuer {
 			return nil, fmt.Errorf("discovery names the issuer %.200q: oidc.issuer must be exactly that", found.Issuer)
 		}
-		if jwksURL = found.JWKSURI; strings.HasPrefix(p.issuer, "https:") && !strings.HasPrefix(jwksURL, "https:") {
+		jwksURL = found.JWKSURI
+		if strings.HasPrefix(p.issuer, "https:") && !strings.HasPrefix(jwksURL, "https:") {
 			return nil, errors.New("discovery gives no https jwks_uri")
 		}
 	}

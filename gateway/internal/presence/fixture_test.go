@@ -89,7 +89,8 @@ func (w *world) wantHooks(want ...string) {
 		got = slices.Sorted(slices.Values(w.hooks))
 		return len(got) >= len(want)
 	})
-	if slices.Sort(want); !slices.Equal(got, want) {
+	slices.Sort(want)
+	if !slices.Equal(got, want) {
 		w.Fatalf("hooks = %q, want %q", got, want)
 	}
 }
@@ -284,7 +285,8 @@ func (tb *tab) wantList(want ...string) {
 	for _, m := range list.Data {
 		got = append(got, m.ActorTokenID)
 	}
-	if slices.Sort(got); !slices.Equal(got, want) {
+	slices.Sort(got)
+	if !slices.Equal(got, want) {
 		tb.t.Fatalf("%s lists %q, want %q", tb.actor, got, want)
 	}
 }

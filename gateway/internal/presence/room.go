@@ -120,7 +120,8 @@ func (r *Rooms) tabsChangedLocked(rm *room, m *member) {
 	} else if latest.Version == m.seats[r.self].Version {
 		return
 	}
-	if c.Reported = r.applyLocked(rm, m, r.self, c); c.Reported {
+	c.Reported = r.applyLocked(rm, m, r.self, c)
+	if c.Reported {
 		r.reportLocked(!c.Gone, m.shown)
 	}
 	r.queueLocked(c)

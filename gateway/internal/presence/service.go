@@ -64,7 +64,8 @@ func Start(cfg Config) (*Service, error) {
 	s := &Service{config: cfg, started: time.Now(), silence: map[string]int{}, roots: map[*Rooms]struct{}{}}
 	heard := make(chan *nats.Msg, 1024)
 	var err error
-	if s.beats, err = cfg.Control.ChanSubscribe(beatSubject, heard); err != nil {
+	s.beats, err = cfg.Control.ChanSubscribe(beatSubject, heard)
+	if err != nil {
 		return nil, fmt.Errorf("listen for gateways' heartbeats: %w", err)
 	}
 	ctx, stop := context.WithCancel(context.Background())
@@ -131,7 +132,8 @@ func (s *Service) hear(gateway string) {
 func (s *Service) age() {
 	s.mu.Lock()
 	for gateway := range s.silence {
-		if s.silence[gateway]++; s.silence[gateway] >= deadBeats {
+		s.silence[gateway]++
+		if s.silence[gateway] >= deadBeats {
 			delete(s.silence, gateway)
 		}
 	}

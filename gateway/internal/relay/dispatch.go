@@ -61,7 +61,8 @@ func (f *feed) deliver(d *Delivery) bool {
 		return true // every pool gets every message, and this one is another's
 	}
 	for range f.receivers {
-		if f.turn++; f.receivers[f.turn%len(f.receivers)].Deliver(d) {
+		f.turn++
+		if f.receivers[f.turn%len(f.receivers)].Deliver(d) {
 			return true
 		}
 	}
@@ -108,7 +109,8 @@ func (r *Relay) read(f *feed, msg *nats.Msg, now time.Time, batch *socket.Batch)
 		fromRoot, origin.Account, origin.Reply = r.rootName(account), account, ""
 		d.Call, d.Reply = true, msg.Reply
 	case msg.Reply != "":
-		if d.Call = true; strings.HasPrefix(msg.Reply, natsauth.Inboxes) && !strings.ContainsAny(msg.Reply, "*>") {
+		d.Call = true
+		if strings.HasPrefix(msg.Reply, natsauth.Inboxes) && !strings.ContainsAny(msg.Reply, "*>") {
 			d.Reply = msg.Reply
 		}
 	default:
@@ -122,12 +124,14 @@ func (r *Relay) read(f *feed, msg *nats.Msg, now time.Time, batch *socket.Batch)
 	local := fromRoot == "" && claimedRoot == ""
 	if mark.Writer == "" {
 		claimedRoot = ""
-	} else if mark.Writer += path; !f.advance(mark) { // one message may come by two links
-		// NATS doubles a message while it rewires an import, and a direct client can
-		// send a copy of any that it hears.
-		r.drop(dropDuplicate)
-		return nil
 	} else {
+		mark.Writer += path // one message may come by two links
+		if !f.advance(mark) {
+			// NATS doubles a message while it rewires an import, and a direct client can
+			// send a copy of any that it hears.
+			r.drop(dropDuplicate)
+			return nil
+		}
 		r.cfg.Metrics.Latency.Observe(now.Sub(m.Time).Seconds())
 	}
 	d.Message, m.FromRoot = m, cmp.Or(fromRoot, claimedRoot)

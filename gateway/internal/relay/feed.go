@@ -171,7 +171,8 @@ func (r *Relay) holdLocked(key feedKey) *feed {
 	f := r.feeds[key]
 	if f == nil {
 		f = &feed{feedKey: key}
-		if r.feeds[key] = f; r.status.Load().link != nil {
+		r.feeds[key] = f
+		if r.status.Load().link != nil {
 			r.subscribeLocked(r.status.Load().link, f)
 		}
 	}
@@ -204,7 +205,8 @@ func (r *Relay) subscribeLocked(link *uplink, f *feed) {
 }
 
 func (r *Relay) releaseLocked(f *feed) {
-	if f.refs--; f.refs > 0 {
+	f.refs--
+	if f.refs > 0 {
 		return
 	}
 	delete(r.feeds, f.feedKey)

@@ -162,7 +162,8 @@ func (r *Relay) run(ctx context.Context) {
 		link, err := r.connect(ctx)
 		if err != nil {
 			first = first && r.status.Load() == before // clients may have used a link that then failed
-			if failures++; failures == 5 && !errors.Is(err, fault.BrokerUnavailable) {
+			failures++
+			if failures == 5 && !errors.Is(err, fault.BrokerUnavailable) {
 				r.cfg.Log.Warn("cannot connect to a root's account", "root", r.name, "error", err)
 			}
 			select {
@@ -208,7 +209,8 @@ func (r *Relay) connect(ctx context.Context) (*uplink, error) {
 	r.setLink(link)
 	r.mu.Unlock()
 	// A Drop that came during the dial found nothing to break.
-	if err = r.cfg.Store.Ready(); err == nil && resubscribed {
+	err = r.cfg.Store.Ready()
+	if err == nil && resubscribed {
 		err = r.confirm(ctx, link)
 	}
 	if err != nil {

@@ -109,7 +109,8 @@ func (u *uplink) Read(p []byte) (n int, err error) {
 	// to wait a moment for the rest of a burst.
 	more := u.unflushed%serverBuffer == 0 || u.batch.Len() >= crowd
 	if more && u.batch.Len() > 0 && u.unflushed < maxUnflushed && u.lingered < maxLinger {
-		if n = u.readSoon(p); n > 0 {
+		n = u.readSoon(p)
+		if n > 0 {
 			u.unflushed += n
 			return n, nil
 		}
@@ -173,10 +174,12 @@ func (u *uplink) after(ack Ack) {
 
 // advanceLocked moves next to waiting, and reports whether a marker is due.
 func (u *uplink) advanceLocked() bool {
-	if u.waiting, u.next = u.next, nil; len(u.waiting) == 0 {
+	u.waiting, u.next = u.next, nil
+	if len(u.waiting) == 0 {
 		return false
 	}
-	if u.markerSent = time.Now(); !u.watching {
+	u.markerSent = time.Now()
+	if !u.watching {
 		u.watching, u.watchdog = true, time.AfterFunc(ackPatience, u.checkOverdue)
 	}
 	return true

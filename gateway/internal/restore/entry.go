@@ -60,7 +60,8 @@ func (r *Record) Save(subs []Subscription) {
 	if r.superseded && union(r.set, current) != r.set {
 		r.superseded = false
 	}
-	if r.set = current; !r.superseded {
+	r.set = current
+	if !r.superseded {
 		r.entry.touch()
 	}
 }

@@ -68,7 +68,8 @@ func newLedger(limit usage) ledger {
 
 // note counts e as it is being written, and returns what must go to make room.
 func (l *ledger) note(e *entry) (evicted []*leftover) {
-	if l.remove(e.serial); e.left == "" {
+	l.remove(e.serial)
+	if e.left == "" {
 		return nil
 	}
 	root := l.roots[e.key.account]

@@ -75,7 +75,8 @@ func (s *Store) examine(ctx context.Context, own *entry, stored []jstream.Entry,
 		}
 		f := found{snapshot: snap, subject: record.Subject}
 		run, _, _ := strings.Cut(strings.TrimPrefix(record.Subject, own.key.prefix()), ".")
-		if f.owned = f.held && silent[run]; f.held && !f.owned {
+		f.owned = f.held && silent[run]
+		if f.held && !f.owned {
 			question := codec.AppendText(codec.NewRecord(purpose), own.key.account, string(own.key.digest[:]), record.Subject)
 			askCtx, cancel := context.WithTimeout(ctx, askTime)
 			reply, err := s.conn.RequestWithContext(askCtx, askPrefix+run, question)

@@ -83,13 +83,15 @@ func Open(ctx context.Context, config Config) (*Store, error) {
 		reads:     make(chan struct{}, maxReads), wakeWriter: make(chan struct{}, 1), wakeForgetter: make(chan struct{}, 1),
 	}
 	var err error
-	if s.stream, err = jstream.Open(ctx, s.conn, jetstream.StreamConfig{
+	s.stream, err = jstream.Open(ctx, s.conn, jetstream.StreamConfig{
 		Name: "RESTORE", Subjects: []string{"restore.>"}, Replicas: config.Replicas,
 		MaxMsgsPerSubject: 1, MaxMsgs: maxRecords, MaxAge: lifetime, AllowMsgTTL: true,
-	}, s.log); err != nil {
+	}, s.log)
+	if err != nil {
 		return nil, err
 	}
-	if s.asks, err = s.conn.Subscribe(askPrefix+s.run, s.answer); err != nil {
+	s.asks, err = s.conn.Subscribe(askPrefix+s.run, s.answer)
+	if err != nil {
 		return nil, jstream.Fault(err, what)
 	}
 	ctx, s.stop = context.WithCancel(context.WithoutCancel(ctx))

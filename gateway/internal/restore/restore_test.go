@@ -52,7 +52,8 @@ func reconnect(t *testing.T, s *Store, clientID string, want ...string) *Record 
 	for _, sub := range subs {
 		got = append(got, sub.Topic)
 	}
-	if slices.Sort(got); !slices.Equal(got, want) {
+	slices.Sort(got)
+	if !slices.Equal(got, want) {
 		t.Fatalf("restored %q, want %q", got, want)
 	}
 	return r
@@ -87,7 +88,8 @@ func TestReconnectStraightAfterClose(t *testing.T) {
 		at = (at + n%2) % 2
 		var got []Subscription
 		var err error
-		if r, got, err = stores[at].Open(t.Context(), "ACME", "alice", "phone", true); err != nil || !reflect.DeepEqual(got, want) {
+		r, got, err = stores[at].Open(t.Context(), "ACME", "alice", "phone", true)
+		if err != nil || !reflect.DeepEqual(got, want) {
 			t.Fatalf("round %d restored %+v: %v", n, got, err)
 		}
 	}

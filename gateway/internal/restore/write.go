@@ -65,7 +65,8 @@ func (s *Store) flush(ctx context.Context) error {
 		}
 		s.mu.Lock()
 		for i, e := range batch {
-			if e.busy--; err != nil {
+			e.busy--
+			if err != nil {
 				e.spent, e.written = append(e.spent, spent[i]...), true
 				e.touch()
 			}
@@ -90,12 +91,14 @@ func (s *Store) takeBatch() (batch []*entry, spent [][]string, msgs []*nats.Msg)
 		taken := e.spent[:min(len(e.spent), maxSpent)]
 		batch, spent = append(batch, e), append(spent, taken)
 		e.busy++
-		if e.dirty, e.spent = false, append([]string(nil), e.spent[len(taken):]...); e.erased {
+		e.dirty, e.spent = false, append([]string(nil), e.spent[len(taken):]...)
+		if e.erased {
 			continue
 		}
 		e.gather()
 		wasWritten := e.written
-		if e.written = e.left != "" || e.live != ""; e.written {
+		e.written = e.left != "" || e.live != ""
+		if e.written {
 			data := e.asGathered().encode()
 			msgs, size = append(msgs, &nats.Msg{Subject: e.subject(), Data: data}), size+len(data)
 		} else if wasWritten {

@@ -167,7 +167,8 @@ func (s *Store) replace(ctx context.Context, account, subject string, value []by
 	var count, bytes int64
 	if usage.Seq != 0 {
 		r := codec.ReadRecord(usage.Data)
-		if count, bytes = int64(r.Number()), int64(r.Number()); r.Err != nil {
+		count, bytes = int64(r.Number()), int64(r.Number())
+		if r.Err != nil {
 			return r.Err
 		}
 	}

@@ -29,7 +29,8 @@ func (s *Session) auth(req *wire.Request) error {
 	logins := s.manager.tenants.Metrics.Logins
 	if err != nil {
 		logins.WithLabelValues(string(s.refuse(req, err))).Inc()
-		if s.attempts++; s.attempts == maxLoginAttempts {
+		s.attempts++
+		if s.attempts == maxLoginAttempts {
 			s.End(fault.New(fault.TooManyAttempts, "%d logins failed on this connection", maxLoginAttempts))
 		}
 		return nil
@@ -109,7 +110,8 @@ func (s *Session) login(ctx context.Context, req *wire.Request) (_ []restore.Sub
 	if err == nil {
 		s.mu.Lock()
 		// A change that came before Join did not reach this session, so look again.
-		if id, err = s.identifyAgain(pass, id); err == nil {
+		id, err = s.identifyAgain(pass, id)
+		if err == nil {
 			s.tenant, s.record, s.pass = t, record, pass
 			s.adoptLocked(id)
 		}
@@ -212,7 +214,8 @@ func (s *Session) adoptLocked(id *login.Identity) {
 	if due := s.pass.RevalidateAt(); !due.IsZero() && !s.revalidating && (next.IsZero() || due.Before(next)) {
 		next = due
 	}
-	if s.timer.Stop(); !next.IsZero() {
+	s.timer.Stop()
+	if !next.IsZero() {
 		s.timer.Reset(time.Until(next))
 	}
 }

@@ -55,7 +55,8 @@ func (s *Session) requestFrame(spelling message.Spelling, d *relay.Delivery) soc
 	}
 	c.last++
 	id := c.last
-	if c.replies[id] = ""; len(d.Reply) <= maxReplyBytes {
+	c.replies[id] = ""
+	if len(d.Reply) <= maxReplyBytes {
 		c.replies[id] = d.Reply
 	}
 	delete(c.replies, id-maxCallsIn)
@@ -106,7 +107,8 @@ func (s *Session) request(req *wire.Request) error {
 	about := subjectOf(req)
 	s.calls.out.Add(1)
 	s.tenant.Request(s.manager.ctx, &m, timeout, func(answer wire.Payload, err error) {
-		if s.calls.out.Add(-1); err != nil {
+		s.calls.out.Add(-1)
+		if err != nil {
 			s.conn.Send(s.errorFrame(about, err))
 			return
 		}

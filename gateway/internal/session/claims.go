@@ -86,11 +86,13 @@ func (s *Session) claim(req *wire.Request) error {
 		return err
 	}
 	request := claimbus.Request{Prefix: prefix.String(), Owner: req.Owner, Wait: req.Wait}
-	if request.Rights, err = rightsOf(req); err != nil {
+	request.Rights, err = rightsOf(req)
+	if err != nil {
 		return err
 	}
 	if req.TTL != "" {
-		if request.TTL, err = time.ParseDuration(req.TTL); err != nil || request.TTL <= 0 {
+		request.TTL, err = time.ParseDuration(req.TTL)
+		if err != nil || request.TTL <= 0 {
 			return fault.New(fault.MalformedFrame, `ttl: %.40q is not a duration above zero, such as "30s"`, req.TTL)
 		}
 	}
@@ -116,7 +118,8 @@ func (s *Session) claim(req *wire.Request) error {
 		}
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		if delete(c.asking, request.Prefix); err != nil {
+		delete(c.asking, request.Prefix)
+		if err != nil {
 			s.conn.Send(s.errorFrame(about, err))
 		} else {
 			s.conn.Send(s.frame("claimed", claimField(entry), wire.OptString("msgRef", about.msgRef)))

@@ -192,7 +192,8 @@ func (s site) backlog(count, size int) (resume, finish func(*websocket.Conn) err
 	return resume, func(conn *websocket.Conn) (err error) {
 		var got bytes.Buffer
 		for i, want := 0, "recovered\xc3"; err == nil && i <= count; i, want = i+1, fmt.Sprint("x", i, ".") {
-			if err = readInto(s.t.Context(), conn, &got); err == nil && !bytes.Contains(got.Bytes()[max(0, got.Len()-400):], []byte(want)) {
+			err = readInto(s.t.Context(), conn, &got)
+			if err == nil && !bytes.Contains(got.Bytes()[max(0, got.Len()-400):], []byte(want)) {
 				err = fmt.Errorf("frame %d lacks %s", i, want)
 			}
 		}
@@ -234,7 +235,8 @@ func readInto(ctx context.Context, conn *websocket.Conn, buffer *bytes.Buffer) e
 	ctx, cancel := context.WithTimeout(ctx, 4*wiretest.Patience)
 	defer cancel()
 	_, reader, err := conn.Reader(ctx)
-	if buffer.Reset(); err == nil {
+	buffer.Reset()
+	if err == nil {
 		_, err = buffer.ReadFrom(reader)
 	}
 	return err

@@ -75,7 +75,8 @@ func (c *sdk) publish(f frame) {
 	if c.refs {
 		f["msgRef"] = "ref"
 	}
-	if c.send(f); c.refs {
+	c.send(f)
+	if c.refs {
 		c.expect(frame{"type": "published", "topic": f["topic"], "msgRef": "ref"})
 	}
 }

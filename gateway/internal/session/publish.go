@@ -28,7 +28,8 @@ func (s *Session) outgoing(req *wire.Request, id *login.Identity, m *message.Mes
 	if limiter := s.limiter.Load(); limiter != nil && !limiter.AllowN(now, 1) {
 		return fault.New(fault.RateLimitExceeded, "a connection may publish %d messages a second: slow down, or raise rateLimit", id.Limits.RateLimit)
 	}
-	if m.Address, err = tenant.Resolve(id.Root.Name, req.Topic, address.Check); err != nil {
+	m.Address, err = tenant.Resolve(id.Root.Name, req.Topic, address.Check)
+	if err != nil {
 		return err
 	}
 	if !id.Grants.Allows(address.Publish, m.Address) {
@@ -37,7 +38,8 @@ func (s *Session) outgoing(req *wire.Request, id *login.Identity, m *message.Mes
 	if err := tenant.CheckSize(req.Data, id.Limits.MaxMessageSize); err != nil {
 		return err
 	}
-	if m.Filter, err = tenant.PublishFilter(req.Filter, slices.Concat(req.Filters...)); err != nil {
+	m.Filter, err = tenant.PublishFilter(req.Filter, slices.Concat(req.Filters...))
+	if err != nil {
 		return err
 	}
 	m.Payload, m.From, m.FromType = req.Data, id.Actor, message.FromActor

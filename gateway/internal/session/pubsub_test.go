@@ -234,7 +234,8 @@ func TestPubSub(t *testing.T) {
 				equal(t, "close code", websocket.CloseStatus(err), 4008)
 				break
 			}
-			if last = got.String(); n >= count/2 {
+			last = got.String()
+			if n >= count/2 {
 				t.Fatal("the gateway queued over 25 MB for one reader")
 			}
 		}

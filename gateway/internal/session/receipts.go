@@ -33,7 +33,8 @@ func (sub *subscription) queuedLocked(cursor string, batch *socket.Batch) {
 	if cursor == "" || sub.session.ending.Load() || address.HasWildcard(sub.pattern) {
 		return
 	}
-	if sub.queued = cursor; sub.unheardSince.IsZero() {
+	sub.queued = cursor
+	if sub.unheardSince.IsZero() {
 		sub.unheardSince = time.Now()
 	}
 	sub.askReceiptLocked(batch)
@@ -68,7 +69,8 @@ func (s *Session) Pong(payload []byte) {
 			continue
 		}
 		sub.mu.Lock()
-		if sub.heard, sub.unheardSince = string(payload[tagBytes:]), time.Now(); sub.heard == sub.queued {
+		sub.heard, sub.unheardSince = string(payload[tagBytes:]), time.Now()
+		if sub.heard == sub.queued {
 			sub.unheardSince = time.Time{}
 		}
 		sub.askReceiptLocked(nil)

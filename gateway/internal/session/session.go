@@ -108,7 +108,8 @@ func (s *Session) Frame(text bool, data []byte) {
 		return
 	}
 	if s.identity.Load() == nil {
-		if s.encoding.Store(uint32(wire.MsgPack)); text {
+		s.encoding.Store(uint32(wire.MsgPack))
+		if text {
 			s.encoding.Store(uint32(wire.JSON))
 		}
 	}
@@ -236,7 +237,8 @@ func (s *Session) errorFrame(about subject, err error) socket.Frame {
 		detail = wire.String("detail", string(bad.Detail))
 	}
 	if code == fault.MessageTooLarge {
-		if maxSize = wire.Int("maxSizeBytes", s.identity.Load().Limits.MaxMessageSize); about.topic == "" && about.roomID != "" {
+		maxSize = wire.Int("maxSizeBytes", s.identity.Load().Limits.MaxMessageSize)
+		if about.topic == "" && about.roomID != "" {
 			maxSize = wire.Int("maxSizeBytes", presence.MaxDataBytes)
 		}
 	}

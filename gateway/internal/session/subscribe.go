@@ -105,7 +105,8 @@ func (s *Session) open(wanted restore.Subscription, why purpose) (*subscription,
 	if old != nil && why == subscribing && s.refilter(old, sub) {
 		return old, nil
 	}
-	if err = sub.connect(); err == nil {
+	err = sub.connect()
+	if err == nil {
 		err = s.install(sub)
 	}
 	if err != nil {
@@ -145,7 +146,8 @@ func (s *Session) check(wanted restore.Subscription, why purpose) (*subscription
 		restored: why == restoring,
 	}
 	spelling := message.Spelling{Topic: wanted.Topic, Format: s.format()}
-	if sub.holding.Store(true); pattern != wanted.Topic {
+	sub.holding.Store(true)
+	if pattern != wanted.Topic {
 		spelling.Scope = id.Root.Name.Scope
 	}
 	sub.spelling = unique.Make(spelling)
@@ -218,7 +220,8 @@ func filterKeys(filters [][]string) ([]string, error) {
 func filtersField(filters [][]string) wire.Field {
 	items := make([]wire.Field, len(filters))
 	for i, parts := range filters {
-		if items[i] = wire.Strings("", parts); len(parts) == 1 {
+		items[i] = wire.Strings("", parts)
+		if len(parts) == 1 {
 			items[i] = wire.String("", parts[0])
 		}
 	}
@@ -249,7 +252,8 @@ func (sub *subscription) connect() (err error) {
 	}
 	overlaps := func(pattern string) bool { return address.Overlap(pattern, sub.pattern) }
 	if pools == nil && !sub.key.serving && slices.ContainsFunc(id.Root.Rules.HistoryPatterns(), overlaps) {
-		if sub.history, err = s.manager.tenants.History.Subscribe(ctx, id.Root.Account, sub.pattern, wanted.Cursor, historySink{sub}); err != nil {
+		sub.history, err = s.manager.tenants.History.Subscribe(ctx, id.Root.Account, sub.pattern, wanted.Cursor, historySink{sub})
+		if err != nil {
 			return err
 		}
 		sub.queued = sub.history.Cursor()

@@ -96,7 +96,8 @@ func (l *link) fill(p []byte) (n int, err error) {
 		l.unread = l.borrowed[:n]
 	}
 	n = copy(p, l.unread)
-	if l.unread = l.unread[n:]; len(l.unread) == 0 {
+	l.unread = l.unread[n:]
+	if len(l.unread) == 0 {
 		if l.borrowed != nil {
 			burstBuffers.Put(l.borrowed)
 		}
@@ -111,7 +112,8 @@ func (l *link) count(n int) {
 	if c.loggedIn.Load() || c.closing.Load() {
 		return
 	}
-	if l.received += n; l.received > maxBytesBeforeLogin {
+	l.received += n
+	if l.received > maxBytesBeforeLogin {
 		c.fail(tooEager)
 	}
 }

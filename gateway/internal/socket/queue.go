@@ -46,7 +46,8 @@ func (q *queue) peek(scratch []byte) []byte {
 	}
 	n := copy(scratch, first)
 	for _, f := range frames[1:] {
-		if n += copy(scratch[n:], f); n == len(scratch) {
+		n += copy(scratch[n:], f)
+		if n == len(scratch) {
 			break
 		}
 	}

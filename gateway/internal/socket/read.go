@@ -38,7 +38,8 @@ func (c *Conn) await() {
 			c.finish(err)
 			return
 		}
-		if c.link.flowing = false; !c.busy() {
+		c.link.flowing = false
+		if !c.busy() {
 			go c.await()
 			return
 		}

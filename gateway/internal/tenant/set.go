@@ -88,7 +88,8 @@ func (t *Tenant) Release() {
 	s := t.set
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if t.refs--; t.refs > 0 || s.closed {
+	t.refs--
+	if t.refs > 0 || s.closed {
 		return
 	}
 	if t.idle != nil {

@@ -127,7 +127,8 @@ func (t *Tenant) Fits(m Member, limit int64) error {
 		if order >= own {
 			continue
 		}
-		if earlier++; earlier == limit {
+		earlier++
+		if earlier == limit {
 			return overLimit(limit)
 		}
 	}

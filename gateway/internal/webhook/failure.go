@@ -109,7 +109,8 @@ func (s *Service) Failures(ctx context.Context, projectSlug, after string, limit
 			return items, base64.RawURLEncoding.EncodeToString(sealed), nil
 		}
 		var record failureRecord
-		if err = json.Unmarshal(msg.Data, &record); record.Format > recordFormat {
+		err = json.Unmarshal(msg.Data, &record)
+		if record.Format > recordFormat {
 			err = errNewerFormat
 		}
 		if err != nil {

@@ -37,7 +37,8 @@ func (g *gates) enter(ctx context.Context, key string, slots, maxUsers int) (lea
 	forget := func() {
 		g.mu.Lock()
 		defer g.mu.Unlock()
-		if e.users--; e.users == 0 {
+		e.users--
+		if e.users == 0 {
 			delete(g.byKey, key)
 		}
 	}

@@ -76,7 +76,8 @@ func parseAnswer(answer []byte) (wire.Payload, *callError) {
 	if len(answer) > maxHydrationBytes {
 		return wire.Payload{}, &callError{reason: fmt.Sprintf("the answer is larger than %d bytes", maxHydrationBytes)}
 	}
-	if answer = bytes.TrimSpace(answer); len(answer) == 0 {
+	answer = bytes.TrimSpace(answer)
+	if len(answer) == 0 {
 		return wire.Payload{}, nil
 	}
 	payload, err := wire.ParseJSON(answer, "")

@@ -112,7 +112,8 @@ func (s *Service) pump(l lane) {
 		msg, err := consumer.Next(jetstream.FetchContext(ctx))
 		cancel()
 		if err != nil {
-			if <-slots; len(slots) == 0 || !pause.For(s.calling, natsPause) {
+			<-slots
+			if len(slots) == 0 || !pause.For(s.calling, natsPause) {
 				return
 			}
 			continue

@@ -143,7 +143,8 @@ func Open(ctx context.Context, cfg Config) (*Service, error) {
 func (s *Service) openStream(ctx context.Context, config jetstream.StreamConfig) (stream jetstream.Stream, err error) {
 	config.Replicas = max(s.config.Replicas, 1)
 	err = persist(ctx, func(ctx context.Context) (err error) {
-		if stream, err = s.js.Stream(ctx, config.Name); errors.Is(err, jetstream.ErrStreamNotFound) {
+		stream, err = s.js.Stream(ctx, config.Name)
+		if errors.Is(err, jetstream.ErrStreamNotFound) {
 			stream, err = s.js.CreateStream(ctx, config)
 		}
 		return err

@@ -81,7 +81,8 @@ func Get(transport http.RoundTripper, url, key string) (int, string) {
 	if err != nil {
 		return 0, err.Error()
 	}
-	if request.Close = true; key != "" {
+	request.Close = true
+	if key != "" {
 		request.Header.Set("Authorization", "Bearer "+key)
 	}
 	response, err := (&http.Client{Transport: transport, Timeout: 20 * time.Second}).Do(request)

@@ -55,7 +55,8 @@ func putThenDelete(t *testing.T, j *Journal, deleted int) {
 func wantMessages(t *testing.T, j *Journal, count uint64) jstream.State {
 	t.Helper()
 	stream, err := j.stream.State(t.Context())
-	if must(t, err); stream.Count != count {
+	must(t, err)
+	if stream.Count != count {
 		t.Fatalf("the stream holds %d messages, want %d", stream.Count, count)
 	}
 	return stream
@@ -72,7 +73,8 @@ func TestMarkersGoOnlyWithAllBeforeThem(t *testing.T) {
 	stream, err := js.Stream(t.Context(), stateStream)
 	must(t, err)
 	marker, err := stream.GetMsg(t.Context(), lastDeletion)
-	if must(t, err); marker.Header.Get("KV-Operation") != "DEL" || marker.Header.Get(jetstream.MsgTTLHeader) != "" {
+	must(t, err)
+	if marker.Header.Get("KV-Operation") != "DEL" || marker.Header.Get(jetstream.MsgTTLHeader) != "" {
 		t.Fatalf("a marker has the headers %v; one that expires lets NATS bring the value back", marker.Header)
 	}
 
@@ -115,7 +117,8 @@ func TestWhatAnEarlierReleaseWroteIsWrittenAgainOnce(t *testing.T) {
 	if wantMessages(t, j, 300+5+1).Last != after.Last {
 		t.Error("the records were written a second time")
 	}
-	if must(t, lagging.Sync(t.Context())); len(lagging.State().Gateways()) != 299 {
+	must(t, lagging.Sync(t.Context()))
+	if len(lagging.State().Gateways()) != 299 {
 		t.Errorf("a reader that was behind has %d records", len(lagging.State().Gateways()))
 	}
 }

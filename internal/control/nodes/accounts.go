@@ -34,7 +34,8 @@ func (c *Cluster) pushUntil(ctx context.Context, token string, enough func(answe
 			Server struct{ Name string }
 			Error  *struct{ Description string }
 		}
-		if err = json.Unmarshal(data, &answer); err == nil && answer.Error != nil {
+		err = json.Unmarshal(data, &answer)
+		if err == nil && answer.Error != nil {
 			err = fmt.Errorf("NATS node %s refused an account: %s", answer.Server.Name, answer.Error.Description)
 		}
 		if err == nil {

@@ -142,7 +142,8 @@ func (c *Cluster) absent(present []string) []string {
 	slices.SortFunc(names, func(a, b string) int { return c.nodes[a].misses - c.nodes[b].misses })
 	absent := make([]string, max(count, 0))
 	for i := range absent {
-		if absent[i] = "a NATS node that has not answered since this gateway started"; i < len(names) {
+		absent[i] = "a NATS node that has not answered since this gateway started"
+		if i < len(names) {
 			absent[i] = "NATS node " + names[i]
 		}
 	}

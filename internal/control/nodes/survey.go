@@ -66,7 +66,8 @@ func (c *Cluster) survey(ctx context.Context) (surveyResult, error) {
 		result.rewired = result.rewired || was != nil && was.wiring != now.wiring
 		result.silence = result.silence || was != nil && was.misses > missesUntilDown
 		result.returned = result.returned || was == nil || was.misses > 1 || was.wiring != now.wiring
-		if c.nodes[name] = now; now.jetStream && !now.clustered {
+		c.nodes[name] = now
+		if now.jetStream && !now.clustered {
 			size = 1
 		}
 		size = max(size, s.Statsz.JetStream.Meta.Size)
@@ -74,7 +75,8 @@ func (c *Cluster) survey(ctx context.Context) (surveyResult, error) {
 	for _, n := range c.nodes {
 		result.silence = result.silence || n.misses == missesUntilDown
 	}
-	if c.reachable = len(routed); size > 0 {
+	c.reachable = len(routed)
+	if size > 0 {
 		c.size = size
 	}
 	return result, nil

@@ -102,7 +102,8 @@ func (s *State) verifyClientToken(token string, now time.Time) (*Credential, err
 	)
 	_, err := jwt.NewParser(jwt.WithoutClaimsValidation()).ParseWithClaims(token, &claims, func(t *jwt.Token) (any, error) {
 		kid, _ = t.Header["kid"].(string)
-		if key = get[credentialRecord](s, kindCredential, kid); key == nil || key.secret == nil || t.Method != jwt.SigningMethodHS256 {
+		key = get[credentialRecord](s, kindCredential, kid)
+		if key == nil || key.secret == nil || t.Method != jwt.SigningMethodHS256 {
 			return nil, jwt.ErrTokenUnverifiable
 		}
 		return key.secret, nil
@@ -304,7 +305,8 @@ func (a *Access) Explain(action address.Permission, pattern string, now time.Tim
 	}
 	source := "the token"
 	if a.ruled != nil {
-		if source = "the project's rules"; linked {
+		source = "the project's rules"
+		if linked {
 			source = "the allow lists of the root's imports"
 		}
 	}

@@ -54,7 +54,8 @@ func (s *State) accountOf(root *Root, keys *natsauth.Keys, now time.Time) *natsa
 	for _, actorType := range project.ActorTypes() {
 		account.Signers = append(account.Signers, root.signer(actorType))
 	}
-	if account.MaxConnections = -1; root.Limits.MaxConnections > 0 {
+	account.MaxConnections = -1
+	if root.Limits.MaxConnections > 0 {
 		account.MaxConnections = root.Limits.MaxConnections + int64(len(root.record.Gateways))
 	}
 	account.Revoked = s.revoked(root, now)
@@ -147,7 +148,8 @@ func (t *Tx) sign(root *rootRecord, account *natsauth.Account, record Account) (
 		record.IssuedAt = max(record.IssuedAt, old.IssuedAt+1)
 	}
 	if slices.ContainsFunc(account.Imports, func(i natsauth.Import) bool { return i.Exporter != nil }) {
-		if record.Rank = 2; len(account.Exports) > 0 {
+		record.Rank = 2
+		if len(account.Exports) > 0 {
 			record.Rank = 1
 		}
 	}
@@ -159,7 +161,8 @@ func (t *Tx) sign(root *rootRecord, account *natsauth.Account, record Account) (
 			Account: t.keys.StoreAccount(), Subject: key(Idle, strconv.FormatInt(record.IssuedAt, 10)), Local: "_SCOPEWIRE." + Idle,
 		})
 	}
-	if record.JWT, err = t.keys.SignAccount(root.secret, account, record.IssuedAt); err != nil && !t.putsLink {
+	record.JWT, err = t.keys.SignAccount(root.secret, account, record.IssuedAt)
+	if err != nil && !t.putsLink {
 		// A link that NATS would refuse must not stand in the way of a revocation.
 		t.log.Error("a root's links carry no traffic until one of them is changed", "root", root.Name, "error", err)
 		account.Exports, account.Imports = nil, nil

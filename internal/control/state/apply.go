@@ -164,7 +164,8 @@ func (a *applying) settings(old *projectRecord) error {
 	}
 	for _, k := range a.doc.SigningKeys {
 		shown := SigningKey{Ref: k.Ref, KeyID: ids[k.Ref]}
-		if delete(ids, k.Ref); shown.KeyID == "" {
+		delete(ids, k.Ref)
+		if shown.KeyID == "" {
 			shown = a.newSigningKey(a.slug, k.Ref)
 		}
 		a.answer.SigningKeys = append(a.answer.SigningKeys, shown)

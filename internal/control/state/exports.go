@@ -123,7 +123,8 @@ func (t *Tx) putExport(name address.Root, export Export, owner ownership) error 
 		if record.Signers == nil {
 			record.Signers = map[string]string{}
 		}
-		if record.Signers[to] = "export/" + rand.Text(); keep && old.Signers[to] != "" {
+		record.Signers[to] = "export/" + rand.Text()
+		if keep && old.Signers[to] != "" {
 			record.Signers[to] = old.Signers[to]
 		}
 	}

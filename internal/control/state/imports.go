@@ -33,7 +33,8 @@ func (l link) info(viewer address.Root) ImportInfo {
 	}
 	if l.pattern != "" {
 		_, wildcards := splitLiterals(l.pattern, "/", "+", "#")
-		if info.Kind, info.Address = project.Stream, l.mount()+wildcards; l.service {
+		info.Kind, info.Address = project.Stream, l.mount()+wildcards
+		if l.service {
 			info.Kind = project.Service
 		}
 	}

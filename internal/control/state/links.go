@@ -220,7 +220,8 @@ func addExport(account *natsauth.Account, export natsauth.Export) {
 			continue
 		}
 		// NATS takes a final * to hold a >, and so refuses that pair too. Widen to hold both.
-		if export.Subject = outer; strings.HasSuffix(inner, ">") {
+		export.Subject = outer
+		if strings.HasSuffix(inner, ">") {
 			export.Subject = outer[:len(outer)-1] + ">"
 		}
 		account.Exports = slices.Delete(account.Exports, i, i+1)

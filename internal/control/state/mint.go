@@ -97,7 +97,8 @@ type MintRequest struct {
 var queueName = regexp.MustCompile(`^([A-Za-z0-9_:-]+(\.[A-Za-z0-9_:-]+)*|\*)$`)
 
 func (m *MintRequest) check() (err error) {
-	if m.root, err = address.ParseRoot(m.Root); err != nil {
+	m.root, err = address.ParseRoot(m.Root)
+	if err != nil {
 		return invalid("root", err)
 	}
 	if err := project.CheckActorName(m.Actor); err != nil {
@@ -107,8 +108,10 @@ func (m *MintRequest) check() (err error) {
 	if err := form.Check(); err != nil {
 		return err
 	}
-	if m.ttl = defaultTTL; m.TTL != "" {
-		if m.ttl, err = time.ParseDuration(m.TTL); err != nil || m.ttl < time.Second || m.ttl > maxTTL {
+	m.ttl = defaultTTL
+	if m.TTL != "" {
+		m.ttl, err = time.ParseDuration(m.TTL)
+		if err != nil || m.ttl < time.Second || m.ttl > maxTTL {
 			return fault.New(fault.InvalidRequest, `ttl: %.40q is not a duration from "1s" to "24h", such as "15m"`, m.TTL)
 		}
 	}
@@ -163,7 +166,8 @@ func (m *MintRequest) Mint(s *State, now time.Time) (*Token, error) {
 	}
 	grants, ruleType := address.NewGrants(m.Grants), ""
 	if m.Grants == nil {
-		if grants = s.grants(root, actor, now); !declared {
+		grants = s.grants(root, actor, now)
+		if !declared {
 			ruleType = actor.ActorType
 		}
 	} else if declared {
