@@ -14,6 +14,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/scopewire/scopewire/internal/apitypes"
 	"github.com/scopewire/scopewire/internal/fault"
 )
 
@@ -46,29 +47,14 @@ func NewAPI(baseURL, apiKey string, options ...APIOption) *API {
 }
 
 // Outcome says how a change went. The change is stored in any case.
-type Outcome struct {
-	// Created is set when the thing did not exist before. It is not known, and
-	// false, when Pending has entries.
-	Created bool `json:"-"`
-	// Pending names the gateways and NATS nodes that have not acknowledged the
-	// change. They catch up when they return.
-	Pending []string `json:"pending,omitzero"`
-	// Warnings tell of effects that the caller may not expect.
-	Warnings []string `json:"warnings,omitzero"`
-}
+type Outcome = apitypes.Outcome
 
 // Page asks for up to Limit items (default 100, at most 1000) past the cursor
 // After, which is the Next of the previous page.
-type Page struct {
-	After string
-	Limit int
-}
+type Page = apitypes.Page
 
 // List is one page of items. Next is empty on the last page.
-type List[T any] struct {
-	Items []T    `json:"items"`
-	Next  string `json:"next,omitzero"`
-}
+type List[T any] = apitypes.List[T]
 
 // All yields the items of every page that list returns. An error ends it.
 func All[T any](list func(Page) (List[T], error)) iter.Seq2[T, error] {

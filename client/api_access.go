@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/scopewire/scopewire/address"
+	"github.com/scopewire/scopewire/internal/apitypes"
 )
 
 // Grant is a pattern inside a root, and "publish", "subscribe" or "pubSub".
@@ -35,26 +36,10 @@ type TokenRequest struct {
 }
 
 // MintedToken is a NATS user JWT, with what a stock NATS client needs beside it.
-type MintedToken struct {
-	Token     string    `json:"token"`
-	ExpiresAt time.Time `json:"expiresAt"`
-	// DirectExpiresAt is set when a grant expires first, and ends the token on NATS.
-	DirectExpiresAt time.Time `json:"directExpiresAt,omitzero"`
-	Root            string    `json:"root"`
-	Account         string    `json:"account"`
-	InboxPrefix     string    `json:"inboxPrefix"`
-	Creds           string    `json:"creds,omitzero"`
-}
+type MintedToken = apitypes.Token
 
 // KeyRequest asks for an API key that is bound to either Project or Root.
-type KeyRequest struct {
-	Name    string `json:"name"`
-	Project string `json:"project,omitzero"`
-	Root    string `json:"root,omitzero"`
-	// Can lists some of mint, publish, read and manage, and defaults to all. A key
-	// that can only "metrics" is bound to nothing.
-	Can []string `json:"can,omitzero"`
-}
+type KeyRequest = apitypes.KeyRequest
 
 // KeyInfo describes an API key.
 type KeyInfo struct {
@@ -67,15 +52,7 @@ type KeyInfo struct {
 }
 
 // AuditEvent says who changed what.
-type AuditEvent struct {
-	Time time.Time `json:"time"`
-	// By is "admin", "gateway" or the id of an API key.
-	By      string `json:"by"`
-	Action  string `json:"action"`
-	Project string `json:"project,omitzero"`
-	Root    string `json:"root,omitzero"`
-	Target  string `json:"target,omitzero"`
-}
+type AuditEvent = apitypes.Event
 
 // Mint returns a token for one actor in one root.
 func (a *API) Mint(ctx context.Context, request TokenRequest) (MintedToken, error) {

@@ -3,8 +3,8 @@ package client
 import (
 	"context"
 	"net/http"
-	"time"
 
+	"github.com/scopewire/scopewire/internal/apitypes"
 	"github.com/scopewire/scopewire/internal/project"
 )
 
@@ -19,48 +19,17 @@ type (
 )
 
 // ExportInfo is an export as its own root sees it.
-type ExportInfo struct {
-	Export
-	// Status is active or expired.
-	Status string `json:"status"`
-	// Activations are shown only to a key that can manage.
-	Activations []Activation `json:"activations,omitzero"`
-}
+type ExportInfo = apitypes.ExportInfo
 
 // Activation is a token with which an account that Scopewire does not manage
 // imports one subject.
-type Activation struct {
-	Account string `json:"account"`
-	// From is the account to import from.
-	From    string `json:"from"`
-	Subject string `json:"subject"`
-	Token   string `json:"token"`
-}
+type Activation = apitypes.Activation
 
 // Offer is an export as a root that may import it sees it.
-type Offer struct {
-	From      string    `json:"from"`
-	Export    string    `json:"export"`
-	Kind      string    `json:"kind"`
-	Address   string    `json:"address"`
-	ExpiresAt time.Time `json:"expiresAt,omitzero"`
-}
+type Offer = apitypes.Offer
 
 // ImportInfo is an import with the state of its link.
-type ImportInfo struct {
-	Name   string   `json:"name"`
-	From   string   `json:"from"`
-	Export string   `json:"export,omitzero"`
-	Allow  []string `json:"allow,omitzero"`
-	// Kind and Address, where the traffic appears, are known while it is offered.
-	Kind    string `json:"kind,omitzero"`
-	Address string `json:"address,omitzero"`
-	// Status is active, withdrawn, expired, suspended or overlapping.
-	Status    string    `json:"status"`
-	ExpiresAt time.Time `json:"expiresAt,omitzero"`
-	// ProjectWide marks an import that the project declares for every scope.
-	ProjectWide bool `json:"projectWide,omitzero"`
-}
+type ImportInfo = apitypes.ImportInfo
 
 // Exports lists what a root offers.
 func (a *API) Exports(ctx context.Context, root string, page Page) (List[ExportInfo], error) {

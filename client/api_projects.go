@@ -4,8 +4,8 @@ import (
 	"context"
 	"encoding/json"
 	"net/http"
-	"time"
 
+	"github.com/scopewire/scopewire/internal/apitypes"
 	"github.com/scopewire/scopewire/internal/project"
 )
 
@@ -30,12 +30,7 @@ type (
 )
 
 // ProjectInfo sums a project up.
-type ProjectInfo struct {
-	Slug        string `json:"slug"`
-	Name        string `json:"name"`
-	Description string `json:"description,omitzero"`
-	IsActive    bool   `json:"isActive"`
-}
+type ProjectInfo = apitypes.ProjectInfo
 
 // Applied is the answer to a project document. Only new credentials have a secret.
 type Applied struct {
@@ -47,52 +42,22 @@ type Applied struct {
 }
 
 // Change is one thing that applying a document creates, updates or deletes.
-type Change struct {
-	// Action is create, update or delete.
-	Action string `json:"action"`
-	// Kind is scope, room, actor and so on.
-	Kind string `json:"kind"`
-	Name string `json:"name"`
-}
+type Change = apitypes.Change
 
 // RemovedScope is a scope that a document removed, and whose data is still kept.
-type RemovedScope struct {
-	Slug string `json:"slug"`
-	Name string `json:"name"`
-	// Account tells apart several removed scopes of one slug.
-	Account   string    `json:"account"`
-	KeptUntil time.Time `json:"keptUntil"`
-}
+type RemovedScope = apitypes.RemovedScope
 
 // ActorToken is a declared actor's long-lived credential.
-type ActorToken struct {
-	Ref         string `json:"ref"`
-	KeyID       string `json:"keyId"`
-	AccessToken string `json:"accessToken,omitzero"`
-}
+type ActorToken = apitypes.ActorToken
 
 // SigningKey is a secret with which a backend signs HS256 client tokens.
-type SigningKey struct {
-	Ref        string `json:"ref"`
-	KeyID      string `json:"keyId"`
-	SigningKey string `json:"signingKey,omitzero"`
-}
+type SigningKey = apitypes.SigningKey
 
 // ScopeInfo is a scope with its root and account.
-type ScopeInfo struct {
-	Scope
-	Root    string `json:"root"`
-	Account string `json:"account"`
-}
+type ScopeInfo = apitypes.ScopeInfo
 
 // ActorInfo is a declared actor with its root and the id of its token.
-type ActorInfo struct {
-	Actor
-	Root  string `json:"root"`
-	KeyID string `json:"keyId"`
-	// AccessToken is set only in the answer that created the actor.
-	AccessToken string `json:"accessToken,omitzero"`
-}
+type ActorInfo = apitypes.ActorInfo
 
 // Patch is a JSON merge patch: the fields to change, and nil for those to remove.
 type Patch map[string]any

@@ -2,35 +2,18 @@ package client
 
 import (
 	"context"
-	"encoding/json"
 	"net/http"
 	"time"
 
-	"github.com/scopewire/scopewire/address"
+	"github.com/scopewire/scopewire/internal/apitypes"
 )
 
 // RootInfo is a root with the limits in force there.
-type RootInfo struct {
-	Root     string `json:"root"`
-	Project  string `json:"project"`
-	Scope    string `json:"scope,omitzero"`
-	Name     string `json:"name,omitzero"`
-	Account  string `json:"account"`
-	IsActive bool   `json:"isActive"`
-	Limits   Limits `json:"limits"`
-	// Usage is nil if the gateways could not be asked.
-	Usage *Usage `json:"usage,omitzero"`
-}
+type RootInfo = apitypes.RootInfo
 
 // Usage is one root's load, summed over the gateways. Connections and
 // Subscriptions are as of now; the rest count up from each gateway's start.
-type Usage struct {
-	Connections    int64 `json:"connections"`
-	Subscriptions  int64 `json:"subscriptions"`
-	Published      int64 `json:"published"`
-	Delivered      int64 `json:"delivered"`
-	PublishedBytes int64 `json:"publishedBytes"`
-}
+type Usage = apitypes.Usage
 
 // RootFilter narrows a list of roots. An empty field does not.
 type RootFilter struct {
@@ -53,44 +36,16 @@ type Publication struct {
 }
 
 // Question asks whether either Actor or Token's holder may act on Topic.
-type Question struct {
-	Actor     string `json:"actor,omitzero"`
-	ActorType string `json:"actorType,omitzero"`
-	Token     string `json:"token,omitzero"`
-	Topic     string `json:"topic"`
-	// Action is "publish" or "subscribe".
-	Action address.Permission `json:"action"`
-}
+type Question = apitypes.Question
 
 // Explanation says what would happen, and which rule decides it.
-type Explanation struct {
-	Allowed bool   `json:"allowed"`
-	Subject string `json:"subject"`
-	Reason  string `json:"reason"`
-}
+type Explanation = apitypes.Answer
 
 // PresenceInfo is an actor that is present in a room.
-type PresenceInfo struct {
-	Actor string          `json:"actor"`
-	Data  json.RawMessage `json:"data"`
-	// Encoding is "base64" when Data is a string that holds bytes.
-	Encoding string    `json:"encoding,omitzero"`
-	JoinedAt time.Time `json:"joinedAt,omitzero"`
-}
+type PresenceInfo = apitypes.Member
 
 // StoredMessage is one message of a topic's history.
-type StoredMessage struct {
-	ID       string          `json:"id,omitzero"`
-	Cursor   string          `json:"cursor"`
-	Topic    string          `json:"topic,omitzero"`
-	Time     time.Time       `json:"time,omitzero"`
-	From     string          `json:"from,omitzero"`
-	FromType string          `json:"fromType,omitzero"`
-	Filter   string          `json:"filter,omitzero"`
-	Data     json.RawMessage `json:"data"`
-	// Encoding is "base64" when Data is a string that holds bytes.
-	Encoding string `json:"encoding,omitzero"`
-}
+type StoredMessage = apitypes.Message
 
 // ClaimEntry describes a claim that is held in a root. docs/claims.md describes its fields.
 type ClaimEntry struct {

@@ -14,6 +14,7 @@ import (
 	"github.com/scopewire/scopewire/gateway/internal/message"
 	"github.com/scopewire/scopewire/gateway/internal/socket"
 	"github.com/scopewire/scopewire/gateway/internal/tenant"
+	"github.com/scopewire/scopewire/internal/apitypes"
 	"github.com/scopewire/scopewire/internal/fault"
 	"github.com/scopewire/scopewire/internal/project"
 	"github.com/scopewire/scopewire/internal/wire"
@@ -92,16 +93,16 @@ func (r runtime) IsDeclared(slug, actor string) bool {
 	return r.logins.File.Declared(slug, actor) != nil
 }
 
-func (r runtime) Explain(ctx context.Context, root *accounts.Root, q api.Question) (api.Answer, error) {
+func (r runtime) Explain(ctx context.Context, root *accounts.Root, q apitypes.Question) (apitypes.Answer, error) {
 	check := address.CheckPattern
 	if q.Action == address.Publish {
 		check = address.Check
 	}
 	pattern, err := tenant.Resolve(root.Name, q.Topic, check)
 	if err != nil {
-		return api.Answer{}, err
+		return apitypes.Answer{}, err
 	}
-	answer, now := api.Answer{Subject: root.Name.Subject(pattern)}, time.Now()
+	answer, now := apitypes.Answer{Subject: root.Name.Subject(pattern)}, time.Now()
 	id, err := r.logins.Describe(ctx, root, q.Token, q.Actor, q.ActorType, now)
 	if errors.Is(err, fault.InvalidRequest) {
 		return answer, err
@@ -132,7 +133,7 @@ func jsonData(p wire.Payload) (json.RawMessage, string) {
 	return p.JSONText(), ""
 }
 
-func (r runtime) Presence(ctx context.Context, root *accounts.Root, room string) ([]api.Member, error) {
+func (r runtime) Presence(ctx context.Context, root *accounts.Root, room string) ([]apitypes.Member, error) {
 	if err := address.Check(room); err != nil || strings.Count(room, "/") > 1 {
 		return nil, fault.New(fault.InvalidRequest, `room: name it as "app/room", or by its slug alone`)
 	}
@@ -141,11 +142,11 @@ func (r runtime) Presence(ctx context.Context, root *accounts.Root, room string)
 		return nil, err
 	}
 	defer t.Release()
-	members := []api.Member{}
+	members := []apitypes.Member{}
 	for _, candidate := range r.logins.RoomsNamed(root, room) {
 		present, err := t.Rooms().List(ctx, candidate)
 		for _, m := range present {
-			member := api.Member{Actor: m.Actor, JoinedAt: m.JoinedAt}
+			member := apitypes.Member{Actor: m.Actor, JoinedAt: m.JoinedAt}
 			member.Data, member.Encoding = jsonData(m.Data)
 			members = append(members, member)
 		}
@@ -158,9 +159,9 @@ func (r runtime) Presence(ctx context.Context, root *accounts.Root, room string)
 
 func (r runtime) History(ctx context.Context, root *accounts.Root, topic, before string, limit int) (api.HistoryPage, error) {
 	messages, next, err := r.tenants.ReadHistory(ctx, root, topic, before, limit, func(*message.Message) bool { return true })
-	page := api.HistoryPage{Items: make([]api.Message, len(messages)), Next: next}
+	page := api.HistoryPage{Items: make([]apitypes.Message, len(messages)), Next: next}
 	for i, m := range messages {
-		item := api.Message{ID: m.ID, Cursor: m.Cursor, Topic: m.Address, Time: m.Time.UTC(), From: m.From, FromType: m.FromType, Filter: m.Filter}
+		item := apitypes.Message{ID: m.ID, Cursor: m.Cursor, Topic: m.Address, Time: m.Time.UTC(), From: m.From, FromType: m.FromType, Filter: m.Filter}
 		item.Data, item.Encoding = jsonData(m.Payload)
 		page.Items[i] = item
 	}
@@ -179,14 +180,14 @@ func (r runtime) ReleaseClaim(ctx context.Context, root *accounts.Root, prefix s
 	return table.ForceRelease(ctx, prefix)
 }
 
-func (r runtime) Usage(ctx context.Context, roots []*accounts.Root) ([]api.Usage, error) {
+func (r runtime) Usage(ctx context.Context, roots []*accounts.Root) ([]apitypes.Usage, error) {
 	keys := make([]string, len(roots))
 	for i, root := range roots {
 		keys[i] = root.Account
 	}
-	usage := make([]api.Usage, len(roots))
+	usage := make([]apitypes.Usage, len(roots))
 	for i, u := range r.tenants.Usage(ctx, keys) {
-		usage[i] = api.Usage(u)
+		usage[i] = apitypes.Usage(u)
 	}
 	return usage, nil
 }

@@ -20,6 +20,7 @@ import (
 	"github.com/scopewire/scopewire/address"
 	"github.com/scopewire/scopewire/deploy"
 	"github.com/scopewire/scopewire/gateway/internal/guard"
+	"github.com/scopewire/scopewire/internal/apitypes"
 	"github.com/scopewire/scopewire/internal/fault"
 	"github.com/scopewire/scopewire/internal/project"
 )
@@ -162,8 +163,8 @@ func (*outbox) Ready() error { return nil }
 
 func (*outbox) IsDeclared(_, actor string) bool { return actor == "in-auth-file" }
 
-func (*outbox) Usage(_ context.Context, roots []*accounts.Root) ([]Usage, error) {
-	return make([]Usage, len(roots)), nil
+func (*outbox) Usage(_ context.Context, roots []*accounts.Root) ([]apitypes.Usage, error) {
+	return make([]apitypes.Usage, len(roots)), nil
 }
 
 func (*outbox) CheckPublish(_ *accounts.Root, p *Publication) error {

@@ -5,15 +5,9 @@ import (
 
 	"github.com/scopewire/scopewire/accounts"
 	"github.com/scopewire/scopewire/address"
+	"github.com/scopewire/scopewire/internal/apitypes"
 	"github.com/scopewire/scopewire/internal/fault"
 )
-
-type keyRequest struct {
-	Name    string   `json:"name"`
-	Project string   `json:"project,omitzero"`
-	Root    string   `json:"root,omitzero"`
-	Can     []string `json:"can,omitzero" enum:"mint,publish,read,manage,metrics" doc:"Default: all but metrics."`
-}
 
 type newKey struct {
 	accounts.Key
@@ -44,7 +38,7 @@ func keyRoutes() []route {
 		},
 		{
 			pattern: "POST /v1/keys", id: "createKey", summary: "Make a key that is no wider than this one",
-			open: allKeys, right: accounts.CanManage, body: reflect.TypeFor[keyRequest](), statuses: created(), handler: changes((*call).createKey),
+			open: allKeys, right: accounts.CanManage, body: reflect.TypeFor[apitypes.KeyRequest](), statuses: created(), handler: changes((*call).createKey),
 		},
 		{
 			pattern: "DELETE /v1/keys/{id}", id: "deleteKey", summary: "End a key that is no wider than this one",
@@ -62,7 +56,7 @@ func (c *call) ownKey() (ownKey, error) {
 }
 
 func (c *call) createKey() (made newKey, outcome accounts.Outcome, err error) {
-	var body keyRequest
+	var body apitypes.KeyRequest
 	if err := c.decode(&body); err != nil {
 		return made, outcome, err
 	}

@@ -8,20 +8,10 @@ import (
 	"github.com/scopewire/scopewire/accounts"
 	"github.com/scopewire/scopewire/address"
 	"github.com/scopewire/scopewire/gateway/internal/claimbus"
+	"github.com/scopewire/scopewire/internal/apitypes"
 	"github.com/scopewire/scopewire/internal/fault"
 	"github.com/scopewire/scopewire/internal/project"
 )
-
-type rootInfo struct {
-	Root     string         `json:"root"`
-	Project  string         `json:"project"`
-	Scope    string         `json:"scope,omitzero"`
-	Name     string         `json:"name,omitzero"`
-	Account  string         `json:"account"`
-	IsActive bool           `json:"isActive"`
-	Limits   project.Limits `json:"limits" doc:"As they are in force. A rate or connection limit of 0 means none."`
-	Usage    *Usage         `json:"usage,omitzero" doc:"Left out if the gateways could not be asked."`
-}
 
 func rootRoutes() []route {
 	const one = " /v1/roots/{root}"
@@ -32,13 +22,13 @@ func rootRoutes() []route {
 		},
 		{
 			pattern: "GET" + one, id: "getRoot", summary: "Get a root's account, limits and usage", right: accounts.CanRead,
-			handler: reads(inRoot(func(c *call, root *accounts.Root) (rootInfo, error) {
+			handler: reads(inRoot(func(c *call, root *accounts.Root) (apitypes.RootInfo, error) {
 				return c.describeRoots([]*accounts.Root{root})[0], nil
 			})),
 		},
 		{
 			pattern: "POST" + one + "/explain", id: "explain", summary: "Say whether an actor or token may act on an address, and why",
-			right: accounts.CanRead, body: reflect.TypeFor[Question](), handler: reads(inRoot((*call).explain)),
+			right: accounts.CanRead, body: reflect.TypeFor[apitypes.Question](), handler: reads(inRoot((*call).explain)),
 		},
 		{
 			pattern: "GET" + one + "/presence", id: "listPresence", summary: "List who is present in a room",
@@ -76,7 +66,7 @@ func inRoot[T any](run func(*call, *accounts.Root) (T, error)) func(*call) (T, e
 	}
 }
 
-func (c *call) listRoots(page accounts.Page) (list accounts.List[rootInfo], err error) {
+func (c *call) listRoots(page accounts.Page) (list accounts.List[apitypes.RootInfo], err error) {
 	own, _ := c.caller.ownRoot()
 	slug, wanted := c.caller.Project+own.Project, c.query("project")
 	if wanted != "" {
@@ -99,18 +89,18 @@ func (c *call) listRoots(page accounts.Page) (list accounts.List[rootInfo], err 
 			return list, err
 		}
 	}
-	return accounts.List[rootInfo]{Items: c.describeRoots(roots), Next: names.Next}, nil
+	return accounts.List[apitypes.RootInfo]{Items: c.describeRoots(roots), Next: names.Next}, nil
 }
 
-func (c *call) describeRoots(roots []*accounts.Root) []rootInfo {
+func (c *call) describeRoots(roots []*accounts.Root) []apitypes.RootInfo {
 	usage, err := c.runtime.Usage(c.ctx, roots)
 	if err != nil && c.ctx.Err() == nil {
 		c.cfg.Log.Warn("cannot read the usage of roots", "error", err)
 	}
-	infos := make([]rootInfo, len(roots))
+	infos := make([]apitypes.RootInfo, len(roots))
 	for i, root := range roots {
 		l := root.Limits
-		infos[i] = rootInfo{
+		infos[i] = apitypes.RootInfo{
 			Root: root.Name.String(), Project: root.Name.Project, Scope: root.Name.Scope, Name: root.ScopeName, Account: root.Account, IsActive: root.Active,
 			Limits: project.Limits{
 				MaxConnections: &l.MaxConnections, MaxMessageSizeBytes: &l.MaxMessageSize, SessionExpirySeconds: &l.SessionExpirySeconds,
@@ -124,27 +114,27 @@ func (c *call) describeRoots(roots []*accounts.Root) []rootInfo {
 	return infos
 }
 
-func (c *call) explain(root *accounts.Root) (Answer, error) {
-	var q Question
+func (c *call) explain(root *accounts.Root) (apitypes.Answer, error) {
+	var q apitypes.Question
 	if err := c.decode(&q); err != nil {
-		return Answer{}, err
+		return apitypes.Answer{}, err
 	}
 	switch {
 	case (q.Actor == "") == (q.Token == ""):
-		return Answer{}, fault.New(fault.InvalidRequest, "give exactly one of actor and token")
+		return apitypes.Answer{}, fault.New(fault.InvalidRequest, "give exactly one of actor and token")
 	case q.Action != address.Publish && q.Action != address.Subscribe:
-		return Answer{}, fault.New(fault.InvalidRequest, `action: give "publish" or "subscribe"`)
+		return apitypes.Answer{}, fault.New(fault.InvalidRequest, `action: give "publish" or "subscribe"`)
 	}
 	if err := project.CheckActorName(q.Actor); err != nil && q.Actor != "" {
-		return Answer{}, invalid("actor", err)
+		return apitypes.Answer{}, invalid("actor", err)
 	}
 	if err := project.CheckActorType(q.ActorType); err != nil && q.ActorType != "" {
-		return Answer{}, invalid("actorType", err)
+		return apitypes.Answer{}, invalid("actorType", err)
 	}
 	return c.runtime.Explain(c.ctx, root, q)
 }
 
-func (c *call) presence(page accounts.Page) (list accounts.List[Member], err error) {
+func (c *call) presence(page accounts.Page) (list accounts.List[apitypes.Member], err error) {
 	root, err := c.state.Root(c.root)
 	if err != nil {
 		return list, err
@@ -154,7 +144,7 @@ func (c *call) presence(page accounts.Page) (list accounts.List[Member], err err
 		return list, invalid("room, such as chat/general", err)
 	}
 	members, err := c.runtime.Presence(c.ctx, root, room)
-	return pageOf(members, page, func(m Member) string { return m.Actor }), err
+	return pageOf(members, page, func(m apitypes.Member) string { return m.Actor }), err
 }
 
 func (c *call) history(root *accounts.Root) (HistoryPage, error) {
@@ -171,7 +161,7 @@ func (c *call) history(root *accounts.Root) (HistoryPage, error) {
 	}
 	history, err := c.runtime.History(c.ctx, root, topic, c.query("before"), page.Limit)
 	if history.Items == nil {
-		history.Items = []Message{}
+		history.Items = []apitypes.Message{}
 	}
 	return history, err
 }

@@ -3,11 +3,11 @@ package api
 import (
 	"context"
 	"encoding/json"
-	"time"
 
 	"github.com/scopewire/scopewire/accounts"
 	"github.com/scopewire/scopewire/address"
 	"github.com/scopewire/scopewire/gateway/internal/claimbus"
+	"github.com/scopewire/scopewire/internal/apitypes"
 	"github.com/scopewire/scopewire/internal/project"
 	"github.com/scopewire/scopewire/internal/wire"
 )
@@ -33,15 +33,15 @@ type Runtime interface {
 	IsDeclared(projectSlug, actor string) bool
 
 	// Explain must reveal nothing of other roots.
-	Explain(ctx context.Context, root *accounts.Root, q Question) (Answer, error)
+	Explain(ctx context.Context, root *accounts.Root, q apitypes.Question) (apitypes.Answer, error)
 	// Presence gets the room as it was typed.
-	Presence(ctx context.Context, root *accounts.Root, room string) ([]Member, error)
+	Presence(ctx context.Context, root *accounts.Root, room string) ([]apitypes.Member, error)
 	// History gets a valid address after the scope rewrite, and a limit from 1 to 1000.
 	History(ctx context.Context, root *accounts.Root, topic, before string, limit int) (HistoryPage, error)
 	Claims(ctx context.Context, root *accounts.Root) ([]claimbus.Entry, error)
 	ReleaseClaim(ctx context.Context, root *accounts.Root, prefix string) error
 	// Usage returns one entry for each root, in the same order.
-	Usage(ctx context.Context, roots []*accounts.Root) ([]Usage, error)
+	Usage(ctx context.Context, roots []*accounts.Root) ([]apitypes.Usage, error)
 	// WebhookFailures returns one page, as a JSON array.
 	WebhookFailures(ctx context.Context, projectSlug, after string, limit int) (items json.RawMessage, next string, err error)
 }
@@ -67,57 +67,9 @@ type Target struct {
 	MaxMessageSize int64
 }
 
-// Question asks whether an actor, or a token's holder, may do something.
-type Question struct {
-	Actor     string `json:"actor,omitzero"`
-	ActorType string `json:"actorType,omitzero" doc:"For an ad hoc actor; default user."`
-	Token     string `json:"token,omitzero"`
-	// Topic is as a client would write it, before the scope rewrite.
-	Topic  string             `json:"topic"`
-	Action address.Permission `json:"action" enum:"publish,subscribe"`
-}
-
-// Answer says what would happen, and which rule decides it.
-type Answer struct {
-	Allowed bool   `json:"allowed"`
-	Subject string `json:"subject"`
-	Reason  string `json:"reason"`
-}
-
-// Member is an actor that is present in a room.
-type Member struct {
-	Actor    string          `json:"actor"`
-	Data     json.RawMessage `json:"data"`
-	Encoding string          `json:"encoding,omitzero" enum:"base64"`
-	JoinedAt time.Time       `json:"joinedAt,omitzero"`
-}
-
 // HistoryPage is the latest messages before a cursor, oldest first.
 type HistoryPage struct {
-	Items []Message `json:"items"`
+	Items []apitypes.Message `json:"items"`
 	// Next is the cursor before which older messages lie, if there are any.
 	Next string `json:"next,omitzero"`
-}
-
-// Message is one stored message.
-type Message struct {
-	ID       string          `json:"id,omitzero"`
-	Cursor   string          `json:"cursor"`
-	Topic    string          `json:"topic,omitzero"`
-	Time     time.Time       `json:"time,omitzero"`
-	From     string          `json:"from,omitzero"`
-	FromType string          `json:"fromType,omitzero"`
-	Filter   string          `json:"filter,omitzero"`
-	Data     json.RawMessage `json:"data"`
-	Encoding string          `json:"encoding,omitzero" enum:"base64"`
-}
-
-// Usage is one root's load, summed over the gateways. Connections and
-// Subscriptions are as of now; the rest count up from each gateway's start.
-type Usage struct {
-	Connections    int64 `json:"connections"`
-	Subscriptions  int64 `json:"subscriptions"`
-	Published      int64 `json:"published"`
-	Delivered      int64 `json:"delivered"`
-	PublishedBytes int64 `json:"publishedBytes"`
 }

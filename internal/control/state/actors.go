@@ -9,15 +9,6 @@ import (
 
 const statusDisabled = "disabled"
 
-// ActorInfo is a declared actor with its root and the id of its token.
-type ActorInfo struct {
-	Actor
-	Root  string `json:"root"`
-	KeyID string `json:"keyId"`
-	// AccessToken is set only in the answer that made the token.
-	AccessToken string `json:"accessToken,omitzero"`
-}
-
 func (a *actorRecord) root(slug string) address.Root {
 	return address.Root{Project: slug, Scope: a.Actor.ScopeSlug}
 }

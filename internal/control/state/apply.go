@@ -38,17 +38,6 @@ type Applied struct {
 	Outcome
 }
 
-// Outcome says how a change went. The change is stored in any case.
-type Outcome struct {
-	// Created is set when the thing did not exist before.
-	Created bool `json:"-"`
-	// Pending names the gateways and NATS nodes that have not acknowledged. They
-	// catch up when they return.
-	Pending []string `json:"pending,omitzero"`
-	// Warnings tell of effects that the caller may not expect.
-	Warnings []string `json:"warnings,omitzero"`
-}
-
 // ApplyRequest is a checked document, with all that must be asked of NATS before
 // a transaction can apply it.
 type ApplyRequest struct {

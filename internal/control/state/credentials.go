@@ -37,24 +37,10 @@ func splitCredential(text string) (id string, matches func(hash []byte) bool) {
 	return id, func(hash []byte) bool { return subtle.ConstantTimeCompare(hashSecret(secret), hash) == 1 }
 }
 
-// ActorToken is a declared actor's long-lived credential. Only a hash is stored.
-type ActorToken struct {
-	Ref         string `json:"ref"`
-	KeyID       string `json:"keyId"`
-	AccessToken string `json:"accessToken,omitzero"`
-}
-
 func (t *Tx) newActorToken(slug, ref string) ActorToken {
 	id, secret := t.newCredential(kindCredential, actorTokenPrefix)
 	t.put(credentialRecord{Project: slug, Ref: ref, Hash: hashSecret(secret)}, kindCredential, id)
 	return ActorToken{Ref: ref, KeyID: id, AccessToken: id + "." + secret}
-}
-
-// SigningKey is a secret with which a backend signs HS256 client tokens.
-type SigningKey struct {
-	Ref        string `json:"ref"`
-	KeyID      string `json:"keyId"`
-	SigningKey string `json:"signingKey,omitzero"`
 }
 
 func (t *Tx) newSigningKey(slug, ref string) SigningKey {

@@ -10,18 +10,6 @@ import (
 	"github.com/scopewire/scopewire/internal/project"
 )
 
-// Change is one thing that applying a document creates, updates or deletes.
-type Change struct {
-	// Action is create, update or delete.
-	Action string `json:"action"`
-	// Kind is project, app, signingKey, scope, room, actor, export, import,
-	// projectImport, collector or key.
-	Kind string `json:"kind"`
-	// Name is a slug, ref or id. A room's is app/room, and that of a scope's
-	// export or import is scope/name.
-	Name string `json:"name"`
-}
-
 // entryName names an entry of a project's document.
 type entryName struct{ kind, name string }
 

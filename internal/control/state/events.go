@@ -1,21 +1,8 @@
 package state
 
 import (
-	"time"
-
 	"github.com/scopewire/scopewire/address"
 )
-
-// Event is one entry of the audit log.
-type Event struct {
-	Time time.Time `json:"time"`
-	// By is "admin", an API key's id, or what [WithCaller] was given.
-	By      string `json:"by"`
-	Action  string `json:"action"` // such as scope.suspend
-	Project string `json:"project,omitzero"`
-	Root    string `json:"root,omitzero"`
-	Target  string `json:"target,omitzero"`
-}
 
 // RootEvent returns an event that the root's log shows, and its project's.
 func RootEvent(action string, root address.Root, target string) Event {

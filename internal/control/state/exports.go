@@ -15,24 +15,6 @@ import (
 	"github.com/scopewire/scopewire/natsauth"
 )
 
-// ExportInfo is an export as its own root sees it.
-type ExportInfo struct {
-	Export
-	// Status is active or expired.
-	Status string `json:"status"`
-	// Activations let accounts that Scopewire does not manage import it.
-	Activations []Activation `json:"activations,omitzero"`
-}
-
-// Activation is a token with which one outside account imports one subject.
-type Activation struct {
-	Account string `json:"account"`
-	// From is the account to import from.
-	From    string `json:"from"`
-	Subject string `json:"subject"`
-	Token   string `json:"token"`
-}
-
 func (s *State) exportInfo(e *exportRecord, now time.Time) ExportInfo {
 	info := ExportInfo{Export: e.Export, Status: linkActive}
 	if e.Export.ExpiresAt.Passed(now) {
@@ -62,15 +44,6 @@ func (s *State) Export(name address.Root, export string) (ExportInfo, error) {
 		return s.exportInfo(e, time.Now()), nil
 	}
 	return ExportInfo{}, notFound("export", export, name.String())
-}
-
-// Offer is an export as a root that may import it sees it.
-type Offer struct {
-	From      string    `json:"from"`
-	Export    string    `json:"export"`
-	Kind      string    `json:"kind"`
-	Address   string    `json:"address"`
-	ExpiresAt time.Time `json:"expiresAt,omitzero"`
 }
 
 // Offers lists what other roots offer to this one.

@@ -10,22 +10,6 @@ import (
 	"github.com/scopewire/scopewire/internal/project"
 )
 
-// ImportInfo is an import with the state of its link.
-type ImportInfo struct {
-	Name   string   `json:"name"`
-	From   string   `json:"from"`
-	Export string   `json:"export,omitzero"`
-	Allow  []string `json:"allow,omitzero"`
-	// Kind and Address, where the traffic appears, are known while it is offered.
-	Kind    string `json:"kind,omitzero"`
-	Address string `json:"address,omitzero"`
-	// Status is active, withdrawn, expired, suspended or overlapping.
-	Status    string    `json:"status"`
-	ExpiresAt time.Time `json:"expiresAt,omitzero"`
-	// ProjectWide marks an import that the project declares for every scope.
-	ProjectWide bool `json:"projectWide,omitzero"`
-}
-
 func (l link) info(viewer address.Root) ImportInfo {
 	info := ImportInfo{
 		Name: l.Import.Name, From: l.source(), Export: l.Import.Export, Allow: l.Import.Allow,

@@ -38,18 +38,6 @@ type TokenRequest struct {
 	Format    string          `json:"format,omitzero"`
 }
 
-// Token is a minted NATS user JWT.
-type Token struct {
-	Token     string    `json:"token"`
-	ExpiresAt time.Time `json:"expiresAt"`
-	// DirectExpiresAt is set when a grant expires first, and ends the token on NATS.
-	DirectExpiresAt time.Time `json:"directExpiresAt,omitzero"`
-	Root            string    `json:"root"`
-	Account         string    `json:"account"`
-	InboxPrefix     string    `json:"inboxPrefix"`
-	Creds           string    `json:"creds,omitzero"`
-}
-
 // PrepareMint checks a request for a token. maxDirect is the longest token that NATS takes.
 func PrepareMint(ctx context.Context, s *State, request TokenRequest, maxDirect int) (*MintRequest, error) {
 	m := &MintRequest{TokenRequest: request, maxDirect: maxDirect, blind: CallerKey(ctx, s).Root != ""}

@@ -1,24 +1,11 @@
 package state
 
-// Page asks for part of a list: up to Limit items (default 100) past the cursor
-// After, which is the Next of the previous page.
-type Page struct {
-	After string
-	Limit int
-}
-
 // PageSize returns how many items the page asks for.
 func PageSize(p Page) int {
 	if p.Limit <= 0 {
 		return 100
 	}
 	return min(p.Limit, 1000)
-}
-
-// List is one page of items. Next is empty on the last page.
-type List[T any] struct {
-	Items []T    `json:"items"`
-	Next  string `json:"next,omitzero"`
 }
 
 // list pages through the records under the tokens that view keeps.

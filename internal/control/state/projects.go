@@ -9,14 +9,6 @@ import (
 	"github.com/scopewire/scopewire/internal/project"
 )
 
-// ProjectInfo sums a project up.
-type ProjectInfo struct {
-	Slug        string `json:"slug"`
-	Name        string `json:"name"`
-	Description string `json:"description,omitzero"`
-	IsActive    bool   `json:"isActive"`
-}
-
 func (p *projectRecord) info() (ProjectInfo, bool) {
 	return ProjectInfo{Slug: p.Slug, Name: p.Settings.Name, Description: p.Settings.Description, IsActive: !p.Suspended}, true
 }

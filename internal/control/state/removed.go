@@ -18,15 +18,6 @@ type removal struct {
 	Until time.Time  `json:"until"`
 }
 
-// RemovedScope is a scope that a document removed, and whose data is still kept.
-type RemovedScope struct {
-	Slug string `json:"slug"`
-	Name string `json:"name"`
-	// Account tells apart several removed scopes of one slug.
-	Account   string    `json:"account"`
-	KeptUntil time.Time `json:"keptUntil"`
-}
-
 func (a *Account) removedKey() string { return key(a.Root.String(), a.Account) }
 
 // removedUnder yields the tombstones with a removal, for a project or a root.

@@ -11,13 +11,6 @@ import (
 	"github.com/scopewire/scopewire/natsauth"
 )
 
-// ScopeInfo is a scope with its root and account.
-type ScopeInfo struct {
-	Scope
-	Root    string `json:"root"`
-	Account string `json:"account"`
-}
-
 // current returns the scope as it is in force.
 func (r *rootRecord) current() Scope {
 	scope := r.Scope

@@ -3,6 +3,7 @@ package state
 import (
 	"encoding/json"
 
+	"github.com/scopewire/scopewire/internal/apitypes"
 	"github.com/scopewire/scopewire/internal/fault"
 	"github.com/scopewire/scopewire/internal/project"
 )
@@ -20,6 +21,26 @@ type (
 	Export     = project.Export
 	Import     = project.Import
 	Collector  = project.Collector
+)
+
+// What the API shows of state.
+type (
+	Outcome      = apitypes.Outcome
+	Page         = apitypes.Page
+	List[T any]  = apitypes.List[T]
+	ProjectInfo  = apitypes.ProjectInfo
+	Change       = apitypes.Change
+	ScopeInfo    = apitypes.ScopeInfo
+	RemovedScope = apitypes.RemovedScope
+	ActorInfo    = apitypes.ActorInfo
+	ActorToken   = apitypes.ActorToken
+	SigningKey   = apitypes.SigningKey
+	Token        = apitypes.Token
+	Event        = apitypes.Event
+	ExportInfo   = apitypes.ExportInfo
+	Activation   = apitypes.Activation
+	Offer        = apitypes.Offer
+	ImportInfo   = apitypes.ImportInfo
 )
 
 // edited returns a deep copy of a stored value after edit has changed it.

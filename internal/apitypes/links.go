@@ -1,0 +1,50 @@
+package apitypes
+
+import (
+	"time"
+
+	"github.com/scopewire/scopewire/internal/project"
+)
+
+// ExportInfo is an export as its own root sees it.
+type ExportInfo struct {
+	project.Export
+	// Status is active or expired.
+	Status string `json:"status"`
+	// Activations let accounts that Scopewire does not manage import it.
+	Activations []Activation `json:"activations,omitzero"`
+}
+
+// Activation is a token with which one outside account imports one subject.
+type Activation struct {
+	Account string `json:"account"`
+	// From is the account to import from.
+	From    string `json:"from"`
+	Subject string `json:"subject"`
+	Token   string `json:"token"`
+}
+
+// Offer is an export as a root that may import it sees it.
+type Offer struct {
+	From      string    `json:"from"`
+	Export    string    `json:"export"`
+	Kind      string    `json:"kind"`
+	Address   string    `json:"address"`
+	ExpiresAt time.Time `json:"expiresAt,omitzero"`
+}
+
+// ImportInfo is an import with the state of its link.
+type ImportInfo struct {
+	Name   string   `json:"name"`
+	From   string   `json:"from"`
+	Export string   `json:"export,omitzero"`
+	Allow  []string `json:"allow,omitzero"`
+	// Kind and Address, where the traffic appears, are known while it is offered.
+	Kind    string `json:"kind,omitzero"`
+	Address string `json:"address,omitzero"`
+	// Status is active, withdrawn, expired, suspended or overlapping.
+	Status    string    `json:"status"`
+	ExpiresAt time.Time `json:"expiresAt,omitzero"`
+	// ProjectWide marks an import that the project declares for every scope.
+	ProjectWide bool `json:"projectWide,omitzero"`
+}

@@ -1,0 +1,69 @@
+package apitypes
+
+import (
+	"encoding/json"
+	"time"
+
+	"github.com/scopewire/scopewire/address"
+	"github.com/scopewire/scopewire/internal/project"
+)
+
+// RootInfo is a root with the limits in force there.
+type RootInfo struct {
+	Root     string         `json:"root"`
+	Project  string         `json:"project"`
+	Scope    string         `json:"scope,omitzero"`
+	Name     string         `json:"name,omitzero"`
+	Account  string         `json:"account"`
+	IsActive bool           `json:"isActive"`
+	Limits   project.Limits `json:"limits" doc:"As they are in force. A rate or connection limit of 0 means none."`
+	Usage    *Usage         `json:"usage,omitzero" doc:"Left out if the gateways could not be asked."`
+}
+
+// Usage is one root's load, summed over the gateways. Connections and
+// Subscriptions are as of now; the rest count up from each gateway's start.
+type Usage struct {
+	Connections    int64 `json:"connections"`
+	Subscriptions  int64 `json:"subscriptions"`
+	Published      int64 `json:"published"`
+	Delivered      int64 `json:"delivered"`
+	PublishedBytes int64 `json:"publishedBytes"`
+}
+
+// Question asks whether an actor, or a token's holder, may do something.
+type Question struct {
+	Actor     string `json:"actor,omitzero"`
+	ActorType string `json:"actorType,omitzero" doc:"For an ad hoc actor; default user."`
+	Token     string `json:"token,omitzero"`
+	// Topic is as a client would write it, before the scope rewrite.
+	Topic  string             `json:"topic"`
+	Action address.Permission `json:"action" enum:"publish,subscribe"`
+}
+
+// Answer says what would happen, and which rule decides it.
+type Answer struct {
+	Allowed bool   `json:"allowed"`
+	Subject string `json:"subject"`
+	Reason  string `json:"reason"`
+}
+
+// Member is an actor that is present in a room.
+type Member struct {
+	Actor    string          `json:"actor"`
+	Data     json.RawMessage `json:"data"`
+	Encoding string          `json:"encoding,omitzero" enum:"base64"`
+	JoinedAt time.Time       `json:"joinedAt,omitzero"`
+}
+
+// Message is one stored message.
+type Message struct {
+	ID       string          `json:"id,omitzero"`
+	Cursor   string          `json:"cursor"`
+	Topic    string          `json:"topic,omitzero"`
+	Time     time.Time       `json:"time,omitzero"`
+	From     string          `json:"from,omitzero"`
+	FromType string          `json:"fromType,omitzero"`
+	Filter   string          `json:"filter,omitzero"`
+	Data     json.RawMessage `json:"data"`
+	Encoding string          `json:"encoding,omitzero" enum:"base64"`
+}
