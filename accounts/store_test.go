@@ -16,7 +16,7 @@ import (
 	"github.com/scopewire/scopewire/accounts"
 	"github.com/scopewire/scopewire/address"
 	"github.com/scopewire/scopewire/internal/fault"
-	"github.com/scopewire/scopewire/internal/natstest"
+	"github.com/scopewire/scopewire/internal/testkit/natstest"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }

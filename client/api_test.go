@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/scopewire/scopewire/client"
-	"github.com/scopewire/scopewire/internal/gatewaytest"
+	"github.com/scopewire/scopewire/internal/testkit/gatewaytest"
 )
 
 const shopDocument = `

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/scopewire/scopewire/internal/natstest"
+	"github.com/scopewire/scopewire/internal/testkit/natstest"
 )
 
 func TestAFailedDialShowsNoSecretOfTheURL(t *testing.T) {

@@ -12,8 +12,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/scopewire/scopewire/internal/browsertest"
-	"github.com/scopewire/scopewire/internal/natstest"
+	"github.com/scopewire/scopewire/internal/testkit/browsertest"
+	"github.com/scopewire/scopewire/internal/testkit/natstest"
 )
 
 // The scenarios are in js/testdata/scenarios.js.

@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"github.com/scopewire/scopewire/client"
-	"github.com/scopewire/scopewire/internal/browsertest"
-	"github.com/scopewire/scopewire/internal/natstest"
+	"github.com/scopewire/scopewire/internal/testkit/browsertest"
+	"github.com/scopewire/scopewire/internal/testkit/natstest"
 )
 
 // tally is a token function, and counts what a client does with it.

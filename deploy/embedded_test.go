@@ -19,7 +19,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/scopewire/scopewire/deploy"
-	"github.com/scopewire/scopewire/internal/natstest"
+	"github.com/scopewire/scopewire/internal/testkit/natstest"
 	"github.com/scopewire/scopewire/natsauth"
 )
 

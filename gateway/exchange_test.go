@@ -8,8 +8,8 @@ import (
 
 	"github.com/scopewire/scopewire/client"
 	"github.com/scopewire/scopewire/gateway"
-	"github.com/scopewire/scopewire/gateway/internal/oidc/oidctest"
-	"github.com/scopewire/scopewire/internal/gatewaytest"
+	"github.com/scopewire/scopewire/internal/testkit/gatewaytest"
+	"github.com/scopewire/scopewire/internal/testkit/oidctest"
 )
 
 type fields = map[string]any

@@ -13,7 +13,7 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/scopewire/scopewire/internal/gatewaytest"
+	"github.com/scopewire/scopewire/internal/testkit/gatewaytest"
 )
 
 // countingReader is a WebSocket client that allocates nothing as it reads, so

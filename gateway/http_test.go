@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/scopewire/scopewire/internal/gatewaytest"
+	"github.com/scopewire/scopewire/internal/testkit/gatewaytest"
 )
 
 // answer is what a call to the HTTP API gave.

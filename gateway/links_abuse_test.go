@@ -5,7 +5,7 @@ import (
 	"testing"
 
 	"github.com/scopewire/scopewire/accounts"
-	"github.com/scopewire/scopewire/internal/gatewaytest"
+	"github.com/scopewire/scopewire/internal/testkit/gatewaytest"
 )
 
 func deskWithHistory(slug string) string {

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/scopewire/scopewire/internal/gatewaytest"
+	"github.com/scopewire/scopewire/internal/testkit/gatewaytest"
 )
 
 const (

@@ -10,8 +10,8 @@ import (
 
 	"github.com/scopewire/scopewire/accounts"
 	"github.com/scopewire/scopewire/internal/fault"
-	"github.com/scopewire/scopewire/internal/gatewaytest"
-	"github.com/scopewire/scopewire/internal/natstest"
+	"github.com/scopewire/scopewire/internal/testkit/gatewaytest"
+	"github.com/scopewire/scopewire/internal/testkit/natstest"
 )
 
 func apply(t *testing.T, gw *gatewaytest.Server, document string, mode accounts.ApplyMode) (*accounts.Applied, error) {

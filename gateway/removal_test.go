@@ -8,8 +8,8 @@ import (
 	"testing"
 
 	"github.com/scopewire/scopewire/accounts"
-	"github.com/scopewire/scopewire/internal/gatewaytest"
-	"github.com/scopewire/scopewire/internal/wiretest"
+	"github.com/scopewire/scopewire/internal/testkit/gatewaytest"
+	"github.com/scopewire/scopewire/internal/testkit/wiretest"
 )
 
 // field decodes one top-level field of the answer.

@@ -12,8 +12,8 @@ import (
 	"github.com/scopewire/scopewire/accounts"
 	"github.com/scopewire/scopewire/address"
 	"github.com/scopewire/scopewire/internal/fault"
-	"github.com/scopewire/scopewire/internal/gatewaytest"
-	"github.com/scopewire/scopewire/internal/natstest"
+	"github.com/scopewire/scopewire/internal/testkit/gatewaytest"
+	"github.com/scopewire/scopewire/internal/testkit/natstest"
 )
 
 const (

@@ -17,7 +17,7 @@ import (
 	"github.com/scopewire/scopewire/client"
 	"github.com/scopewire/scopewire/integration/internal/rig"
 	"github.com/scopewire/scopewire/internal/pause"
-	"github.com/scopewire/scopewire/internal/wiretest"
+	"github.com/scopewire/scopewire/internal/testkit/wiretest"
 )
 
 // catchUpTime is how long a node or gateway that a 202 named may take, once it is back.

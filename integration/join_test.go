@@ -17,7 +17,7 @@ import (
 
 	"github.com/scopewire/scopewire/client"
 	"github.com/scopewire/scopewire/integration/internal/rig"
-	"github.com/scopewire/scopewire/internal/natstest"
+	"github.com/scopewire/scopewire/internal/testkit/natstest"
 )
 
 func must[T any](value T, err error) T {

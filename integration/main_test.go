@@ -20,8 +20,8 @@ import (
 
 	"github.com/scopewire/scopewire/client"
 	"github.com/scopewire/scopewire/integration/internal/rig"
-	"github.com/scopewire/scopewire/internal/natstest"
-	"github.com/scopewire/scopewire/internal/wiretest"
+	"github.com/scopewire/scopewire/internal/testkit/natstest"
+	"github.com/scopewire/scopewire/internal/testkit/wiretest"
 )
 
 // Roots and addresses of testdata/harbor.yaml. Only logbook has history.

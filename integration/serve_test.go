@@ -19,7 +19,7 @@ import (
 
 	"github.com/scopewire/scopewire/client"
 	"github.com/scopewire/scopewire/integration/internal/rig"
-	"github.com/scopewire/scopewire/internal/wiretest"
+	"github.com/scopewire/scopewire/internal/testkit/wiretest"
 	"github.com/scopewire/scopewire/natsauth"
 )
 

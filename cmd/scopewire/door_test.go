@@ -13,7 +13,7 @@ import (
 	"github.com/scopewire/scopewire/accounts"
 	"github.com/scopewire/scopewire/client"
 	"github.com/scopewire/scopewire/gateway"
-	"github.com/scopewire/scopewire/internal/natstest"
+	"github.com/scopewire/scopewire/internal/testkit/natstest"
 )
 
 // openDoor starts a gateway, and names it and a token in the environment.

@@ -18,7 +18,7 @@ import (
 	"time"
 
 	"github.com/scopewire/scopewire/integration/internal/rig"
-	"github.com/scopewire/scopewire/internal/browsertest"
+	"github.com/scopewire/scopewire/internal/testkit/browsertest"
 )
 
 const repository = "../.."

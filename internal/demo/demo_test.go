@@ -13,10 +13,10 @@ import (
 
 	"github.com/scopewire/scopewire/accounts"
 	"github.com/scopewire/scopewire/gateway"
-	"github.com/scopewire/scopewire/internal/browsertest"
 	"github.com/scopewire/scopewire/internal/demo"
-	"github.com/scopewire/scopewire/internal/gatewaytest"
-	"github.com/scopewire/scopewire/internal/pagetest"
+	"github.com/scopewire/scopewire/internal/testkit/browsertest"
+	"github.com/scopewire/scopewire/internal/testkit/gatewaytest"
+	"github.com/scopewire/scopewire/internal/testkit/pagetest"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }

@@ -6,8 +6,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/scopewire/scopewire/internal/heaptest"
 	"github.com/scopewire/scopewire/internal/project"
+	"github.com/scopewire/scopewire/internal/testkit/heaptest"
 )
 
 var shapeSize = flag.Int("shape-size", 512<<10, "the size of the texts in BenchmarkParse")

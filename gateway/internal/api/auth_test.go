@@ -11,7 +11,7 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/scopewire/scopewire/internal/natstest"
+	"github.com/scopewire/scopewire/internal/testkit/natstest"
 )
 
 // operations returns each operation of the OpenAPI document that needs a key.

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/scopewire/scopewire/internal/heaptest"
+	"github.com/scopewire/scopewire/internal/testkit/heaptest"
 )
 
 func TestNoBodyTakesMoreThanThirtyTimesItsSize(t *testing.T) {

@@ -10,7 +10,7 @@ import (
 
 	"github.com/scopewire/scopewire/accounts"
 	"github.com/scopewire/scopewire/address"
-	"github.com/scopewire/scopewire/gateway/internal/oidc/oidctest"
+	"github.com/scopewire/scopewire/internal/testkit/oidctest"
 )
 
 const exchangeRoute = "POST /v1/tokens/exchange"

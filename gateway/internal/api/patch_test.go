@@ -7,8 +7,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/scopewire/scopewire/internal/heaptest"
 	"github.com/scopewire/scopewire/internal/project"
+	"github.com/scopewire/scopewire/internal/testkit/heaptest"
 	"github.com/scopewire/scopewire/internal/textfile"
 )
 

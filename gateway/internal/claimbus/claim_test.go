@@ -10,7 +10,7 @@ import (
 	"github.com/scopewire/scopewire/address"
 	"github.com/scopewire/scopewire/gateway/claims"
 	"github.com/scopewire/scopewire/internal/fault"
-	"github.com/scopewire/scopewire/internal/natstest"
+	"github.com/scopewire/scopewire/internal/testkit/natstest"
 )
 
 func TestClaimsCollideAcrossGateways(t *testing.T) {

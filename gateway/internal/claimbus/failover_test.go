@@ -4,7 +4,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/scopewire/scopewire/internal/natstest"
+	"github.com/scopewire/scopewire/internal/testkit/natstest"
 )
 
 func TestClaimsSurviveTheLossOfTheLeader(t *testing.T) {

@@ -11,7 +11,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/scopewire/scopewire/address"
-	"github.com/scopewire/scopewire/internal/natstest"
+	"github.com/scopewire/scopewire/internal/testkit/natstest"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }

@@ -11,8 +11,8 @@ import (
 	"github.com/coder/websocket"
 
 	"github.com/scopewire/scopewire/client"
-	"github.com/scopewire/scopewire/internal/gatewaytest"
-	"github.com/scopewire/scopewire/internal/pagetest"
+	"github.com/scopewire/scopewire/internal/testkit/gatewaytest"
+	"github.com/scopewire/scopewire/internal/testkit/pagetest"
 )
 
 func TestAccess(t *testing.T) {

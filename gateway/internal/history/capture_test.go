@@ -11,7 +11,7 @@ import (
 
 	"github.com/scopewire/scopewire/address"
 	"github.com/scopewire/scopewire/gateway/internal/message"
-	"github.com/scopewire/scopewire/internal/natstest"
+	"github.com/scopewire/scopewire/internal/testkit/natstest"
 )
 
 const direct = capturePrefix + acme + ".chat.general.messages"

@@ -12,8 +12,8 @@ import (
 
 	"github.com/scopewire/scopewire/gateway/internal/message"
 	"github.com/scopewire/scopewire/internal/fault"
-	"github.com/scopewire/scopewire/internal/natstest"
 	"github.com/scopewire/scopewire/internal/project"
+	"github.com/scopewire/scopewire/internal/testkit/natstest"
 )
 
 func TestResumeOnAnotherGateway(t *testing.T) {

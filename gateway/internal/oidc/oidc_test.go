@@ -11,9 +11,9 @@ import (
 	"github.com/golang-jwt/jwt/v5"
 	"go.uber.org/goleak"
 
-	"github.com/scopewire/scopewire/gateway/internal/oidc/oidctest"
 	"github.com/scopewire/scopewire/internal/fault"
 	"github.com/scopewire/scopewire/internal/project"
+	"github.com/scopewire/scopewire/internal/testkit/oidctest"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }

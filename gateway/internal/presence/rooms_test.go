@@ -7,7 +7,7 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/scopewire/scopewire/internal/natstest"
+	"github.com/scopewire/scopewire/internal/testkit/natstest"
 	"github.com/scopewire/scopewire/internal/wire"
 )
 

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/scopewire/scopewire/internal/natstest"
+	"github.com/scopewire/scopewire/internal/testkit/natstest"
 )
 
 func TestEditsGiveTheSameSetAsSavingItWhole(t *testing.T) {

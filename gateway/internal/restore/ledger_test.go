@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/scopewire/scopewire/internal/jstream"
-	"github.com/scopewire/scopewire/internal/natstest"
+	"github.com/scopewire/scopewire/internal/testkit/natstest"
 )
 
 func TestLeftoversAreBoundedPerRoot(t *testing.T) {

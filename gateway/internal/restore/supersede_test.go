@@ -5,7 +5,7 @@ import (
 	"reflect"
 	"testing"
 
-	"github.com/scopewire/scopewire/internal/natstest"
+	"github.com/scopewire/scopewire/internal/testkit/natstest"
 )
 
 func wantResumed(t *testing.T, s *Store, clientID string, want []Subscription) {

@@ -5,8 +5,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/scopewire/scopewire/internal/gatewaytest"
-	"github.com/scopewire/scopewire/internal/wiretest"
+	"github.com/scopewire/scopewire/internal/testkit/gatewaytest"
+	"github.com/scopewire/scopewire/internal/testkit/wiretest"
 )
 
 // A tab that sends nothing but pongs outlives a client that went silent after it.

@@ -10,8 +10,8 @@ import (
 
 	"github.com/scopewire/scopewire/accounts"
 	"github.com/scopewire/scopewire/address"
-	"github.com/scopewire/scopewire/internal/natstest"
-	"github.com/scopewire/scopewire/internal/wiretest"
+	"github.com/scopewire/scopewire/internal/testkit/natstest"
+	"github.com/scopewire/scopewire/internal/testkit/wiretest"
 )
 
 // answer expects a call with the question, and replies.

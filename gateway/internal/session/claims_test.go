@@ -11,7 +11,7 @@ import (
 	"github.com/scopewire/scopewire/gateway"
 	"github.com/scopewire/scopewire/gateway/claims"
 	"github.com/scopewire/scopewire/internal/fault"
-	"github.com/scopewire/scopewire/internal/wiretest"
+	"github.com/scopewire/scopewire/internal/testkit/wiretest"
 )
 
 const (

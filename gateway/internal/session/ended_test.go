@@ -14,9 +14,9 @@ import (
 	"github.com/scopewire/scopewire/gateway/internal/session"
 	"github.com/scopewire/scopewire/gateway/internal/socket"
 	"github.com/scopewire/scopewire/gateway/internal/tenant"
-	"github.com/scopewire/scopewire/internal/gatewaytest"
-	"github.com/scopewire/scopewire/internal/natstest"
-	"github.com/scopewire/scopewire/internal/wiretest"
+	"github.com/scopewire/scopewire/internal/testkit/gatewaytest"
+	"github.com/scopewire/scopewire/internal/testkit/natstest"
+	"github.com/scopewire/scopewire/internal/testkit/wiretest"
 )
 
 // History does not wait for a delivery in progress when a subscription closes. Its

@@ -17,9 +17,9 @@ import (
 	"github.com/scopewire/scopewire/accounts"
 	"github.com/scopewire/scopewire/address"
 	"github.com/scopewire/scopewire/gateway"
-	"github.com/scopewire/scopewire/internal/gatewaytest"
-	"github.com/scopewire/scopewire/internal/natstest"
-	"github.com/scopewire/scopewire/internal/wiretest"
+	"github.com/scopewire/scopewire/internal/testkit/gatewaytest"
+	"github.com/scopewire/scopewire/internal/testkit/natstest"
+	"github.com/scopewire/scopewire/internal/testkit/wiretest"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }

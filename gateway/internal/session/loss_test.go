@@ -8,8 +8,8 @@ import (
 	"testing"
 
 	"github.com/scopewire/scopewire/gateway"
-	"github.com/scopewire/scopewire/internal/gatewaytest"
-	"github.com/scopewire/scopewire/internal/natstest"
+	"github.com/scopewire/scopewire/internal/testkit/gatewaytest"
+	"github.com/scopewire/scopewire/internal/testkit/natstest"
 )
 
 // NATS gives each message to either gateway, so about half of these need handing over.

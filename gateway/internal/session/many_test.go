@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/scopewire/scopewire/internal/gatewaytest"
+	"github.com/scopewire/scopewire/internal/testkit/gatewaytest"
 )
 
 // The work is counted in bytes allocated by the whole process, the client's and

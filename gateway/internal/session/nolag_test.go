@@ -15,9 +15,9 @@ import (
 	"github.com/tinylib/msgp/msgp"
 
 	"github.com/scopewire/scopewire/accounts"
-	"github.com/scopewire/scopewire/internal/gatewaytest"
-	"github.com/scopewire/scopewire/internal/natstest"
-	"github.com/scopewire/scopewire/internal/wiretest"
+	"github.com/scopewire/scopewire/internal/testkit/gatewaytest"
+	"github.com/scopewire/scopewire/internal/testkit/natstest"
+	"github.com/scopewire/scopewire/internal/testkit/wiretest"
 )
 
 // habits is what one of NoLag's SDKs sends.

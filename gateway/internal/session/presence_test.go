@@ -5,8 +5,8 @@ import (
 	"testing"
 
 	"github.com/scopewire/scopewire/accounts"
-	"github.com/scopewire/scopewire/internal/natstest"
-	"github.com/scopewire/scopewire/internal/wiretest"
+	"github.com/scopewire/scopewire/internal/testkit/natstest"
+	"github.com/scopewire/scopewire/internal/testkit/wiretest"
 )
 
 func enter(c *client, room string, data any) {

@@ -12,9 +12,9 @@ import (
 	"testing"
 
 	"github.com/scopewire/scopewire/gateway"
-	"github.com/scopewire/scopewire/internal/gatewaytest"
-	"github.com/scopewire/scopewire/internal/natstest"
-	"github.com/scopewire/scopewire/internal/wiretest"
+	"github.com/scopewire/scopewire/internal/testkit/gatewaytest"
+	"github.com/scopewire/scopewire/internal/testkit/natstest"
+	"github.com/scopewire/scopewire/internal/testkit/wiretest"
 )
 
 // endpoint takes webhooks, and answers each with its own body, except at /hang.

@@ -15,7 +15,7 @@ import (
 	"github.com/scopewire/scopewire/gateway/internal/message"
 	"github.com/scopewire/scopewire/gateway/internal/metrics"
 	"github.com/scopewire/scopewire/gateway/internal/relay"
-	"github.com/scopewire/scopewire/internal/natstest"
+	"github.com/scopewire/scopewire/internal/testkit/natstest"
 	"github.com/scopewire/scopewire/natsauth"
 )
 

@@ -3,7 +3,7 @@ package tenant
 import (
 	"testing"
 
-	"github.com/scopewire/scopewire/internal/natstest"
+	"github.com/scopewire/scopewire/internal/testkit/natstest"
 )
 
 func TestARetiringTenantLeavesItsSuccessorTheSeat(t *testing.T) {

@@ -11,7 +11,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/scopewire/scopewire/internal/natstest"
+	"github.com/scopewire/scopewire/internal/testkit/natstest"
 )
 
 // Cluster is stock nats-server processes that run the files of scopewire init.

@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/scopewire/scopewire/client"
-	"github.com/scopewire/scopewire/internal/natstest"
+	"github.com/scopewire/scopewire/internal/testkit/natstest"
 )
 
 // AdminKey is the admin key of the gateways that this package starts.

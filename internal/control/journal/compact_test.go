@@ -11,7 +11,7 @@ import (
 
 	"github.com/scopewire/scopewire/internal/control/state"
 	"github.com/scopewire/scopewire/internal/jstream"
-	"github.com/scopewire/scopewire/internal/natstest"
+	"github.com/scopewire/scopewire/internal/testkit/natstest"
 	"github.com/scopewire/scopewire/natsauth"
 )
 

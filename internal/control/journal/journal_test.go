@@ -9,7 +9,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/scopewire/scopewire/internal/control/state"
-	"github.com/scopewire/scopewire/internal/natstest"
+	"github.com/scopewire/scopewire/internal/testkit/natstest"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }

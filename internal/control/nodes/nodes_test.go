@@ -11,7 +11,7 @@ import (
 	"github.com/scopewire/scopewire/address"
 	"github.com/scopewire/scopewire/internal/control/journal"
 	"github.com/scopewire/scopewire/internal/control/state"
-	"github.com/scopewire/scopewire/internal/natstest"
+	"github.com/scopewire/scopewire/internal/testkit/natstest"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }

@@ -8,7 +8,7 @@ import (
 
 	"go.uber.org/goleak"
 
-	"github.com/scopewire/scopewire/internal/browsertest"
+	"github.com/scopewire/scopewire/internal/testkit/browsertest"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }

@@ -15,7 +15,7 @@ import (
 	"github.com/chromedp/cdproto/emulation"
 	"github.com/chromedp/chromedp"
 
-	"github.com/scopewire/scopewire/internal/browsertest"
+	"github.com/scopewire/scopewire/internal/testkit/browsertest"
 )
 
 // Hostile is text that runs a script if a page takes it for markup.
