@@ -1,6 +1,5 @@
 //go:build ruleguard
 
-// Package lint holds the project's own rules, which golangci-lint reads.
 package lint
 
 import "github.com/quasilyte/go-ruleguard/dsl"

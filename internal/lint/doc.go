@@ -1,0 +1,3 @@
+// Package lint holds the checks on the source itself: rules for golangci-lint, and
+// a test of the direction of imports.
+package lint
