@@ -45,7 +45,7 @@ func (t *Tx) SetAdmitsGateway(name address.Root, id string, admits bool) {
 	if r == nil {
 		return
 	}
-	live, next := t.State.Gateways(), *r
+	live, next := t.Gateways(), *r
 	next.Gateways = without(r.Gateways, func(other string) bool { return other == id || !slices.Contains(live, other) })
 	if admits {
 		next.Gateways = append(next.Gateways, id)
@@ -54,7 +54,7 @@ func (t *Tx) SetAdmitsGateway(name address.Root, id string, admits bool) {
 }
 
 func pruneGatewayConnections(t *Tx) {
-	live := t.State.Gateways()
+	live := t.Gateways()
 	for _, r := range under[rootRecord](t.Before, kindRoot) {
 		next := *r
 		next.Gateways = without(r.Gateways, func(id string) bool { return !slices.Contains(live, id) })
