@@ -31,6 +31,9 @@ func (s *Store) DeleteActor(ctx context.Context, slug, ref string) (Outcome, err
 
 // CreateKey makes an API key and returns its secret, which is shown only now.
 func (s *Store) CreateKey(ctx context.Context, k Key) (created Key, secret string, outcome Outcome, err error) {
+	if err := k.Check(); err != nil {
+		return Key{}, "", Outcome{}, err
+	}
 	outcome, err = s.change(ctx, func(t *state.Tx) (err error) {
 		created, secret, err = t.CreateKey(k)
 		return err
@@ -77,5 +80,8 @@ func (s *Store) Mint(ctx context.Context, request TokenRequest) (*Token, error) 
 // Revoke ends every token that has been minted for the actor in the root, or
 // with actor "" for anyone there. Tokens minted afterwards work.
 func (s *Store) Revoke(ctx context.Context, name address.Root, actor string) (Outcome, error) {
+	if err := state.CheckRevokedActor(actor); err != nil {
+		return Outcome{}, err
+	}
 	return s.change(ctx, func(t *state.Tx) error { return t.Revoke(name, actor) })
 }

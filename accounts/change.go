@@ -47,7 +47,10 @@ func (s *Store) enforce(ctx context.Context, t *state.Tx, unsigned []address.Roo
 	side.Go(func() { behind = s.fleet.AwaitOthers(ctx) })
 	accounts := t.WrittenAccounts()
 	if t.Changed() {
-		side.Go(func() { s.journal.Audit(ctx, t.Before, t.State, t.Events...) })
+		side.Go(func() {
+			t.ReportChanges()
+			s.journal.Audit(ctx, t.Before, t.State, t.Events...)
+		})
 	} else {
 		// A caller that repeats a change must not be told that it is in force
 		// everywhere while an earlier push still is not.

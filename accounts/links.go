@@ -9,6 +9,10 @@ import (
 
 // PutExport offers an address of the root to others, or changes the offer.
 func (s *Store) PutExport(ctx context.Context, name address.Root, export Export) (ExportInfo, Outcome, error) {
+	export.ScopeSlug = name.Scope
+	if err := export.Check(); err != nil {
+		return ExportInfo{}, Outcome{}, err
+	}
 	return changeAndGet(ctx, s, func(t *state.Tx) (ExportInfo, error) { return t.PutExport(name, export) })
 }
 
@@ -35,7 +39,11 @@ func (s *Store) DeleteImport(ctx context.Context, name address.Root, importName 
 // PutProjectImport accepts an export to "project.*" into every scope of the
 // project, present and future.
 func (s *Store) PutProjectImport(ctx context.Context, slug string, i Import) (ImportInfo, Outcome, error) {
-	return changeAndGet(ctx, s, func(t *state.Tx) (ImportInfo, error) { return t.PutProjectImport(slug, i) })
+	request, err := state.PrepareProjectImport(slug, i)
+	if err != nil {
+		return ImportInfo{}, Outcome{}, err
+	}
+	return changeAndGet(ctx, s, func(t *state.Tx) (ImportInfo, error) { return t.PutImport(request) })
 }
 
 // DeleteProjectImport ends an import in every scope of a project.
@@ -46,6 +54,9 @@ func (s *Store) DeleteProjectImport(ctx context.Context, slug, importName string
 // PutCollector makes every scope's traffic on an address also arrive in one
 // root. The caller must speak for both the project and that root.
 func (s *Store) PutCollector(ctx context.Context, slug string, c Collector) (Outcome, error) {
+	if err := c.Check(); err != nil {
+		return Outcome{}, err
+	}
 	return s.change(ctx, func(t *state.Tx) error { return t.PutCollector(slug, c) })
 }
 

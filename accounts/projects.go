@@ -47,6 +47,7 @@ func (s *Store) Plan(ctx context.Context, doc *Document) (*Applied, error) {
 	if _, err := t.Conclude(); err != nil {
 		return nil, err
 	}
+	t.ReportChanges()
 	return &Applied{ProjectID: applied.ProjectID, Actors: []ActorToken{}, SigningKeys: []SigningKey{}, Changes: applied.Changes, Warnings: t.Warnings}, nil
 }
 
@@ -69,6 +70,9 @@ func (s *Store) RotateSigningKey(ctx context.Context, slug, ref string) (Signing
 // PutRoom creates or replaces a room. One that is marked private stays so, unless
 // Private is false.
 func (s *Store) PutRoom(ctx context.Context, slug, app string, room Room) (Outcome, error) {
+	if err := room.Check(); err != nil {
+		return Outcome{}, err
+	}
 	return s.change(ctx, func(t *state.Tx) error { return t.PutRoom(slug, app, room) })
 }
 

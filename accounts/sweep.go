@@ -64,9 +64,9 @@ func (s *Store) keepSweeping(ctx context.Context) {
 			s.sweep.bringForward(time.Now().Add(time.Second))
 			continue
 		}
-		// This can wait for the next sweep.
 		if err := s.journal.Compact(ctx, time.Now()); err != nil && ctx.Err() == nil {
 			s.log.Warn("could not drop old deletions from control state", "error", err)
+			s.sweep.bringForward(time.Now().Add(time.Minute))
 		}
 	}
 }

@@ -71,15 +71,21 @@ type State struct {
 
 // State asks the leader, and creates the stream again if it is gone.
 func (s *Stream) State(ctx context.Context) (State, error) {
-	var info jetstream.StreamInfo
-	err := s.call(ctx, "INFO", struct{}{}, &info)
-	if hasCode(err, jetstream.JSErrCodeStreamNotFound) {
-		err = s.call(ctx, "CREATE", s.config, &info)
-		if err == nil || hasCode(err, jetstream.JSErrCodeStreamNameInUse) {
-			err = s.call(ctx, "INFO", struct{}{}, &info)
-		}
+	state, err := s.Info(ctx)
+	if !hasCode(err, jetstream.JSErrCodeStreamNotFound) {
+		return state, err
 	}
-	if err != nil {
+	err = s.call(ctx, "CREATE", s.config, &struct{}{})
+	if err != nil && !hasCode(err, jetstream.JSErrCodeStreamNameInUse) {
+		return State{}, err
+	}
+	return s.Info(ctx)
+}
+
+// Info is State, but fails if the stream is gone.
+func (s *Stream) Info(ctx context.Context) (State, error) {
+	var info jetstream.StreamInfo
+	if err := s.call(ctx, "INFO", struct{}{}, &info); err != nil {
 		return State{}, err
 	}
 	state := State{Created: info.Created.UnixNano(), First: info.State.FirstSeq, Last: info.State.LastSeq, Count: info.State.Msgs}

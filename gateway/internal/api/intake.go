@@ -11,7 +11,8 @@ import (
 	"github.com/scopewire/scopewire/internal/textfile"
 )
 
-// smallBody is the most that is read without asking, and the least that a body counts for.
+// smallBody is the most that is read without asking, and the least that a body
+// counts for outside the lane of tiny ones.
 const smallBody = textfile.LeastBody
 
 // tinyBody holds any revocation.

@@ -107,19 +107,34 @@ func (sub *subscription) sendRetained(isNews func(*message.Message) bool) bool {
 }
 
 // reportUnreadRetained sends a gap notice, unless the root turns out to retain
-// nothing. Finding that out can take an election, and live messages flow meanwhile.
+// nothing. Finding that out can take an election.
 func (sub *subscription) reportUnreadRetained() {
 	manager, account := sub.session.manager, sub.session.identity.Load().Root.Account
-	if sub.askingRetained.Swap(true) {
+	sub.mu.Lock()
+	if sub.ended || sub.stopAsking != nil {
+		sub.mu.Unlock()
 		return
 	}
-	manager.background(func() {
-		none := manager.tenants.Retained.HasNone(manager.ctx, account)
-		sub.askingRetained.Store(false)
+	ctx, cancel := context.WithCancel(manager.ctx)
+	sub.stopAsking = cancel
+	sub.mu.Unlock()
+	report := func() {
+		defer cancel()
+		none := manager.tenants.Retained.HasNone(ctx, account)
+		sub.mu.Lock()
+		sub.stopAsking = nil
+		sub.mu.Unlock()
 		if !none {
 			sub.sendGap()
 		}
-	})
+	}
+	// Live messages flow meanwhile. Stored ones wait, because a client that resumes
+	// from one of them is taken to have had the retained values.
+	if sub.history != nil {
+		report()
+	} else {
+		manager.background(report)
+	}
 }
 
 func (sub *subscription) holds(id string) bool {

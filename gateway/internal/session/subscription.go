@@ -59,17 +59,16 @@ type subscription struct {
 	// While holding is set, live frames wait in held, so that they follow the
 	// answer, the retained values and the replay.
 	holding atomic.Bool
-	// askingRetained is set while reportUnreadRetained waits for its answer.
-	askingRetained atomic.Bool
-	mu             sync.Mutex
-	held           *heldFrames
-	ended          bool
-	queued         string // see position
-	asked          string // the cursor of the last ping
+	mu      sync.Mutex
+	held    *heldFrames
+	ended   bool
+	queued  string // see position
+	asked   string // the cursor of the last ping
 	// unheardSince is when the client last fell behind with receipts, or zero.
 	unheardSince time.Time
 	// stopHydration ends the call in flight. There is at most one.
 	stopHydration context.CancelFunc
+	stopAsking    context.CancelFunc // set while reportUnreadRetained waits
 }
 
 type heldFrames struct {
@@ -108,6 +107,9 @@ func (sub *subscription) stop() {
 	sub.holding.Store(true)
 	if sub.stopHydration != nil {
 		sub.stopHydration()
+	}
+	if sub.stopAsking != nil {
+		sub.stopAsking()
 	}
 	sub.mu.Unlock()
 	if sub.listener != nil {

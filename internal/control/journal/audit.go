@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/base64"
+	"encoding/json"
 	"fmt"
 	"slices"
 	"strconv"
@@ -80,11 +81,12 @@ func (j *Journal) AuditLog(ctx context.Context, slug, root string, page state.Pa
 			result.Next = j.sealCursor(subject, upTo)
 			return result, nil
 		}
-		var event state.Event
-		if err := state.Decode(subject, entry.Data, &event); err != nil {
+		// Unlike a record, an event in a later format is shown as far as it is understood.
+		var stored struct{ Value state.Event }
+		if err := json.Unmarshal(entry.Data, &stored); err != nil {
 			return result, fmt.Errorf("read the audit log: %w", err)
 		}
-		result.Items = append(result.Items, event)
+		result.Items = append(result.Items, stored.Value)
 		if entry.Seq == 1 {
 			return result, nil
 		}

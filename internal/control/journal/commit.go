@@ -76,19 +76,24 @@ func (j *Journal) commit(ctx context.Context, base *snapshot, t *state.Tx) (bool
 		}
 		seq += uint64(len(batch)) + 1
 	}
-	keys := make([]string, len(writes))
-	for i, write := range writes {
-		keys[i] = write.Key
-	}
-	_ = j.syncing.Acquire(ctx, 1) // ctx never ends
-	if j.Seq() == base.seq {
-		j.install(&snapshot{State: t.State, seq: seq, head: top}, keys)
-	}
-	j.syncing.Release(1)
+	j.installOwn(ctx, base, &snapshot{State: t.State, seq: seq, head: top}, writes)
 	if j.Seq() < seq {
 		_ = j.Sync(ctx) // a part was read meanwhile; if this fails, the next sync reads the rest
 	}
 	return true, nil
+}
+
+// installOwn makes a committed state current, unless a Sync has moved on from its base.
+func (j *Journal) installOwn(ctx context.Context, base, next *snapshot, writes []state.Write) {
+	keys := make([]string, len(writes))
+	for i, write := range writes {
+		keys[i] = write.Key
+	}
+	_ = j.syncing.Acquire(context.WithoutCancel(ctx), 1) // fails only when its context ends
+	defer j.syncing.Release(1)
+	if j.Seq() == base.seq {
+		j.install(next, keys)
+	}
 }
 
 func firstBatch(writes []state.Write) []state.Write {

@@ -24,7 +24,7 @@ func (j *Journal) Compact(ctx context.Context, now time.Time) error {
 		step         = 200
 		spareMarkers = 1000
 	)
-	extent, err := j.stream.State(ctx)
+	extent, err := j.stream.Info(ctx)
 	if err != nil {
 		return err
 	}

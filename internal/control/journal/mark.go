@@ -54,7 +54,7 @@ func (path MarkFile) Read(context.Context) (Mark, error) {
 	}
 	var mark Mark
 	if state.Decode(string(path), data, &mark) != nil || mark.Store == "" {
-		return Mark{}, fmt.Errorf("%w: %s is damaged, so the data folder may have lost changes: restore a backup, or delete that file to start without its check", startup.ErrHopeless, path)
+		return Mark{}, fmt.Errorf("%w: %s is damaged or from a later release, and the data folder may have lost changes: upgrade Scopewire, restore a backup, or delete that file to start without its check", startup.ErrHopeless, path)
 	}
 	return mark, nil
 }

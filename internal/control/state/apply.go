@@ -85,8 +85,7 @@ type applying struct {
 	named  map[string]bool // the keys of all that the document names
 }
 
-// Apply makes a project match its document. Conclude adds the changes and warnings
-// to the answer.
+// Apply makes a project match its document. ReportChanges completes the answer.
 func (t *Tx) Apply(request *ApplyRequest) (*Applied, error) {
 	t.applied = &Applied{ProjectID: request.slug, Actors: []ActorToken{}, SigningKeys: []SigningKey{}, Changes: []Change{}}
 	a := &applying{Tx: t, ApplyRequest: request, answer: t.applied, named: map[string]bool{}}

@@ -19,11 +19,8 @@ func (s *State) Collector(slug, name string) (Collector, error) {
 }
 
 // PutCollector makes every scope's traffic on an address also arrive in one
-// root. The caller must speak for both the project and that root.
+// root. The collector must have passed its Check.
 func (t *Tx) PutCollector(slug string, c Collector) error {
-	if err := c.Check(); err != nil {
-		return err
-	}
 	if _, err := t.project(slug); err != nil {
 		return err
 	}

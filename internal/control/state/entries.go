@@ -140,8 +140,12 @@ func (t *Tx) changes() []entryChange {
 	return changes
 }
 
-// reportChanges fills in the answer to a document, and audits each change.
-func (t *Tx) reportChanges() {
+// ReportChanges fills in the answer to a document, if the edit applied one, and adds
+// an event for each change. It is slow for a large one, so call it after the commit.
+func (t *Tx) ReportChanges() {
+	if t.applied == nil {
+		return
+	}
 	slug := t.applied.ProjectID
 	for _, c := range t.changes() {
 		t.Events = append(t.Events, c.event())
@@ -152,7 +156,6 @@ func (t *Tx) reportChanges() {
 		}
 	}
 	t.auditProject("project.apply", slug, "")
-	t.applied.Warnings = t.Warnings
 }
 
 // apiChanges lists the entries of an exported project that are not as a document

@@ -56,12 +56,9 @@ func (s *State) Offers(name address.Root, page Page) (List[Offer], error) {
 	}, kindExport), err
 }
 
-// PutExport offers an address of the root to others, or changes the offer.
+// PutExport offers an address of the root to others, or changes the offer. The
+// export must name the root's scope, and have passed its Check.
 func (t *Tx) PutExport(name address.Root, export Export) (ExportInfo, error) {
-	export.ScopeSlug = name.Scope
-	if err := export.Check(); err != nil {
-		return ExportInfo{}, err
-	}
 	var owner ownership
 	owner, t.Created = t.ownerOf(kindExport, name.String(), export.Name)
 	if err := t.putExport(name, export, owner); err != nil {

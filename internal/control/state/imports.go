@@ -94,27 +94,24 @@ func PrepareImport(s *State, name address.Root, i Import, lookup AccountLookup) 
 	return request, err
 }
 
-// PutImport accepts an export into a root.
-func (t *Tx) PutImport(request *ImportRequest) (ImportInfo, error) {
-	t.auditRoot("import.put", request.at.root, request.record.Import.Name)
-	return t.putImport(request.at, request.record)
-}
-
-// PutProjectImport accepts an export to "project.*" into every scope of the project.
-func (t *Tx) PutProjectImport(slug string, i Import) (ImportInfo, error) {
+// PrepareProjectImport is PrepareImport for an import into every scope of a project.
+func PrepareProjectImport(slug string, i Import) (*ImportRequest, error) {
 	if i.Token != "" {
-		return ImportInfo{}, fault.New(fault.InvalidRequest, "token: an activation token names one account, so import it in that root")
+		return nil, fault.New(fault.InvalidRequest, "token: an activation token names one account, so import it in that root")
 	}
 	i.ScopeSlug = ""
-	if err := i.Check(); err != nil {
-		return ImportInfo{}, err
-	}
-	t.auditProject("import.put", slug, i.Name)
 	at := importSite{kind: kindProjectImport, root: address.Root{Project: slug}}
-	return t.putImport(at, importRecord{Root: at.root, Import: i})
+	return &ImportRequest{at: at, record: importRecord{Root: at.root, Import: i}}, i.Check()
 }
 
-func (t *Tx) putImport(at importSite, record importRecord) (ImportInfo, error) {
+// PutImport accepts an export.
+func (t *Tx) PutImport(request *ImportRequest) (ImportInfo, error) {
+	at, record := request.at, request.record
+	if at.kind == kindProjectImport {
+		t.auditProject("import.put", at.root.Project, record.Import.Name)
+	} else {
+		t.auditRoot("import.put", at.root, record.Import.Name)
+	}
 	if _, err := t.ActiveRoot(at.root); err != nil {
 		return ImportInfo{}, err
 	}

@@ -9,11 +9,14 @@ import (
 	"github.com/scopewire/scopewire/natsauth"
 )
 
-// kind is all that follows from one kind of record. To add a kind, add its type to
+// kind says what a write of one kind of record does to rights, accounts and other
+// records. How documents declare and export it is in apply.go and projects.go. To add a kind, add its type to
 // records.go and its row to the table below. Every field must be set: where nothing
 // follows, say so with one of the functions at the end of this file.
 //
 // A function that gets a state and a key is called only if that state has the record.
+// Those that get no key run for the kinds in no fixed order. Many read the project or
+// root from the key, so those must be its second and third tokens.
 type kind struct {
 	// empty returns a record to decode into, and unseal then opens its secrets.
 	empty  func() any
@@ -103,7 +106,7 @@ func init() {
 			rootsGone: severImports(kindProjectImport), projectGone: underProject(kindProjectImport), entries: importEntries,
 		},
 		kindCollector: {
-			empty: empty[collectorRecord], unseal: noSecrets, order: always(orderLinks),
+			empty: empty[collectorRecord], unseal: noSecrets, order: always(orderCollectors),
 			shapesRules: never, serves: servesNobody, compare: noRights, sign: (*signingPlan).collector,
 			check: (*Tx).checkCollector, deadlines: noDeadlines, prune: noPruning,
 			rootsGone: deleteCollectorsTo, projectGone: underProject(kindCollector), entries: collectorEntries,
@@ -168,6 +171,7 @@ const (
 	orderRoots
 	orderOpenRooms
 	orderLinks
+	orderCollectors
 	// A new project appears only when the rest of it is there.
 	orderLast
 )

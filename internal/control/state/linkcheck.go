@@ -2,9 +2,7 @@ package state
 
 import (
 	"cmp"
-	"maps"
 	"regexp"
-	"slices"
 	"strings"
 
 	"github.com/scopewire/scopewire/address"
@@ -23,7 +21,7 @@ const (
 // checkLinks refuses the links that this transaction put if NATS would accept
 // them and then deliver twice, too much or not at all.
 func (t *Tx) checkLinks() error {
-	for _, k := range slices.Sorted(maps.Keys(t.writes)) {
+	for _, k := range t.keysInOrder() {
 		if t.record(k) == nil {
 			continue
 		}

@@ -9,12 +9,17 @@ import (
 	"github.com/scopewire/scopewire/internal/project"
 )
 
-// Revoke ends every token that has been minted for the actor in the root, or
-// with actor "" for anyone there. Tokens minted afterwards work.
-func (t *Tx) Revoke(name address.Root, actor string) error {
+// CheckRevokedActor refuses a name that Revoke must not be given.
+func CheckRevokedActor(actor string) error {
 	if err := project.CheckActorName(actor); actor != "" && err != nil {
 		return invalid("actor", err)
 	}
+	return nil
+}
+
+// Revoke ends every token that has been minted for the actor in the root, or
+// with actor "" for anyone there. Tokens minted afterwards work.
+func (t *Tx) Revoke(name address.Root, actor string) error {
 	root, err := t.Root(name)
 	if err != nil {
 		return err
@@ -53,8 +58,8 @@ func (t *Tx) renewRules() {
 }
 
 // revokeWhatIsLost compares rights before and after the transaction, and ends the
-// tokens that hold more than remains. Edits only write records and leave revoking
-// to this, so a new edit cannot forget it.
+// tokens that hold more than remains. An edit that takes a right away only has to
+// write its record, so it cannot forget to revoke.
 func (t *Tx) revokeWhatIsLost() {
 	c := &comparison{
 		Tx: t, contains: map[[2]*address.Grants]bool{},

@@ -1,7 +1,6 @@
 package state
 
 import (
-	"cmp"
 	"slices"
 
 	"github.com/scopewire/scopewire/internal/project"
@@ -54,10 +53,10 @@ func (s *State) Room(slug, app, room string) (Room, error) {
 	return Room{}, notFound("room", room, "app "+app)
 }
 
-// PutRoom creates or replaces a room. One that is marked private stays so, unless
+// PutRoom creates or replaces a room that has passed its Check. One that is marked private stays so, unless
 // Private is false.
 func (t *Tx) PutRoom(slug, app string, room Room) error {
-	if err := cmp.Or(room.Check(), t.checkApp(slug, app)); err != nil {
+	if err := t.checkApp(slug, app); err != nil {
 		return err
 	}
 	old := get[roomRecord](t.State, kindRoom, slug, app, room.Slug)

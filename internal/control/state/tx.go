@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"log/slog"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -20,7 +21,8 @@ const maxRecordBytes = 1000 << 10
 // Tx is a change in the making. Its State shows its own writes, and nothing is
 // stored until the journal commits it.
 //
-// The exported edits check their input, write records and note an audit event.
+// The exported edits write records and note an audit event. Where an edit says that
+// its input must be checked, the caller does so before it waits for its turn.
 // [Tx.Conclude] then adds all that follows from the writes. A Tx whose edit has
 // failed must be thrown away.
 type Tx struct {
@@ -61,9 +63,6 @@ func (t *Tx) Conclude() (unsigned []address.Root, err error) {
 	t.renewRules()
 	t.revokeWhatIsLost()
 	unsigned, err = t.SignAccounts(t.rootsToSign())
-	if t.applied != nil {
-		t.reportChanges()
-	}
 	return unsigned, cmp.Or(err, t.err)
 }
 
@@ -82,24 +81,28 @@ type Write struct {
 
 // Writes returns the writes in the order in which to store them.
 func (t *Tx) Writes() []Write {
-	type ordered struct {
-		order int
-		key   string
-	}
-	sorted := make([]ordered, 0, len(t.writes))
-	for k := range t.writes {
-		sorted = append(sorted, ordered{t.writeOrder(k), k})
-	}
-	slices.SortFunc(sorted, func(a, b ordered) int { return cmp.Or(a.order-b.order, strings.Compare(a.key, b.key)) })
-	writes, sum := make([]Write, len(sorted)), t.Before.sum
-	for i, w := range sorted {
-		sum = sum.toggle(w.key, t.Before.entry(w.key)).toggle(w.key, t.entry(w.key))
-		writes[i] = Write{Stored: Stored{Key: w.key, Data: t.writes[w.key]}, Checksum: sum.String()}
+	writes, sum := make([]Write, len(t.writes)), t.Before.sum
+	for i, k := range t.keysInOrder() {
+		sum = sum.toggle(k, t.Before.entry(k)).toggle(k, t.entry(k))
+		writes[i] = Write{Stored: Stored{Key: k, Data: t.writes[k]}, Checksum: sum.String()}
 	}
 	return writes
 }
 
-func (t *Tx) writeOrder(k string) int { return int(kindOf(k).order(t, k)) }
+func (t *Tx) keysInOrder() []string {
+	order := make(map[string]int, len(t.writes))
+	for k := range t.writes {
+		order[k] = t.writeOrder(k)
+	}
+	return slices.SortedFunc(maps.Keys(order), func(a, b string) int { return cmp.Or(order[a]-order[b], strings.Compare(a, b)) })
+}
+
+func (t *Tx) writeOrder(k string) int {
+	if kindOf(k) == nil {
+		return int(orderLast) // WriteAgain has moved the marker of a later release's record
+	}
+	return int(kindOf(k).order(t, k))
+}
 
 // WriteAgain moves a record to the end of the journal, unchanged, if the state
 // still agrees with it.
