@@ -10,18 +10,18 @@ import (
 
 // PutActor creates or replaces an actor. A new one comes with its access token.
 func (s *Store) PutActor(ctx context.Context, slug string, actor Actor) (ActorInfo, Outcome, error) {
-	return changeAndGet(ctx, s, func(t *state.Tx) (ActorInfo, error) { return t.PutActor(slug, actor) })
+	return changeAndGet(ctx, s, toActorInfo, func(t *state.Tx) (state.ActorInfo, error) { return t.PutActor(slug, actor) })
 }
 
 // UpdateActor changes an actor as UpdateScope changes a scope.
 func (s *Store) UpdateActor(ctx context.Context, slug, ref string, edit func(*Actor) error) (ActorInfo, Outcome, error) {
-	return changeAndGet(ctx, s, func(t *state.Tx) (ActorInfo, error) { return t.UpdateActor(slug, ref, edit) })
+	return changeAndGet(ctx, s, toActorInfo, func(t *state.Tx) (state.ActorInfo, error) { return t.UpdateActor(slug, ref, edit) })
 }
 
 // RotateActorToken gives an actor a new access token and key id, and closes the
 // connections that used the old ones.
 func (s *Store) RotateActorToken(ctx context.Context, slug, ref string) (ActorToken, Outcome, error) {
-	return changeAndGet(ctx, s, func(t *state.Tx) (ActorToken, error) { return t.RotateActorToken(slug, ref) })
+	return changeAndGet(ctx, s, toActorToken, func(t *state.Tx) (state.ActorToken, error) { return t.RotateActorToken(slug, ref) })
 }
 
 // DeleteActor deletes an actor and ends its tokens.
@@ -34,9 +34,9 @@ func (s *Store) CreateKey(ctx context.Context, k Key) (created Key, secret strin
 	if err := k.Check(); err != nil {
 		return Key{}, "", Outcome{}, err
 	}
-	outcome, err = s.change(ctx, func(t *state.Tx) (err error) {
-		created, secret, err = t.CreateKey(k)
-		return err
+	created, outcome, err = changeAndGet(ctx, s, toKey, func(t *state.Tx) (stored state.Key, err error) {
+		stored, secret, err = t.CreateKey(state.Key(k))
+		return stored, err
 	})
 	if err != nil {
 		return Key{}, "", Outcome{}, err
@@ -51,7 +51,7 @@ func (s *Store) DeleteKey(ctx context.Context, id string) (Outcome, error) {
 
 // Mint returns a token. Only a token that is bound to a public key costs a write.
 func (s *Store) Mint(ctx context.Context, request TokenRequest) (*Token, error) {
-	checked, err := state.PrepareMint(ctx, s.State(), request, s.maxToken)
+	checked, err := state.PrepareMint(ctx, s.journal.State(), state.TokenRequest(request), s.maxToken)
 	if err != nil {
 		return nil, err
 	}
@@ -59,14 +59,15 @@ func (s *Store) Mint(ctx context.Context, request TokenRequest) (*Token, error) 
 		return nil, err
 	}
 	if request.PublicKey == "" {
-		return checked.Mint(s.State(), time.Now())
+		token, err := checked.Mint(s.journal.State(), time.Now())
+		return (*Token)(token), err
 	}
 	done, err := s.takeTurn(ctx)
 	if err != nil {
 		return nil, err
 	}
 	defer done()
-	var token *Token
+	var token *state.Token
 	_, err = s.journal.Transact(ctx, func(t *state.Tx) (err error) {
 		token, err = t.MintBound(checked)
 		return err
@@ -74,7 +75,7 @@ func (s *Store) Mint(ctx context.Context, request TokenRequest) (*Token, error) 
 	if err != nil {
 		return nil, err
 	}
-	return token, nil
+	return (*Token)(token), nil
 }
 
 // Revoke ends every token that has been minted for the actor in the root, or

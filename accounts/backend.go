@@ -44,14 +44,14 @@ func (s *Store) Barrier(ctx context.Context) { s.cluster.Barrier(ctx) }
 // Repair pushes a root's account to any node that lacks it. A gateway calls it
 // when NATS refuses its connection to the root.
 func (s *Store) Repair(ctx context.Context, root *Root) error {
-	return s.reconciler.RepairRoot(ctx, root)
+	return s.reconciler.RepairRoot(ctx, root.inner())
 }
 
 // Seat makes room for this gateway's own connection in a root that limits
 // connections, or with held false gives that room back.
 func (s *Store) Seat(ctx context.Context, root *Root, held bool) error {
 	admits := held && root.Limits.MaxConnections > 0
-	if state.AdmitsGateway(root, s.fleet.ID()) == admits {
+	if state.AdmitsGateway(root.inner(), s.fleet.ID()) == admits {
 		return nil
 	}
 	_, err := s.change(ctx, func(t *state.Tx) error {

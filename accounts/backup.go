@@ -11,12 +11,12 @@ func (s *Store) Backup(ctx context.Context) ([]byte, error) {
 	if err := s.Sync(ctx); err != nil {
 		return nil, err
 	}
-	latest := s.State()
+	latest := s.journal.State()
 	backup, err := state.WriteBackup(latest, s.keys)
 	if err != nil {
 		return nil, err
 	}
-	s.journal.Audit(ctx, latest, latest, Event{Action: "state.backup"})
+	s.journal.Audit(ctx, latest, latest, state.Event{Action: "state.backup"})
 	return backup, nil
 }
 

@@ -74,17 +74,17 @@ func (s *Store) enforce(ctx context.Context, t *state.Tx, unsigned []address.Roo
 	return outcome
 }
 
-// changeAndGet is change for an edit that has an answer.
-func changeAndGet[T any](ctx context.Context, s *Store, edit func(*state.Tx) (T, error)) (T, Outcome, error) {
-	var answer, none T
-	outcome, err := s.change(ctx, func(t *state.Tx) (err error) {
-		answer, err = edit(t)
+// changeAndGet is change for an edit that has an answer, which to converts.
+func changeAndGet[V, T any](ctx context.Context, s *Store, to func(V) T, edit func(*state.Tx) (V, error)) (answer T, outcome Outcome, err error) {
+	var inner V
+	outcome, err = s.change(ctx, func(t *state.Tx) (err error) {
+		inner, err = edit(t)
 		return err
 	})
 	if err != nil {
-		return none, Outcome{}, err
+		return answer, Outcome{}, err
 	}
-	return answer, outcome, nil
+	return to(inner), outcome, nil
 }
 
 // accountsOnNodes lets package state check an activation token against its account.

@@ -32,7 +32,7 @@ func call(hook func()) {
 	}
 }
 
-func (s *Store) changed(before, after *State, keys []string) {
+func (s *Store) changed(before, after *state.State, keys []string) {
 	if s.hooks.Changed != nil {
 		s.hooks.Changed(state.TouchedAccounts(before, after, keys))
 	}

@@ -26,7 +26,7 @@ type lane struct {
 // takeTurn waits for the caller's lane. Call the result when the change is done.
 func (s *Store) takeTurn(ctx context.Context) (done func(), err error) {
 	const perLane = 2
-	caller, l := state.CallerKey(ctx, s.State()), &s.lanes
+	caller, l := state.CallerKey(ctx, s.journal.State()), &s.lanes
 	name := caller.Project + caller.Root
 	if name == "" {
 		return func() {}, nil // the operator, or the gateway itself

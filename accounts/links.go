@@ -13,7 +13,7 @@ func (s *Store) PutExport(ctx context.Context, name address.Root, export Export)
 	if err := export.Check(); err != nil {
 		return ExportInfo{}, Outcome{}, err
 	}
-	return changeAndGet(ctx, s, func(t *state.Tx) (ExportInfo, error) { return t.PutExport(name, export) })
+	return changeAndGet(ctx, s, toExportInfo, func(t *state.Tx) (state.ExportInfo, error) { return t.PutExport(name, export) })
 }
 
 // DeleteExport withdraws an offer. Imports of it stay, without traffic, and work
@@ -24,11 +24,11 @@ func (s *Store) DeleteExport(ctx context.Context, name address.Root, export stri
 
 // PutImport accepts an export into the root. On return the link carries traffic.
 func (s *Store) PutImport(ctx context.Context, name address.Root, i Import) (ImportInfo, Outcome, error) {
-	request, err := state.PrepareImport(s.State(), name, i, s.accountsOnNodes(ctx))
+	request, err := state.PrepareImport(s.journal.State(), name, i, s.accountsOnNodes(ctx))
 	if err != nil {
 		return ImportInfo{}, Outcome{}, err
 	}
-	return changeAndGet(ctx, s, func(t *state.Tx) (ImportInfo, error) { return t.PutImport(request) })
+	return changeAndGet(ctx, s, toImportInfo, func(t *state.Tx) (state.ImportInfo, error) { return t.PutImport(request) })
 }
 
 // DeleteImport ends a root's import.
@@ -43,7 +43,7 @@ func (s *Store) PutProjectImport(ctx context.Context, slug string, i Import) (Im
 	if err != nil {
 		return ImportInfo{}, Outcome{}, err
 	}
-	return changeAndGet(ctx, s, func(t *state.Tx) (ImportInfo, error) { return t.PutImport(request) })
+	return changeAndGet(ctx, s, toImportInfo, func(t *state.Tx) (state.ImportInfo, error) { return t.PutImport(request) })
 }
 
 // DeleteProjectImport ends an import in every scope of a project.

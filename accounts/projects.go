@@ -12,15 +12,15 @@ import (
 // document's entry has changed too; suspensions stand. A document that is refused
 // changes nothing.
 func (s *Store) Apply(ctx context.Context, doc *Document, mode ApplyMode) (*Applied, error) {
-	request, err := state.PrepareApply(ctx, s.State(), doc, mode, s.accountsOnNodes(ctx))
+	request, err := state.PrepareApply(ctx, s.journal.State(), doc, state.ApplyMode(mode), s.accountsOnNodes(ctx))
 	if err != nil {
 		return nil, err
 	}
-	applied, outcome, err := changeAndGet(ctx, s, func(t *state.Tx) (*Applied, error) { return t.Apply(request) })
+	applied, outcome, err := changeAndGet(ctx, s, toApplied, func(t *state.Tx) (*state.Applied, error) { return t.Apply(request) })
 	if err != nil {
 		return nil, err
 	}
-	applied.Pending, applied.Warnings = outcome.Pending, outcome.Warnings
+	applied.Created, applied.Pending, applied.Warnings = outcome.Created, outcome.Pending, outcome.Warnings
 	return applied, nil
 }
 
@@ -35,11 +35,11 @@ func (s *Store) Plan(ctx context.Context, doc *Document) (*Applied, error) {
 	if err := s.Sync(ctx); err != nil {
 		return nil, err
 	}
-	request, err := state.PrepareApply(ctx, s.State(), doc, Update, s.accountsOnNodes(ctx))
+	request, err := state.PrepareApply(ctx, s.journal.State(), doc, state.Update, s.accountsOnNodes(ctx))
 	if err != nil {
 		return nil, err
 	}
-	t := state.Begin(s.State(), s.keys, s.log)
+	t := state.Begin(s.journal.State(), s.keys, s.log)
 	applied, err := t.Apply(request)
 	if err != nil {
 		return nil, err
@@ -48,7 +48,7 @@ func (s *Store) Plan(ctx context.Context, doc *Document) (*Applied, error) {
 		return nil, err
 	}
 	t.ReportChanges()
-	return &Applied{ProjectID: applied.ProjectID, Actors: []ActorToken{}, SigningKeys: []SigningKey{}, Changes: applied.Changes, Warnings: t.Warnings}, nil
+	return &Applied{ProjectID: applied.ProjectID, Actors: []ActorToken{}, SigningKeys: []SigningKey{}, Changes: toSlice(applied.Changes, toChange), Warnings: t.Warnings}, nil
 }
 
 // SetProjectActive suspends a whole project, or lifts its suspension.
@@ -64,7 +64,7 @@ func (s *Store) DeleteProject(ctx context.Context, slug string) (Outcome, error)
 // RotateSigningKey replaces a signing key's secret. Client tokens that were
 // signed with the old one stop working.
 func (s *Store) RotateSigningKey(ctx context.Context, slug, ref string) (SigningKey, Outcome, error) {
-	return changeAndGet(ctx, s, func(t *state.Tx) (SigningKey, error) { return t.RotateSigningKey(slug, ref) })
+	return changeAndGet(ctx, s, toSigningKey, func(t *state.Tx) (state.SigningKey, error) { return t.RotateSigningKey(slug, ref) })
 }
 
 // PutRoom creates or replaces a room. One that is marked private stays so, unless

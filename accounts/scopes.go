@@ -9,13 +9,13 @@ import (
 
 // PutScope creates or replaces a scope.
 func (s *Store) PutScope(ctx context.Context, slug string, scope Scope) (ScopeInfo, Outcome, error) {
-	return changeAndGet(ctx, s, func(t *state.Tx) (ScopeInfo, error) { return t.PutScope(slug, scope) })
+	return changeAndGet(ctx, s, toScopeInfo, func(t *state.Tx) (state.ScopeInfo, error) { return t.PutScope(slug, scope) })
 }
 
 // UpdateScope changes a scope through edit, which gets a copy of the latest
 // version and may run more than once. Two updates at once never lose one.
 func (s *Store) UpdateScope(ctx context.Context, slug, scope string, edit func(*Scope) error) (ScopeInfo, Outcome, error) {
-	return changeAndGet(ctx, s, func(t *state.Tx) (ScopeInfo, error) { return t.UpdateScope(slug, scope, edit) })
+	return changeAndGet(ctx, s, toScopeInfo, func(t *state.Tx) (state.ScopeInfo, error) { return t.UpdateScope(slug, scope, edit) })
 }
 
 // DeleteScope deletes a scope with its actors, keys, links and data, and the data
@@ -28,7 +28,7 @@ func (s *Store) DeleteScope(ctx context.Context, slug, scope string) (Outcome, e
 // tokens, actors, API keys and links stay ended, and it no longer belongs to the
 // document. With account "", it takes the last one removed under the slug.
 func (s *Store) UndeleteScope(ctx context.Context, slug, scope, account string) (ScopeInfo, Outcome, error) {
-	return changeAndGet(ctx, s, func(t *state.Tx) (ScopeInfo, error) { return t.UndeleteScope(slug, scope, account) })
+	return changeAndGet(ctx, s, toScopeInfo, func(t *state.Tx) (state.ScopeInfo, error) { return t.UndeleteScope(slug, scope, account) })
 }
 
 // EnsureRoot returns a root that an auth file or backend names, and creates it
@@ -37,7 +37,7 @@ func (s *Store) EnsureRoot(ctx context.Context, name address.Root, scopeName str
 	if root, err := s.State().Root(name); err == nil {
 		return root, nil
 	}
-	if err := state.CheckImplicitRoot(s.State(), name); err != nil {
+	if err := state.CheckImplicitRoot(s.journal.State(), name); err != nil {
 		return nil, err
 	}
 	if _, err := s.change(ctx, func(t *state.Tx) error { return t.EnsureRoot(name, scopeName) }); err != nil {

@@ -182,7 +182,7 @@ func (s *Store) Close() {
 }
 
 // State returns the latest state that this gateway has read.
-func (s *Store) State() *State { return s.journal.State() }
+func (s *Store) State() *State { return (*State)(s.journal.State()) }
 
 // Sync brings State up to date with every change that has been acknowledged.
 // The store does so by itself once a second, and when another gateway asks.

@@ -72,7 +72,7 @@ func (s *Store) keepSweeping(ctx context.Context) {
 }
 
 func (s *Store) sweepOnce(ctx context.Context) error {
-	latest := s.State()
+	latest := s.journal.State()
 	s.sweep.bringForward(state.NextDeadline(latest, state.RecordKeys(latest), time.Now()))
 	if err := s.reconciler.SignOutdated(ctx); err != nil {
 		return err

@@ -1,6 +1,7 @@
 package accounts
 
 import (
+	"github.com/scopewire/scopewire/internal/apitypes"
 	"github.com/scopewire/scopewire/internal/control/state"
 	"github.com/scopewire/scopewire/internal/project"
 )
@@ -35,72 +36,62 @@ type (
 // problem with its place.
 func ParseDocument(data []byte) (*Document, error) { return project.Parse(data) }
 
-// Control state, and what its methods take and return.
+// What the methods of State take and return.
 type (
-	// State is all control state at one moment. It never changes, so it needs no lock.
-	State = state.State
-	// Root is what a gateway needs to serve one root.
-	Root = state.Root
-	// Credential is a token that has been verified. [State.Access] says what it opens.
-	Credential = state.Credential
-	// Access is what someone may do in one root at one moment.
-	Access = state.Access
 	// Page asks for part of a list.
-	Page = state.Page
+	Page apitypes.Page
 	// List is one page of items.
-	List[T any] = state.List[T]
+	List[T any] apitypes.List[T]
 	// ProjectInfo sums a project up.
-	ProjectInfo = state.ProjectInfo
+	ProjectInfo apitypes.ProjectInfo
 	// ScopeInfo is a scope with its root and account.
-	ScopeInfo = state.ScopeInfo
+	ScopeInfo apitypes.ScopeInfo
 	// RemovedScope is a scope that a document removed, and whose data is still kept.
-	RemovedScope = state.RemovedScope
+	RemovedScope apitypes.RemovedScope
 	// ActorInfo is a declared actor with its root and the id of its token.
-	ActorInfo = state.ActorInfo
+	ActorInfo apitypes.ActorInfo
 	// ActorToken is a declared actor's long-lived credential.
-	ActorToken = state.ActorToken
+	ActorToken apitypes.ActorToken
 	// SigningKey is a secret with which a backend signs HS256 client tokens.
-	SigningKey = state.SigningKey
+	SigningKey apitypes.SigningKey
 	// Key describes an API key.
-	Key = state.Key
+	Key state.Key
 	// ExportInfo is an export as its own root sees it.
-	ExportInfo = state.ExportInfo
+	ExportInfo apitypes.ExportInfo[Activation]
 	// Activation is a token with which one outside account imports one subject.
-	Activation = state.Activation
+	Activation apitypes.Activation
 	// Offer is an export as a root that may import it sees it.
-	Offer = state.Offer
+	Offer apitypes.Offer
 	// ImportInfo is an import with the state of its link.
-	ImportInfo = state.ImportInfo
+	ImportInfo apitypes.ImportInfo
 	// Route is the far end of a link, as the importing root sees it.
-	Route = state.Route
+	Route state.Route
 )
 
 // What the Store's methods take and return.
 type (
 	// Outcome says how a change went. The change is stored in any case.
-	Outcome = state.Outcome
+	Outcome apitypes.Outcome
 	// ApplyMode says what Apply does about a project that exists.
-	ApplyMode = state.ApplyMode
-	// Applied is the answer to Apply.
-	Applied = state.Applied
+	ApplyMode state.ApplyMode
 	// Change is one thing that applying a document creates, updates or deletes.
-	Change = state.Change
+	Change apitypes.Change
 	// TokenRequest asks for a token. docs/tokens.md describes each field.
-	TokenRequest = state.TokenRequest
+	TokenRequest state.TokenRequest
 	// Token is a minted NATS user JWT.
-	Token = state.Token
+	Token apitypes.Token
 	// Event is one entry of the audit log.
-	Event = state.Event
+	Event apitypes.Event
 )
 
 const (
 	// Create refuses a document whose slug is taken.
-	Create = state.Create
+	Create = ApplyMode(state.Create)
 	// Update makes the project match the document.
-	Update = state.Update
+	Update = ApplyMode(state.Update)
 	// UpdateOnce is Update, unless this very document was applied before. Then a
 	// restart does not undo what has been done since.
-	UpdateOnce = state.UpdateOnce
+	UpdateOnce = ApplyMode(state.UpdateOnce)
 )
 
 // What an API key can do.
@@ -112,3 +103,19 @@ const (
 	// CanMetrics stands alone, on a key that is bound to nothing.
 	CanMetrics = state.CanMetrics
 )
+
+// Check reports what is wrong with the description of a new key.
+func (k *Key) Check() error { return (*state.Key)(k).Check() }
+
+// Applied is the answer to Apply. Only credentials that are new have a secret.
+type Applied struct {
+	ProjectID   string       `json:"projectId"`
+	Actors      []ActorToken `json:"actors"`
+	SigningKeys []SigningKey `json:"signingKeys"`
+	// Changes lists all that the document changed in its project.
+	Changes  []Change `json:"changes"`
+	Warnings []string `json:"warnings,omitzero"`
+	// Skipped is set when UpdateOnce did nothing.
+	Skipped bool `json:"-"`
+	Outcome
+}

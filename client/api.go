@@ -47,14 +47,14 @@ func NewAPI(baseURL, apiKey string, options ...APIOption) *API {
 }
 
 // Outcome says how a change went. The change is stored in any case.
-type Outcome = apitypes.Outcome
+type Outcome apitypes.Outcome
 
 // Page asks for up to Limit items (default 100, at most 1000) past the cursor
 // After, which is the Next of the previous page.
-type Page = apitypes.Page
+type Page apitypes.Page
 
 // List is one page of items. Next is empty on the last page.
-type List[T any] = apitypes.List[T]
+type List[T any] apitypes.List[T]
 
 // All yields the items of every page that list returns. An error ends it.
 func All[T any](list func(Page) (List[T], error)) iter.Seq2[T, error] {

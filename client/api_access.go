@@ -36,10 +36,10 @@ type TokenRequest struct {
 }
 
 // MintedToken is a NATS user JWT, with what a stock NATS client needs beside it.
-type MintedToken = apitypes.Token
+type MintedToken apitypes.Token
 
 // KeyRequest asks for an API key that is bound to either Project or Root.
-type KeyRequest = apitypes.KeyRequest
+type KeyRequest apitypes.KeyRequest
 
 // KeyInfo describes an API key.
 type KeyInfo struct {
@@ -52,7 +52,7 @@ type KeyInfo struct {
 }
 
 // AuditEvent says who changed what.
-type AuditEvent = apitypes.Event
+type AuditEvent apitypes.Event
 
 // Mint returns a token for one actor in one root.
 func (a *API) Mint(ctx context.Context, request TokenRequest) (MintedToken, error) {

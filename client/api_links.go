@@ -19,17 +19,17 @@ type (
 )
 
 // ExportInfo is an export as its own root sees it.
-type ExportInfo = apitypes.ExportInfo
+type ExportInfo apitypes.ExportInfo[Activation]
 
 // Activation is a token with which an account that Scopewire does not manage
 // imports one subject.
-type Activation = apitypes.Activation
+type Activation apitypes.Activation
 
 // Offer is an export as a root that may import it sees it.
-type Offer = apitypes.Offer
+type Offer apitypes.Offer
 
 // ImportInfo is an import with the state of its link.
-type ImportInfo = apitypes.ImportInfo
+type ImportInfo apitypes.ImportInfo
 
 // Exports lists what a root offers.
 func (a *API) Exports(ctx context.Context, root string, page Page) (List[ExportInfo], error) {

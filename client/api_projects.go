@@ -30,7 +30,7 @@ type (
 )
 
 // ProjectInfo sums a project up.
-type ProjectInfo = apitypes.ProjectInfo
+type ProjectInfo apitypes.ProjectInfo
 
 // Applied is the answer to a project document. Only new credentials have a secret.
 type Applied struct {
@@ -42,22 +42,22 @@ type Applied struct {
 }
 
 // Change is one thing that applying a document creates, updates or deletes.
-type Change = apitypes.Change
+type Change apitypes.Change
 
 // RemovedScope is a scope that a document removed, and whose data is still kept.
-type RemovedScope = apitypes.RemovedScope
+type RemovedScope apitypes.RemovedScope
 
 // ActorToken is a declared actor's long-lived credential.
-type ActorToken = apitypes.ActorToken
+type ActorToken apitypes.ActorToken
 
 // SigningKey is a secret with which a backend signs HS256 client tokens.
-type SigningKey = apitypes.SigningKey
+type SigningKey apitypes.SigningKey
 
 // ScopeInfo is a scope with its root and account.
-type ScopeInfo = apitypes.ScopeInfo
+type ScopeInfo apitypes.ScopeInfo
 
 // ActorInfo is a declared actor with its root and the id of its token.
-type ActorInfo = apitypes.ActorInfo
+type ActorInfo apitypes.ActorInfo
 
 // Patch is a JSON merge patch: the fields to change, and nil for those to remove.
 type Patch map[string]any

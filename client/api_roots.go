@@ -9,11 +9,11 @@ import (
 )
 
 // RootInfo is a root with the limits in force there.
-type RootInfo = apitypes.RootInfo
+type RootInfo apitypes.RootInfo[Usage]
 
 // Usage is one root's load, summed over the gateways. Connections and
 // Subscriptions are as of now; the rest count up from each gateway's start.
-type Usage = apitypes.Usage
+type Usage apitypes.Usage
 
 // RootFilter narrows a list of roots. An empty field does not.
 type RootFilter struct {
@@ -36,16 +36,16 @@ type Publication struct {
 }
 
 // Question asks whether either Actor or Token's holder may act on Topic.
-type Question = apitypes.Question
+type Question apitypes.Question
 
 // Explanation says what would happen, and which rule decides it.
-type Explanation = apitypes.Answer
+type Explanation apitypes.Answer
 
 // PresenceInfo is an actor that is present in a room.
-type PresenceInfo = apitypes.Member
+type PresenceInfo apitypes.Member
 
 // StoredMessage is one message of a topic's history.
-type StoredMessage = apitypes.Message
+type StoredMessage apitypes.Message
 
 // ClaimEntry describes a claim that is held in a root. docs/claims.md describes its fields.
 type ClaimEntry struct {

@@ -1,5 +1,6 @@
 // Package apitypes holds the JSON types that the HTTP API and its Go client share.
-// Their names are those of the OpenAPI schemas, and both make them public through aliases.
+// The public packages define their own types from these rather than aliases, since
+// apidiff takes a type that has become an alias for a break.
 package apitypes
 
 import (

@@ -6,13 +6,13 @@ import (
 	"github.com/scopewire/scopewire/internal/project"
 )
 
-// ExportInfo is an export as its own root sees it.
-type ExportInfo struct {
+// ExportInfo is an export as its own root sees it. A is the user's own Activation.
+type ExportInfo[A any] struct {
 	project.Export
 	// Status is active or expired.
 	Status string `json:"status"`
 	// Activations let accounts that Scopewire does not manage import it.
-	Activations []Activation `json:"activations,omitzero"`
+	Activations []A `json:"activations,omitzero"`
 }
 
 // Activation is a token with which one outside account imports one subject.

@@ -8,8 +8,8 @@ import (
 	"github.com/scopewire/scopewire/internal/project"
 )
 
-// RootInfo is a root with the limits in force there.
-type RootInfo struct {
+// RootInfo is a root with the limits in force there. U is the user's own Usage.
+type RootInfo[U any] struct {
 	Root     string         `json:"root"`
 	Project  string         `json:"project"`
 	Scope    string         `json:"scope,omitzero"`
@@ -17,7 +17,7 @@ type RootInfo struct {
 	Account  string         `json:"account"`
 	IsActive bool           `json:"isActive"`
 	Limits   project.Limits `json:"limits" doc:"As they are in force. A rate or connection limit of 0 means none."`
-	Usage    *Usage         `json:"usage,omitzero" doc:"Left out if the gateways could not be asked."`
+	Usage    *U             `json:"usage,omitzero" doc:"Left out if the gateways could not be asked."`
 }
 
 // Usage is one root's load, summed over the gateways. Connections and

@@ -13,6 +13,8 @@ import (
 	"github.com/scopewire/scopewire/internal/project"
 )
 
+type rootInfo apitypes.RootInfo[apitypes.Usage]
+
 func rootRoutes() []route {
 	const one = " /v1/roots/{root}"
 	return []route{
@@ -22,7 +24,7 @@ func rootRoutes() []route {
 		},
 		{
 			pattern: "GET" + one, id: "getRoot", summary: "Get a root's account, limits and usage", right: accounts.CanRead,
-			handler: reads(inRoot(func(c *call, root *accounts.Root) (apitypes.RootInfo, error) {
+			handler: reads(inRoot(func(c *call, root *accounts.Root) (rootInfo, error) {
 				return c.describeRoots([]*accounts.Root{root})[0], nil
 			})),
 		},
@@ -66,7 +68,7 @@ func inRoot[T any](run func(*call, *accounts.Root) (T, error)) func(*call) (T, e
 	}
 }
 
-func (c *call) listRoots(page accounts.Page) (list accounts.List[apitypes.RootInfo], err error) {
+func (c *call) listRoots(page accounts.Page) (list accounts.List[rootInfo], err error) {
 	own, _ := c.caller.ownRoot()
 	slug, wanted := c.caller.Project+own.Project, c.query("project")
 	if wanted != "" {
@@ -89,18 +91,18 @@ func (c *call) listRoots(page accounts.Page) (list accounts.List[apitypes.RootIn
 			return list, err
 		}
 	}
-	return accounts.List[apitypes.RootInfo]{Items: c.describeRoots(roots), Next: names.Next}, nil
+	return accounts.List[rootInfo]{Items: c.describeRoots(roots), Next: names.Next}, nil
 }
 
-func (c *call) describeRoots(roots []*accounts.Root) []apitypes.RootInfo {
+func (c *call) describeRoots(roots []*accounts.Root) []rootInfo {
 	usage, err := c.runtime.Usage(c.ctx, roots)
 	if err != nil && c.ctx.Err() == nil {
 		c.cfg.Log.Warn("cannot read the usage of roots", "error", err)
 	}
-	infos := make([]apitypes.RootInfo, len(roots))
+	infos := make([]rootInfo, len(roots))
 	for i, root := range roots {
 		l := root.Limits
-		infos[i] = apitypes.RootInfo{
+		infos[i] = rootInfo{
 			Root: root.Name.String(), Project: root.Name.Project, Scope: root.Name.Scope, Name: root.ScopeName, Account: root.Account, IsActive: root.Active,
 			Limits: project.Limits{
 				MaxConnections: &l.MaxConnections, MaxMessageSizeBytes: &l.MaxMessageSize, SessionExpirySeconds: &l.SessionExpirySeconds,

@@ -38,14 +38,14 @@ type Access struct {
 	// next change this Access. Either may be zero.
 	ExpiresAt, RecheckAt time.Time
 
-	// ruled is the actor whose grants the rules gave; nil if a token lists them.
-	ruled *Actor
+	// Ruled is the actor whose grants the rules gave; nil if a token lists them.
+	Ruled *Actor
 }
 
 // Reaches reports whether the actor is let into the room "app/room" at all.
 func (a *Access) Reaches(room string, now time.Time) bool {
 	app, slug, _ := strings.Cut(room, "/")
-	return a.Grants.Touches(room) || a.ruled != nil && a.Root.Rules.Reaches(a.ruled, app, slug, now)
+	return a.Grants.Touches(room) || a.Ruled != nil && a.Root.Rules.Reaches(a.Ruled, app, slug, now)
 }
 
 func denied() error {
@@ -170,7 +170,7 @@ func (s *State) declaredAccess(c *Credential, now time.Time) (*Access, error) {
 func (s *State) ruledAccess(root *Root, actor *Actor, now time.Time) *Access {
 	return &Access{
 		Root: root, Actor: actor.Ref, ActorType: actor.ActorType, Grants: s.grants(root, actor, now), Claims: actor.Claims,
-		RecheckAt: earliest(append(actor.Expiries(now), actor.ExpiresAt.Time)...), ruled: actor,
+		RecheckAt: earliest(append(actor.Expiries(now), actor.ExpiresAt.Time)...), Ruled: actor,
 	}
 }
 
@@ -199,7 +199,7 @@ func (s *State) mintedAccess(c *Credential, now time.Time) (*Access, error) {
 		if id.Declared {
 			listed = inside(access.Grants, listed)
 		}
-		access.Grants, access.ruled = address.NewGrants(listed), nil
+		access.Grants, access.Ruled = address.NewGrants(listed), nil
 	}
 	if id.OwnClaims {
 		access.Claims = claimsInside(actor.Claims, id.Claims)
@@ -300,11 +300,11 @@ func (a *Access) Explain(action address.Permission, pattern string, now time.Tim
 		return "nobody may " + string(action) + " under the reserved app " + address.App(pattern)
 	}
 	linked := strings.HasPrefix(pattern, "$")
-	if a.ruled != nil && !linked && !address.HasWildcard(pattern) {
-		return a.Root.Rules.Explain(a.ruled, pattern, action, now)
+	if a.Ruled != nil && !linked && !address.HasWildcard(pattern) {
+		return a.Root.Rules.Explain(a.Ruled, pattern, action, now)
 	}
 	source := "the token"
-	if a.ruled != nil {
+	if a.Ruled != nil {
 		source = "the project's rules"
 		if linked {
 			source = "the allow lists of the root's imports"

@@ -25,17 +25,14 @@ const (
 	UpdateOnce
 )
 
-// Applied is the answer to Apply. Only credentials that are new have a secret.
+// Applied is what a document did. Only credentials that are new have a secret.
 type Applied struct {
-	ProjectID   string       `json:"projectId"`
-	Actors      []ActorToken `json:"actors"`
-	SigningKeys []SigningKey `json:"signingKeys"`
-	// Changes lists all that the document changed in its project.
-	Changes  []Change `json:"changes"`
-	Warnings []string `json:"warnings,omitzero"`
+	ProjectID   string
+	Actors      []ActorToken
+	SigningKeys []SigningKey
+	Changes     []Change
 	// Skipped is set when UpdateOnce did nothing.
-	Skipped bool `json:"-"`
-	Outcome
+	Skipped bool
 }
 
 // ApplyRequest is a checked document, with all that must be asked of NATS before
@@ -87,7 +84,7 @@ type applying struct {
 
 // Apply makes a project match its document. ReportChanges completes the answer.
 func (t *Tx) Apply(request *ApplyRequest) (*Applied, error) {
-	t.applied = &Applied{ProjectID: request.slug, Actors: []ActorToken{}, SigningKeys: []SigningKey{}, Changes: []Change{}}
+	t.applied = &Applied{ProjectID: request.slug}
 	a := &applying{Tx: t, ApplyRequest: request, answer: t.applied, named: map[string]bool{}}
 	return t.applied, a.run()
 }
@@ -112,7 +109,7 @@ func (a *applying) run() error {
 		if err := a.deleteProject(a.slug); err != nil {
 			return err
 		}
-		a.answer.Created = true
+		a.Created = true
 		old = &projectRecord{ID: rand.Text(), Slug: a.slug, Suspended: a.apiChanges[entryName{"project", a.slug}].Suspended}
 		if old.Suspended {
 			a.warn("the project was exported while suspended, and stays so until it is resumed")

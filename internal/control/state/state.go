@@ -1,9 +1,6 @@
 // Package state is control state and its rules: the records, what they give each
 // actor, the edits, and what each edit revokes and signs. It does no I/O. The journal
 // stores what a [Tx] writes, and package accounts is the public face of both.
-//
-// [State] and the types that its methods return are public through aliases, so what
-// only the gateway needs is a function here, not a method.
 package state
 
 import (

@@ -25,7 +25,6 @@ type (
 
 // What the API shows of state.
 type (
-	Outcome      = apitypes.Outcome
 	Page         = apitypes.Page
 	List[T any]  = apitypes.List[T]
 	ProjectInfo  = apitypes.ProjectInfo
@@ -37,7 +36,7 @@ type (
 	SigningKey   = apitypes.SigningKey
 	Token        = apitypes.Token
 	Event        = apitypes.Event
-	ExportInfo   = apitypes.ExportInfo
+	ExportInfo   = apitypes.ExportInfo[Activation]
 	Activation   = apitypes.Activation
 	Offer        = apitypes.Offer
 	ImportInfo   = apitypes.ImportInfo
