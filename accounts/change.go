@@ -9,6 +9,7 @@ import (
 	"github.com/nats-io/jwt/v2"
 
 	"github.com/scopewire/scopewire/address"
+	"github.com/scopewire/scopewire/internal/control/journal"
 	"github.com/scopewire/scopewire/internal/control/state"
 )
 
@@ -37,14 +38,14 @@ func (s *Store) change(ctx context.Context, edit func(*state.Tx) error) (Outcome
 	return s.enforce(context.WithoutCancel(ctx), t, unsigned), nil
 }
 
-// enforce takes a committed transaction to the audit log, the other gateways and
+// enforce takes a committed transaction to the audit log, the gateways and
 // the NATS nodes, side by side.
-func (s *Store) enforce(ctx context.Context, t *state.Tx, unsigned []address.Root) Outcome {
+func (s *Store) enforce(ctx context.Context, t journal.Commit, unsigned []address.Root) Outcome {
 	var (
 		side   sync.WaitGroup
 		behind []string
 	)
-	side.Go(func() { behind = s.fleet.AwaitOthers(ctx) })
+	side.Go(func() { behind = s.fleet.AwaitAll(ctx, t.Span) })
 	accounts := t.WrittenAccounts()
 	if t.Changed() {
 		side.Go(func() {

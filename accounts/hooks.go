@@ -14,6 +14,9 @@ type Hooks struct {
 	// Changed runs after State has changed, before the change is acknowledged, with
 	// the accounts of the roots that may now be served differently.
 	Changed func(accounts []string)
+	// Recheck runs after Changed, with the same accounts. The change is acknowledged
+	// only once it has called done, which it may leave to another goroutine.
+	Recheck func(accounts []string, done func())
 	// Disturbed runs when messages between NATS nodes may have been lost.
 	Disturbed func()
 	// Disconnected runs when the connection to NATS breaks.
@@ -32,9 +35,18 @@ func call(hook func()) {
 	}
 }
 
-func (s *Store) changed(before, after *state.State, keys []string) {
+func (s *Store) changed(before, after *state.State, keys []string, applied func()) {
+	var touched []string
+	if s.hooks.Changed != nil || s.hooks.Recheck != nil {
+		touched = state.TouchedAccounts(before, after, keys)
+	}
 	if s.hooks.Changed != nil {
-		s.hooks.Changed(state.TouchedAccounts(before, after, keys))
+		s.hooks.Changed(touched)
+	}
+	if s.hooks.Recheck != nil {
+		s.hooks.Recheck(touched, applied)
+	} else {
+		applied()
 	}
 	s.sweep.bringForward(state.NextDeadline(after, keys, time.Now()))
 }

@@ -11,8 +11,8 @@ import (
 	"github.com/scopewire/scopewire/address"
 	"github.com/scopewire/scopewire/gateway/internal/api"
 	"github.com/scopewire/scopewire/gateway/internal/claimbus"
+	"github.com/scopewire/scopewire/gateway/internal/fanout"
 	"github.com/scopewire/scopewire/gateway/internal/message"
-	"github.com/scopewire/scopewire/gateway/internal/socket"
 	"github.com/scopewire/scopewire/gateway/internal/tenant"
 	"github.com/scopewire/scopewire/internal/apitypes"
 	"github.com/scopewire/scopewire/internal/fault"
@@ -64,7 +64,7 @@ func (r runtime) Publish(ctx context.Context, root *accounts.Root, p *api.Public
 		return "", err
 	}
 	done := make(chan error, 1)
-	if _, err := t.Publish(ctx, checked, func(err error, _ *socket.Batch) { done <- err }); err != nil {
+	if _, err := t.Publish(ctx, checked, func(err error, _ *fanout.Batch) { done <- err }); err != nil {
 		return "", err
 	}
 	return checked.ID, <-done

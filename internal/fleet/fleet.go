@@ -14,9 +14,11 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/scopewire/scopewire/internal/control/journal"
 	"github.com/scopewire/scopewire/internal/control/state"
+	"github.com/scopewire/scopewire/internal/jstream"
 	"github.com/scopewire/scopewire/internal/pause"
 )
 
@@ -57,31 +59,48 @@ func (f *Fleet) ID() string { return f.self.ID }
 
 func subject(id string) string { return "scopewire.gateway." + id + ".sync" }
 
+// afterHeader holds the start of the span that a request is about. Its body holds the
+// end. An earlier release sends no header, and so asks about everything up to there.
+const afterHeader = "Scopewire-After"
+
 // Listen subscribes to the others' requests, and returns the loop that answers them
-// until its context ends. It acknowledges a sequence once this gateway enforces the state there.
+// until its context ends. It acknowledges a span of changes once they are in force here.
 func (f *Fleet) Listen() (answer func(context.Context), err error) {
 	requests := make(chan *nats.Msg, 1024)
 	if _, err := f.cfg.Conn.ChanSubscribe(subject(f.self.ID), requests); err != nil {
 		return nil, err
 	}
 	answer = func(ctx context.Context) {
+		// One root's slow recheck must not hold up the answers about other roots.
+		var answering errgroup.Group
+		answering.SetLimit(cap(requests))
+		defer answering.Wait() //nolint:errcheck // acknowledge returns none
 		for {
 			select {
 			case <-ctx.Done():
 				return
 			case msg := <-requests:
-				if seq, _ := strconv.ParseUint(string(msg.Data), 10, 64); seq == 0 || f.cfg.Journal.Sync(ctx) == nil && f.cfg.Journal.Seq() >= seq {
-					_ = msg.Respond(nil) // the asker reports a lost answer
-				}
+				answering.Go(func() error {
+					f.acknowledge(ctx, msg)
+					return nil
+				})
 			}
 		}
 	}
 	return answer, f.cfg.Conn.FlushTimeout(answerWait)
 }
 
-// ask asks the other gateways for the state at seq, or with 0 only whether they
-// live, and returns the failures.
-func (f *Fleet) ask(ctx context.Context, seq uint64) map[state.Gateway]error {
+func (f *Fleet) acknowledge(ctx context.Context, msg *nats.Msg) {
+	through, _ := strconv.ParseUint(string(msg.Data), 10, 64)
+	span := journal.Span{After: jstream.Number(msg, afterHeader), Through: through}
+	if through == 0 || f.cfg.Journal.Sync(ctx) == nil && f.cfg.Journal.AwaitApplied(ctx, span) == nil {
+		_ = msg.Respond(nil) // the asker reports a lost answer
+	}
+}
+
+// ask asks the other gateways to acknowledge a span, and returns the failures. The
+// empty span asks only whether they live.
+func (f *Fleet) ask(ctx context.Context, span journal.Span) map[state.Gateway]error {
 	ctx, cancel := context.WithTimeout(ctx, answerWait)
 	defer cancel()
 	var (
@@ -94,7 +113,10 @@ func (f *Fleet) ask(ctx context.Context, seq uint64) map[state.Gateway]error {
 			continue
 		}
 		asking.Go(func() {
-			if _, err := f.cfg.Conn.RequestWithContext(ctx, subject(other.ID), strconv.AppendUint(nil, seq, 10)); err != nil {
+			request := nats.NewMsg(subject(other.ID))
+			request.Header.Set(afterHeader, strconv.FormatUint(span.After, 10))
+			request.Data = strconv.AppendUint(nil, span.Through, 10)
+			if _, err := f.cfg.Conn.RequestMsgWithContext(ctx, request); err != nil {
 				mu.Lock()
 				defer mu.Unlock()
 				failed[other] = err
@@ -105,11 +127,16 @@ func (f *Fleet) ask(ctx context.Context, seq uint64) map[state.Gateway]error {
 	return failed
 }
 
-// AwaitOthers waits for the others to enforce this gateway's latest state, and
-// names those that do not.
-func (f *Fleet) AwaitOthers(ctx context.Context) (behind []string) {
-	for other := range f.ask(ctx, f.cfg.Journal.Seq()) {
+// AwaitAll waits for the changes in a span to be in force on every gateway, this one
+// included, and names those on which they are not.
+func (f *Fleet) AwaitAll(ctx context.Context, span journal.Span) (behind []string) {
+	ctx, cancel := context.WithTimeout(ctx, answerWait)
+	defer cancel()
+	for other := range f.ask(ctx, span) {
 		behind = append(behind, "gateway "+other.Name)
+	}
+	if f.cfg.Journal.AwaitApplied(ctx, span) != nil {
+		behind = append(behind, "gateway "+f.self.Name)
 	}
 	return behind
 }
@@ -122,7 +149,7 @@ func (f *Fleet) Join(ctx context.Context) error {
 		return nil
 	}
 	var earlier []string
-	for other, err := range f.ask(ctx, 0) {
+	for other, err := range f.ask(ctx, journal.Span{}) {
 		if (f.cfg.Alone || other.Name == f.self.Name) && errors.Is(err, nats.ErrNoResponders) {
 			earlier = append(earlier, other.ID)
 		}
@@ -154,7 +181,7 @@ func (f *Fleet) Watch(ctx context.Context, allNodesLive func() bool, gaveUp func
 		earlier := failingSince
 		failingSince = map[string]time.Time{}
 		var dead []string
-		for other, err := range f.ask(ctx, 0) {
+		for other, err := range f.ask(ctx, journal.Span{}) {
 			failingSince[other.ID] = cmp.Or(earlier[other.ID], time.Now())
 			patience := silentAfter
 			// Behind an unreachable node, a gateway could be alive and unheard.

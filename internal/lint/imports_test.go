@@ -25,7 +25,7 @@ var layers = []string{
 	`internal/control/journal`,
 	`internal/control/nodes internal/fleet`,
 	`accounts`,
-	inGateway(`claimbus codec guard history login message metrics oidc presence relay restore retained webhook`),
+	inGateway(`claimbus codec fanout guard history login message metrics oidc presence relay restore retained webhook`),
 	inGateway(`tenant`),
 	inGateway(`api console session socket`),
 	`gateway`,
@@ -33,7 +33,7 @@ var layers = []string{
 }
 
 // socketUsers are the packages below the doors that still import socket. No other may start to.
-var socketUsers = strings.Fields(inGateway(`history message presence relay tenant`))
+var socketUsers = strings.Fields(inGateway(`message presence`))
 
 func inGateway(names string) string {
 	return "gateway/internal/" + strings.Join(strings.Fields(names), " gateway/internal/")

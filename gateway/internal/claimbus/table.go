@@ -98,10 +98,7 @@ func (t *Table) Check(h *Holder, action Action, addr string) error {
 		}
 		r := found.(*record)
 		if c := h.owner(t, path); c != nil && (other == nil || c.Shared && c.Group == other.Group) {
-			if !c.Rights.Has(claims.Rights(action)) {
-				return fault.New(fault.TopicClaimed, "your claim on %q lacks the right %s", c.Prefix, claims.Rights(action))
-			}
-			return nil
+			return c.checkOwner(action)
 		}
 		other = cmp.Or(other, r)
 		// The nearest claim decides, but h may share it through a claim further up.
@@ -109,10 +106,33 @@ func (t *Table) Check(h *Holder, action Action, addr string) error {
 			break
 		}
 	}
-	if other == nil || action == Read {
+	return other.checkOther(action)
+}
+
+// CheckActor is Check for no connection in particular. Where the claim that decides
+// is the actor's, it answers for the connection that holds it.
+func (t *Table) CheckActor(actor string, action Action, addr string) error {
+	r := t.nearest(addr)
+	if r != nil && r.Actor == actor {
+		return r.checkOwner(action)
+	}
+	return r.checkOther(action)
+}
+
+// checkOwner says whether a claim lets its own holder act.
+func (v *value) checkOwner(action Action) error {
+	if !v.Rights.Has(claims.Rights(action)) {
+		return fault.New(fault.TopicClaimed, "your claim on %q lacks the right %s", v.Prefix, claims.Rights(action))
+	}
+	return nil
+}
+
+// checkOther says whether a claim, which may be nil, lets anyone else act.
+func (r *record) checkOther(action Action) error {
+	if r == nil || action == Read {
 		return nil
 	}
-	return other.refusal(fault.TopicClaimed)
+	return r.refusal(fault.TopicClaimed)
 }
 
 // Lookup returns the nearest claim that covers a concrete address, as this

@@ -12,7 +12,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/scopewire/scopewire/address"
-	"github.com/scopewire/scopewire/gateway/internal/socket"
+	"github.com/scopewire/scopewire/gateway/internal/fanout"
 	"github.com/scopewire/scopewire/internal/jstream"
 )
 
@@ -48,7 +48,7 @@ type feed struct {
 
 	delivering sync.Mutex        // held while sinks are called, and guards the next three
 	seen       map[string]uint64 // each address's last delivery past verified
-	batch      socket.Batch
+	batch      fanout.Batch
 	unflushed  int
 
 	mu          sync.Mutex // never held while a sink or NATS is called

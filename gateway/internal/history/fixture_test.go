@@ -13,8 +13,8 @@ import (
 	"github.com/nats-io/nats.go"
 	"go.uber.org/goleak"
 
+	"github.com/scopewire/scopewire/gateway/internal/fanout"
 	"github.com/scopewire/scopewire/gateway/internal/message"
-	"github.com/scopewire/scopewire/gateway/internal/socket"
 	"github.com/scopewire/scopewire/internal/project"
 	"github.com/scopewire/scopewire/internal/testkit/natstest"
 	"github.com/scopewire/scopewire/internal/wire"
@@ -104,7 +104,7 @@ type reception struct {
 	last    message.Message
 }
 
-func (r *reception) Live(m *message.Message, _ *socket.Batch) {
+func (r *reception) Live(m *message.Message, _ *fanout.Batch) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.numbers, r.last = append(r.numbers, number(m)), message.Message{ID: m.ID, From: m.From, Address: m.Address, Cursor: m.Cursor}

@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"github.com/scopewire/scopewire/address"
+	"github.com/scopewire/scopewire/gateway/internal/fanout"
 	"github.com/scopewire/scopewire/gateway/internal/message"
-	"github.com/scopewire/scopewire/gateway/internal/socket"
 	"github.com/scopewire/scopewire/internal/fault"
 	"github.com/scopewire/scopewire/internal/jstream"
 )
@@ -19,7 +19,7 @@ import (
 // time, and may call Cursor and Close. One call may still begin as Close returns.
 type Sink interface {
 	// Live must not block. All sinks share m, and the caller flushes the batch.
-	Live(m *message.Message, batch *socket.Batch)
+	Live(m *message.Message, batch *fanout.Batch)
 	// Replay blocks until the reader has room.
 	Replay(ctx context.Context, m *message.Message) error
 	// Gap says that messages may have been missed. It must not block.

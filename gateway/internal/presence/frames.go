@@ -36,7 +36,7 @@ func (r *Rooms) emitLocked(rm *room, event string, s seat) {
 			frame = roomEvent(c.format, event, id, s)
 			frames[key] = frame
 		}
-		r.batch.Add(c.conn, frame)
+		c.conn.Queue(frame, r.batch)
 	}
 	for l, id := range rm.lobbies {
 		key := spelling{l.client.format, l.slug, id}
@@ -45,7 +45,7 @@ func (r *Rooms) emitLocked(rm *room, event string, s seat) {
 			frame = lobbyEvent(key, event, s)
 			frames[key] = frame
 		}
-		r.batch.Add(l.client.conn, frame)
+		l.client.conn.Queue(frame, r.batch)
 	}
 	wake(r.wakeWriter)
 }

@@ -118,7 +118,7 @@ func (r *Rooms) follow(l *lobby, rooms map[string]string) {
 				continue
 			}
 			for _, s := range r.rooms[name].list() {
-				r.batch.Add(l.client.conn, lobbyEvent(spelling{l.client.format, l.slug, id}, event, s))
+				l.client.conn.Queue(lobbyEvent(spelling{l.client.format, l.slug, id}, event, s), r.batch)
 			}
 		}
 	}

@@ -84,7 +84,7 @@ func (r *Rooms) setLocked(c *Client, name, id string, data wire.Payload) {
 		s.JoinedAt = m.shown.JoinedAt
 		if _, present := rm.clients[c]; !present {
 			// The room knows the actor already, but this connection expects its join.
-			r.batch.Add(c.conn, roomEvent(c.format, eventJoin, id, s))
+			c.conn.Queue(roomEvent(c.format, eventJoin, id, s), r.batch)
 		}
 	}
 	if m.tabs == nil {

@@ -5,7 +5,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/scopewire/scopewire/gateway/internal/socket"
+	"github.com/scopewire/scopewire/gateway/internal/fanout"
 	"github.com/scopewire/scopewire/internal/fault"
 	"github.com/scopewire/scopewire/internal/wire"
 )
@@ -59,7 +59,7 @@ type Rooms struct {
 	mu      sync.Mutex
 	closed  bool
 	rooms   map[string]*room
-	batch   *socket.Batch
+	batch   *fanout.Batch
 	reports []report
 	replica
 }
@@ -76,7 +76,7 @@ func (s *Service) Root(bus Bus, onMember func(joined bool, room, actor, actorTyp
 		service: s, self: s.config.Gateway, bus: bus, onMember: onMember,
 		loaded: make(chan struct{}), done: make(chan struct{}),
 		wakeSender: make(chan struct{}, 1), wakeWriter: make(chan struct{}, 1),
-		rooms: map[string]*room{}, batch: new(socket.Batch),
+		rooms: map[string]*room{}, batch: new(fanout.Batch),
 		replica: replica{peers: map[string]*peer{}, buried: map[string]grave{}},
 	}
 	r.unsubscribe = bus.Subscribe(busSubject, r.receive)
@@ -168,7 +168,7 @@ func (r *Rooms) waitLoaded(ctx context.Context) error {
 // write flushes events outside the lock. Those that gather meanwhile share the
 // next write, which keeps a rush into one room cheap.
 func (r *Rooms) write() {
-	spare := new(socket.Batch)
+	spare := new(fanout.Batch)
 	for last := false; !last; {
 		select {
 		case <-r.wakeWriter:

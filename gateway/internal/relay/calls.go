@@ -12,8 +12,8 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/scopewire/scopewire/gateway/internal/fanout"
 	"github.com/scopewire/scopewire/gateway/internal/message"
-	"github.com/scopewire/scopewire/gateway/internal/socket"
 	"github.com/scopewire/scopewire/internal/fault"
 	"github.com/scopewire/scopewire/internal/wire"
 	"github.com/scopewire/scopewire/natsauth"
@@ -46,7 +46,7 @@ func (r *Relay) await(timeout time.Duration, done func(*nats.Msg, error)) string
 	c.inbox.Do(func() {
 		r.mu.Lock()
 		defer r.mu.Unlock()
-		r.holdLocked(feedKey{subject: prefix + "*"}).handle = func(msg *nats.Msg, _ *socket.Batch) { c.finish(msg.Subject, msg, nil) }
+		r.holdLocked(feedKey{subject: prefix + "*"}).handle = func(msg *nats.Msg, _ *fanout.Batch) { c.finish(msg.Subject, msg, nil) }
 	})
 	reply := prefix + rand.Text()
 	c.mu.Lock()

@@ -9,8 +9,8 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/scopewire/scopewire/address"
+	"github.com/scopewire/scopewire/gateway/internal/fanout"
 	"github.com/scopewire/scopewire/gateway/internal/message"
-	"github.com/scopewire/scopewire/gateway/internal/socket"
 	"github.com/scopewire/scopewire/natsauth"
 )
 
@@ -27,11 +27,11 @@ const (
 func (r *Relay) drop(reason string) { r.cfg.Metrics.Drops.WithLabelValues(reason).Inc() }
 
 // dispatch hands one message to its feed. It runs on the connection's reader.
-func (r *Relay) dispatch(msg *nats.Msg, now time.Time, batch *socket.Batch) {
+func (r *Relay) dispatch(msg *nats.Msg, now time.Time, batch *fanout.Batch) {
 	r.mu.Lock()
 	f := r.bySub[msg.Sub]
 	if f == nil || f.handle != nil {
-		var handle func(*nats.Msg, *socket.Batch)
+		var handle func(*nats.Msg, *fanout.Batch)
 		if f != nil {
 			handle = f.handle
 		}
@@ -72,7 +72,7 @@ func (f *feed) deliver(d *Delivery) bool {
 // read works out what a message from NATS is and where it came from. Direct
 // clients choose its subject, headers and reply subject, so it believes only
 // what NATS or a gateway's stamp vouches for. It returns nil for one to drop.
-func (r *Relay) read(f *feed, msg *nats.Msg, now time.Time, batch *socket.Batch) *Delivery {
+func (r *Relay) read(f *feed, msg *nats.Msg, now time.Time, batch *fanout.Batch) *Delivery {
 	addr, err := r.name.Address(msg.Subject)
 	if err != nil {
 		r.drop(dropBadSubject)

@@ -8,14 +8,14 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/scopewire/scopewire/gateway/internal/fanout"
 	"github.com/scopewire/scopewire/gateway/internal/message"
-	"github.com/scopewire/scopewire/gateway/internal/socket"
 )
 
 // Delivery is a message on its way to receivers.
 type Delivery struct {
 	*message.Message
-	Batch *socket.Batch
+	Batch *fanout.Batch
 	// Call is set when the sender waits for an answer. Reply is where to send it,
 	// and is empty if the sender named a subject that is not an inbox.
 	Call  bool
@@ -52,7 +52,7 @@ type feed struct {
 	confirmed bool // NATS is known to have the subscription
 	receivers []member
 	// handle replaces receivers for the gateways' own traffic, and runs with no lock held.
-	handle func(*nats.Msg, *socket.Batch)
+	handle func(*nats.Msg, *fanout.Batch)
 
 	pool     *Pool
 	turn     int         // the pool's next receiver
@@ -190,7 +190,7 @@ func (r *Relay) holdPoolLocked(subject string, pool Pool) *feed {
 	f := r.holdLocked(feedKey{subject, hex.EncodeToString(r.poolSecret.Derive(kind, subject, pool.Group, pool.Filter)[:16])})
 	if f.pool == nil {
 		f.pool, f.handover = &pool, r.holdLocked(feedKey{subject: r.private + "pool." + f.queue + ".*"})
-		f.handover.handle = func(msg *nats.Msg, batch *socket.Batch) { r.takeOver(f, msg, batch) }
+		f.handover.handle = func(msg *nats.Msg, batch *fanout.Batch) { r.takeOver(f, msg, batch) }
 	}
 	return f
 }
@@ -252,6 +252,6 @@ func (b Bus) Subscribe(subject string, fn func(subject string, data []byte)) (ca
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	f := b.holdLocked(feedKey{subject: b.private + subject})
-	f.handle = func(msg *nats.Msg, _ *socket.Batch) { fn(msg.Subject[len(b.private):], msg.Data) }
+	f.handle = func(msg *nats.Msg, _ *fanout.Batch) { fn(msg.Subject[len(b.private):], msg.Data) }
 	return (&Listener{relay: b.Relay, feeds: []*feed{f}}).Close
 }

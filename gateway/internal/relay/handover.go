@@ -7,8 +7,8 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/scopewire/scopewire/gateway/internal/fanout"
 	"github.com/scopewire/scopewire/gateway/internal/message"
-	"github.com/scopewire/scopewire/gateway/internal/socket"
 )
 
 // NATS picks a gateway for a pool's message without knowing that its members may
@@ -86,7 +86,7 @@ func (r *Relay) reportLoss(f *feed) {
 	}
 }
 
-func (r *Relay) takeOver(f *feed, msg *nats.Msg, batch *socket.Batch) {
+func (r *Relay) takeOver(f *feed, msg *nats.Msg, batch *fanout.Batch) {
 	switch msg.Subject[strings.LastIndexByte(msg.Subject, '.')+1:] {
 	case askEveryone:
 		if string(msg.Data) != r.id {

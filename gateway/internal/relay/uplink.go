@@ -11,7 +11,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/scopewire/scopewire/accounts"
-	"github.com/scopewire/scopewire/gateway/internal/socket"
+	"github.com/scopewire/scopewire/gateway/internal/fanout"
 )
 
 const (
@@ -30,7 +30,7 @@ const (
 
 // Ack learns whether NATS has a message. Frames that it adds to the batch go out
 // with those delivered alongside. It must not block.
-type Ack func(err error, batch *socket.Batch)
+type Ack func(err error, batch *fanout.Batch)
 
 // uplink is one life of a relay's NATS connection.
 //
@@ -47,7 +47,7 @@ type uplink struct {
 	marker string // the subject on which it sends itself markers
 
 	// Reader only.
-	batch     socket.Batch
+	batch     fanout.Batch
 	unflushed int           // bytes read since batch was flushed
 	lingered  time.Duration // spent waiting for them
 
@@ -149,7 +149,7 @@ func (u *uplink) close() {
 }
 
 func failAcks(acks ...Ack) {
-	var batch socket.Batch
+	var batch fanout.Batch
 	for _, ack := range acks {
 		ack(unavailable(), &batch)
 	}
@@ -220,7 +220,7 @@ func (u *uplink) markerReturned() {
 
 func (u *uplink) sync(ctx context.Context) error {
 	done := make(chan error, 1)
-	u.after(func(err error, _ *socket.Batch) { done <- err })
+	u.after(func(err error, _ *fanout.Batch) { done <- err })
 	select {
 	case err := <-done:
 		return err

@@ -10,9 +10,9 @@ import (
 
 	"github.com/scopewire/scopewire/accounts"
 	"github.com/scopewire/scopewire/address"
+	"github.com/scopewire/scopewire/gateway/internal/fanout"
 	"github.com/scopewire/scopewire/gateway/internal/message"
 	"github.com/scopewire/scopewire/gateway/internal/session"
-	"github.com/scopewire/scopewire/gateway/internal/socket"
 	"github.com/scopewire/scopewire/gateway/internal/tenant"
 	"github.com/scopewire/scopewire/internal/testkit/gatewaytest"
 	"github.com/scopewire/scopewire/internal/testkit/natstest"
@@ -39,7 +39,7 @@ func TestNothingFromHistoryFollowsUnsubscribed(t *testing.T) {
 			delivering.Go(func() {
 				<-start
 				m := &message.Message{Address: topic(n), Cursor: "stored"}
-				var batch socket.Batch
+				var batch fanout.Batch
 				for range most {
 					sink.Live(m, &batch)
 					batch.Flush()

@@ -5,7 +5,7 @@ import (
 
 	"github.com/scopewire/scopewire/address"
 	"github.com/scopewire/scopewire/gateway/claims"
-	"github.com/scopewire/scopewire/gateway/internal/socket"
+	"github.com/scopewire/scopewire/gateway/internal/fanout"
 	"github.com/scopewire/scopewire/gateway/internal/tenant"
 	"github.com/scopewire/scopewire/internal/fault"
 )
@@ -64,7 +64,7 @@ func (sub *subscription) unmount() {
 
 // endMounts ends those serves under a prefix whose claim has gone.
 func (s *Session) endMounts(prefix claims.Prefix, reason string, gone func(addr string) bool) {
-	var notices socket.Batch
+	var notices fanout.Batch
 	defer notices.Flush()
 	s.mu.Lock()
 	defer s.mu.Unlock()

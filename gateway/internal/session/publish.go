@@ -7,10 +7,10 @@ import (
 	"time"
 
 	"github.com/scopewire/scopewire/address"
+	"github.com/scopewire/scopewire/gateway/internal/fanout"
 	"github.com/scopewire/scopewire/gateway/internal/login"
 	"github.com/scopewire/scopewire/gateway/internal/message"
 	"github.com/scopewire/scopewire/gateway/internal/relay"
-	"github.com/scopewire/scopewire/gateway/internal/socket"
 	"github.com/scopewire/scopewire/gateway/internal/tenant"
 	"github.com/scopewire/scopewire/gateway/internal/webhook"
 	"github.com/scopewire/scopewire/internal/fault"
@@ -66,12 +66,12 @@ func (s *Session) publish(req *wire.Request) error {
 	var ack relay.Ack
 	if req.MsgRef != "" {
 		msgRef, topic := req.MsgRef, req.Topic
-		ack = func(err error, batch *socket.Batch) {
+		ack = func(err error, batch *fanout.Batch) {
 			if err != nil {
-				batch.Add(s.conn, s.errorFrame(subject{msgRef: msgRef, topic: topic}, err))
+				s.conn.Queue(s.errorFrame(subject{msgRef: msgRef, topic: topic}, err), batch)
 				return
 			}
-			batch.Add(s.conn, s.frame("published", wire.String("topic", topic), wire.String("msgRef", msgRef), wire.String("msgId", p.ID)))
+			s.conn.Queue(s.frame("published", wire.String("topic", topic), wire.String("msgRef", msgRef), wire.String("msgId", p.ID)), batch)
 		}
 	}
 	fresh, err := s.tenant.Publish(s.manager.ctx, p, ack)

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/scopewire/scopewire/address"
+	"github.com/scopewire/scopewire/gateway/internal/fanout"
 	"github.com/scopewire/scopewire/gateway/internal/socket"
 )
 
@@ -29,7 +30,7 @@ func (sub *subscription) position() string {
 }
 
 // queuedLocked moves the position, after the frames up to it have been queued.
-func (sub *subscription) queuedLocked(cursor string, batch *socket.Batch) {
+func (sub *subscription) queuedLocked(cursor string, batch *fanout.Batch) {
 	if cursor == "" || sub.session.ending.Load() || address.HasWildcard(sub.pattern) {
 		return
 	}
@@ -45,14 +46,14 @@ func (sub *subscription) queuedLocked(cursor string, batch *socket.Batch) {
 func (sub *subscription) tag() uint32 { return crc32.ChecksumIEEE([]byte(sub.key.topic)) }
 
 // askReceiptLocked sends the ping with the batch, or at once if that is nil.
-func (sub *subscription) askReceiptLocked(batch *socket.Batch) {
+func (sub *subscription) askReceiptLocked(batch *fanout.Batch) {
 	s := sub.session
 	if sub.unheardSince.IsZero() || sub.asked == sub.queued || !s.receipts.Allow() {
 		return
 	}
 	sub.asked = sub.queued
 	if ping := socket.NewPing(append(binary.BigEndian.AppendUint32(nil, sub.tag()), sub.queued...)); batch != nil {
-		batch.Add(s.conn, ping)
+		s.conn.Queue(ping, batch)
 	} else {
 		s.conn.Send(ping)
 	}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/scopewire/scopewire/address"
 	"github.com/scopewire/scopewire/gateway/internal/claimbus"
+	"github.com/scopewire/scopewire/gateway/internal/fanout"
 	"github.com/scopewire/scopewire/gateway/internal/history"
 	"github.com/scopewire/scopewire/gateway/internal/login"
 	"github.com/scopewire/scopewire/gateway/internal/message"
@@ -174,7 +175,7 @@ func (s *Session) isRecorded(addr string) bool {
 }
 
 // Live implements history.Sink.
-func (sub *subscription) Live(m *message.Message, batch *socket.Batch) {
+func (sub *subscription) Live(m *message.Message, batch *fanout.Batch) {
 	if sub.wants(m) {
 		sub.send(m.Frame(sub.spelling), m, batch)
 	} else {
@@ -185,7 +186,7 @@ func (sub *subscription) Live(m *message.Message, batch *socket.Batch) {
 // skip moves the position past a message that the client does not want. Otherwise
 // a reconnect would replay its own unechoed messages, or report a gap once
 // messages that its filters refused have expired.
-func (sub *subscription) skip(cursor string, batch *socket.Batch) {
+func (sub *subscription) skip(cursor string, batch *fanout.Batch) {
 	sub.mu.Lock()
 	defer sub.mu.Unlock()
 	switch h := sub.held; {
@@ -197,7 +198,7 @@ func (sub *subscription) skip(cursor string, batch *socket.Batch) {
 }
 
 // send reports false if the subscription has ended.
-func (sub *subscription) send(frame socket.Frame, m *message.Message, batch *socket.Batch) bool {
+func (sub *subscription) send(frame socket.Frame, m *message.Message, batch *fanout.Batch) bool {
 	// The relay's messages need no lock here, because stop waits for the relay. It
 	// does not wait for history, so those are queued under the lock that stop takes.
 	if m.Cursor != "" || sub.holding.Load() {
@@ -211,7 +212,7 @@ func (sub *subscription) send(frame socket.Frame, m *message.Message, batch *soc
 			return true
 		}
 	}
-	batch.Add(sub.session.conn, frame)
+	sub.session.conn.Queue(frame, batch)
 	sub.session.tenant.Delivered()
 	if m.Cursor != "" {
 		sub.queuedLocked(m.Cursor, batch)
@@ -252,13 +253,13 @@ func (sub *subscription) release() {
 		return
 	}
 	if h := sub.held; h != nil {
-		var batch socket.Batch
+		var batch fanout.Batch
 		for _, frame := range h.frames {
-			batch.Add(sub.session.conn, frame)
+			sub.session.conn.Queue(frame, &batch)
 			sub.session.tenant.Delivered()
 		}
 		if h.overflowed {
-			batch.Add(sub.session.conn, sub.gapFrame())
+			sub.session.conn.Queue(sub.gapFrame(), &batch)
 		}
 		sub.queuedLocked(h.cursor, &batch)
 		batch.Flush()

@@ -3,6 +3,7 @@ package session
 import (
 	"errors"
 
+	"github.com/scopewire/scopewire/gateway/internal/fanout"
 	"github.com/scopewire/scopewire/gateway/internal/login"
 	"github.com/scopewire/scopewire/gateway/internal/relay"
 	"github.com/scopewire/scopewire/gateway/internal/socket"
@@ -67,7 +68,7 @@ func (s *Session) forgetLocked(sub *subscription) {
 
 // revoke ends a subscription and tells the client why.
 func (s *Session) revoke(sub *subscription, reason error) {
-	var notices socket.Batch
+	var notices fanout.Batch
 	defer notices.Flush()
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -78,7 +79,7 @@ func (s *Session) revokeForbiddenLocked(id *login.Identity) {
 	if len(s.subs) == 0 {
 		return // as at every login, which then allocates no batch
 	}
-	var notices socket.Batch
+	var notices fanout.Batch
 	for _, sub := range s.subs {
 		if err := sub.allowedBy(id); err != nil {
 			s.revokeLocked(sub, err, &notices)
@@ -88,7 +89,7 @@ func (s *Session) revokeForbiddenLocked(id *login.Identity) {
 }
 
 // revokeLocked leaves the notice in a batch, so that many can share one write.
-func (s *Session) revokeLocked(sub *subscription, reason error, notices *socket.Batch) {
+func (s *Session) revokeLocked(sub *subscription, reason error, notices *fanout.Batch) {
 	if s.subs[sub.key] != sub || errors.Is(reason, errEnded) {
 		return
 	}
@@ -97,7 +98,7 @@ func (s *Session) revokeLocked(sub *subscription, reason error, notices *socket.
 		s.manager.background(sub.unmount)
 	}
 	if notice := s.endedFrame(sub.key, reason); sub.announced {
-		notices.Add(s.conn, notice)
+		s.conn.Queue(notice, notices)
 	} else {
 		sub.notice = notice
 	}

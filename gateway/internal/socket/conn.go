@@ -11,6 +11,7 @@ import (
 
 	"github.com/coder/websocket"
 
+	"github.com/scopewire/scopewire/gateway/internal/fanout"
 	"github.com/scopewire/scopewire/internal/fault"
 )
 
@@ -69,7 +70,7 @@ type Conn struct {
 	queue    queue
 	draining bool          // a goroutine is writing the queue
 	broken   bool          // a write failed
-	batch    *Batch        // the last batch to take on flushing the queue
+	batch    *fanout.Batch // the last batch to take on flushing the queue
 	room     chan struct{} // closed to wake WaitRoom
 	cause    *cause        // set if this package began the close
 	deadline time.Time     // when closing gives up on the peer

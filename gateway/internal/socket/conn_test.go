@@ -15,6 +15,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/scopewire/scopewire/gateway/internal/fanout"
 	"github.com/scopewire/scopewire/internal/fault"
 )
 
@@ -48,13 +49,13 @@ func TestControlFramesStayWholeAmongData(t *testing.T) {
 		var sender sync.WaitGroup
 		defer sender.Wait()
 		sender.Go(func() {
-			var b Batch
+			var b fanout.Batch
 			defer b.Flush()
 			for i := range count {
 				if frame := NewFrame(false, []byte(numbered(i))); i%3 == 0 {
 					e.Send(frame)
 				} else {
-					b.Add(e.Conn, frame)
+					e.Conn.Queue(frame, &b)
 				}
 			}
 		})
@@ -250,13 +251,13 @@ func TestServerClose(t *testing.T) {
 
 func TestBatchReachesEveryConnection(t *testing.T) {
 	f := start(t, Config{}, false)
-	var b Batch
-	peers := make([]*peer, 3*connsPerWorker)
+	var b fanout.Batch
+	peers := make([]*peer, 200) // enough for a flush on several goroutines
 	for i := range peers {
 		var e *echo
 		peers[i], e = f.dial()
-		b.Add(e.Conn, NewFrame(true, []byte("one")))
-		b.Add(e.Conn, NewFrame(true, []byte("two")))
+		e.Conn.Queue(NewFrame(true, []byte("one")), &b)
+		e.Conn.Queue(NewFrame(true, []byte("two")), &b)
 	}
 	b.Flush()
 	for _, p := range peers {
@@ -275,12 +276,12 @@ func BenchmarkBatch(b *testing.B) {
 		peers[i], conns[i] = f.dial()
 	}
 	received := make([]byte, window*len(frame))
-	var batch Batch
+	var batch fanout.Batch
 	b.ReportAllocs()
 	for b.Loop() {
 		for range window {
 			for _, e := range conns {
-				batch.Add(e.Conn, frame)
+				e.Conn.Queue(frame, &batch)
 			}
 		}
 		batch.Flush()

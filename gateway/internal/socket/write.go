@@ -5,6 +5,8 @@ import (
 	"net"
 	"sync"
 	"time"
+
+	"github.com/scopewire/scopewire/gateway/internal/fanout"
 )
 
 const (
@@ -45,6 +47,36 @@ func (c *Conn) Send(f Frame) {
 	default:
 		c.flushLocked()
 	}
+}
+
+// Queue is Send that leaves the write to the batch's next Flush. It writes only if
+// so much has gathered that holding it could make a good reader look slow. With a
+// nil batch it is Send.
+func (c *Conn) Queue(f Frame, batch *fanout.Batch) {
+	if batch == nil {
+		c.Send(f)
+		return
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	switch {
+	case !c.pushLocked(f), c.draining:
+	case c.queue.cost >= c.little():
+		c.flushLocked()
+	case c.batch != batch:
+		c.batch = batch
+		batch.Add(c)
+	}
+}
+
+// FlushFor implements fanout.Writer.
+func (c *Conn) FlushFor(batch *fanout.Batch) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.batch == batch {
+		c.batch = nil
+	}
+	c.flushLocked()
 }
 
 // WaitRoom blocks until little is queued, to pace a long run of frames. It

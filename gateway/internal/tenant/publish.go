@@ -10,10 +10,10 @@ import (
 	"github.com/scopewire/scopewire/accounts"
 	"github.com/scopewire/scopewire/address"
 	"github.com/scopewire/scopewire/gateway/internal/claimbus"
+	"github.com/scopewire/scopewire/gateway/internal/fanout"
 	"github.com/scopewire/scopewire/gateway/internal/history"
 	"github.com/scopewire/scopewire/gateway/internal/message"
 	"github.com/scopewire/scopewire/gateway/internal/relay"
-	"github.com/scopewire/scopewire/gateway/internal/socket"
 	"github.com/scopewire/scopewire/internal/fault"
 	"github.com/scopewire/scopewire/internal/wire"
 )
@@ -127,7 +127,7 @@ func (t *Tenant) Publish(ctx context.Context, p *Publication, ack relay.Ack) (fr
 		}
 	}
 	if ack != nil {
-		var batch socket.Batch
+		var batch fanout.Batch
 		ack(nil, &batch)
 		batch.Flush()
 	}

@@ -22,43 +22,51 @@ const (
 	commitPatience = 20 * time.Second
 )
 
-// Transact runs edit on the latest state and commits what it wrote. When another
-// gateway commits first, it runs edit again, so edit must have no other effect.
-func (j *Journal) Transact(ctx context.Context, edit func(*state.Tx) error) (*state.Tx, error) {
-	t, err := j.transactInTurn(ctx, edit)
-	if err == nil && t.Changed() {
-		j.markHead(context.WithoutCancel(ctx))
-	}
-	return t, err
+// Commit is a transaction that has been stored, or that had nothing to store.
+type Commit struct {
+	*state.Tx
+	// Span is what must be applied for the transaction to be in force. For one that
+	// changed nothing, that is all that came before it.
+	Span Span
 }
 
-func (j *Journal) transactInTurn(ctx context.Context, edit func(*state.Tx) error) (*state.Tx, error) {
+// Transact runs edit on the latest state and commits what it wrote. When another
+// gateway commits first, it runs edit again, so edit must have no other effect.
+func (j *Journal) Transact(ctx context.Context, edit func(*state.Tx) error) (Commit, error) {
+	done, err := j.transactInTurn(ctx, edit)
+	if err == nil && done.Changed() {
+		j.markHead(context.WithoutCancel(ctx))
+	}
+	return done, err
+}
+
+func (j *Journal) transactInTurn(ctx context.Context, edit func(*state.Tx) error) (Commit, error) {
 	if err := j.writing.Acquire(ctx, 1); err != nil {
-		return nil, Unavailable(err)
+		return Commit{}, Unavailable(err)
 	}
 	defer j.writing.Release(1)
 	ctx, cancel := context.WithTimeout(ctx, 3*commitPatience)
 	defer cancel()
 	for attempt := 1; ; attempt++ {
 		if err := j.syncPatiently(ctx); err != nil {
-			return nil, err
+			return Commit{}, err
 		}
 		base := j.latest.Load()
 		t := state.Begin(base.State, j.cfg.Keys, j.cfg.Log)
 		if err := cmp.Or(edit(t), t.Err()); err != nil || !t.Changed() {
-			return t, err
+			return Commit{t, Span{Through: base.seq}}, err
 		}
 		// A caller that goes away must not leave half of a change behind.
-		committed, err := j.commit(context.WithoutCancel(ctx), base, t)
-		if committed || err != nil {
-			return t, err
+		seq, err := j.commit(context.WithoutCancel(ctx), base, t)
+		if seq != 0 || err != nil {
+			return Commit{t, Span{After: base.seq, Through: seq}}, err
 		}
 		pause.For(ctx, mathrand.N(time.Duration(min(attempt, 20))*time.Millisecond))
 	}
 }
 
-// commit reports false when another transaction came first.
-func (j *Journal) commit(ctx context.Context, base *snapshot, t *state.Tx) (bool, error) {
+// commit returns the sequence of the new head, or 0 when another transaction came first.
+func (j *Journal) commit(ctx context.Context, base *snapshot, t *state.Tx) (uint64, error) {
 	top, seq := base.head, base.seq
 	top.Store = cmp.Or(top.Store, rand.Text())
 	if top.Sum == "" {
@@ -70,30 +78,22 @@ func (j *Journal) commit(ctx context.Context, base *snapshot, t *state.Tx) (bool
 		rest = rest[len(batch):]
 		const remembered = 32
 		top.Recent = append([]string{rand.Text()}, top.Recent[:min(len(top.Recent), remembered)]...)
-		top.More, top.Sum = len(rest) > 0, batch[len(batch)-1].Checksum
+		top.More = len(rest) > 0
+		top.Sum = batch[len(batch)-1].Checksum
 		if stored, err := j.commitBatch(ctx, seq, batch, top); !stored {
-			return false, err
+			return 0, err
 		}
 		seq += uint64(len(batch)) + 1
 	}
-	j.installOwn(ctx, base, &snapshot{State: t.State, seq: seq, head: top}, writes)
-	if j.Seq() < seq {
-		_ = j.Sync(ctx) // a part was read meanwhile; if this fails, the next sync reads the rest
-	}
-	return true, nil
-}
-
-// installOwn makes a committed state current, unless a Sync has moved on from its base.
-func (j *Journal) installOwn(ctx context.Context, base, next *snapshot, writes []state.Write) {
 	keys := make([]string, len(writes))
 	for i, write := range writes {
 		keys[i] = write.Key
 	}
-	_ = j.syncing.Acquire(context.WithoutCancel(ctx), 1) // fails only when its context ends
-	defer j.syncing.Release(1)
-	if j.Seq() == base.seq {
-		j.install(next, keys)
+	j.install(base, &snapshot{State: t.State, seq: seq, head: top}, keys)
+	if j.Seq() < seq {
+		_ = j.Sync(ctx) // a part was read meanwhile; if this fails, the next sync reads the rest
 	}
+	return seq, nil
 }
 
 func firstBatch(writes []state.Write) []state.Write {

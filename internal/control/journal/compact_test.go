@@ -27,7 +27,7 @@ func openOn(t *testing.T, cluster *natstest.Cluster) *Journal {
 	t.Helper()
 	j := New(Config{
 		Conn: cluster.Connect(t), Marks: MarkFile(filepath.Join(t.TempDir(), "mark")), Log: slog.New(slog.DiscardHandler),
-		Keys: &natsauth.Keys{Secret: natsauth.NewSecret()}, Changed: func(_, _ *state.State, _ []string) {},
+		Keys: &natsauth.Keys{Secret: natsauth.NewSecret()}, Changed: func(_, _ *state.State, _ []string, applied func()) { applied() },
 	})
 	must(t, j.Open(t.Context(), 1))
 	return j

@@ -1,8 +1,6 @@
 // Package journal keeps control state in JetStream. It commits transactions one
 // after another across all gateways, follows what the others commit, notices state
 // that has been lost, and keeps the audit log.
-//
-// Locks are taken in the order writing, syncing. The one in marked is taken alone.
 package journal
 
 import (
@@ -40,9 +38,9 @@ type Config struct {
 	IssueTimes func(context.Context, *state.State) (state.IssueTimes, error)
 	// AcceptLoss is the code that the operator gave for going on after a loss.
 	AcceptLoss string
-	// Changed runs after State has changed in these keys, and before the change is
-	// acknowledged. No other change is installed until it returns.
-	Changed func(before, after *state.State, keys []string)
+	// Changed runs each time State has changed in these keys, and must not block. It
+	// calls applied, then or later, once this gateway's clients follow the change.
+	Changed func(before, after *state.State, keys []string, applied func())
 	Log     *slog.Logger
 }
 
@@ -61,8 +59,13 @@ type Journal struct {
 		Mark // the latest that was written
 	}
 
-	writing    *semaphore.Weighted // one local transaction at a time
-	syncing    *semaphore.Weighted // guards changes of latest, and unfinished
+	// writing and reading are turns at I/O: one transaction at a time, and within it or
+	// without, one read of the stream at a time. A context ends the wait for either.
+	writing, reading *semaphore.Weighted
+	// installing puts the changes of latest, and the calls of Config.Changed, in one order.
+	installing sync.Mutex
+	unapplied  sync.Map // Span to a channel that is closed once it is applied
+	// unfinished belongs to whoever has the turn to read.
 	unfinished struct {
 		seq   uint64
 		since time.Time
@@ -84,7 +87,7 @@ type confirmation struct {
 
 // New returns a journal with empty state.
 func New(cfg Config) *Journal {
-	j := &Journal{cfg: cfg, writing: semaphore.NewWeighted(1), syncing: semaphore.NewWeighted(1)}
+	j := &Journal{cfg: cfg, writing: semaphore.NewWeighted(1), reading: semaphore.NewWeighted(1)}
 	j.latest.Store(&snapshot{State: state.Empty()})
 	j.confirmed.Store(&confirmation{at: time.Now()})
 	return j

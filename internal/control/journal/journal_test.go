@@ -1,6 +1,7 @@
 package journal
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -81,5 +82,37 @@ func TestARecordThatVanishesIsALoss(t *testing.T) {
 	must(t, j.stream.Erase(t.Context(), statePrefix+"gateway.lost"))
 	if _, isLoss := errors.AsType[*lossError](reader.Sync(t.Context())); !isLoss || state.Len(reader.State()) != 0 {
 		t.Errorf("the reader went on with %v", reader.State().Gateways())
+	}
+}
+
+func TestAChangeWaitsOnlyForItsOwnRecheck(t *testing.T) {
+	t.Parallel()
+	j := openOn(t, natstest.JetStream(t, 1))
+	var applied []func()
+	j.cfg.Changed = func(_, _ *state.State, _ []string, done func()) { applied = append(applied, done) }
+	commit := func(id string) Span {
+		done, err := j.Transact(t.Context(), func(x *state.Tx) error {
+			x.AddGateway(state.Gateway{ID: id})
+			return nil
+		})
+		must(t, err)
+		return done.Span
+	}
+	slow, quick, repeat := commit("slow"), commit("quick"), commit("slow")
+	ended, cancel := context.WithCancel(t.Context())
+	cancel()
+	inForce := func() string {
+		return fmt.Sprint(j.AwaitApplied(ended, slow) == nil, j.AwaitApplied(ended, quick) == nil, j.AwaitApplied(ended, repeat) == nil)
+	}
+	got := []string{inForce()}
+	for _, done := range slices.Backward(applied) {
+		done()
+		got = append(got, inForce())
+	}
+	if want := []string{"false false false", "false true false", "true true true"}; !slices.Equal(got, want) {
+		t.Errorf("in force: %q, want %q", got, want)
+	}
+	if j.AwaitApplied(t.Context(), Span{Through: j.Seq() + 1}) == nil {
+		t.Error("a change that has not been read counts as applied")
 	}
 }

@@ -165,11 +165,11 @@ func (j *Journal) salvage(ctx context.Context, streamEnd uint64) error {
 	}
 	// The new head needs a record to follow, even when nothing is left.
 	t.WriteAgain(state.Stored{Key: state.UnusedKey})
-	committed, err := j.commit(ctx, &snapshot{State: left, seq: streamEnd}, t)
+	seq, err := j.commit(ctx, &snapshot{State: left, seq: streamEnd}, t)
 	if err != nil {
 		return err
 	}
-	if !committed {
+	if seq == 0 {
 		return errors.New("another gateway is changing the state")
 	}
 	if err := j.Sync(ctx); err != nil {

@@ -53,13 +53,12 @@ func (j *Journal) Follow(ctx context.Context, confirmed func(context.Context) er
 
 // Sync brings State up to date with every change that has been acknowledged.
 func (j *Journal) Sync(ctx context.Context) error {
-	if err := j.syncing.Acquire(ctx, 1); err != nil {
+	if err := j.reading.Acquire(ctx, 1); err != nil {
 		return Unavailable(err)
 	}
-	defer j.syncing.Release(1)
+	defer j.reading.Release(1)
 	began, reconnects := time.Now(), j.cfg.Conn.Stats().Reconnects
-	next, changed, err := j.read(ctx, j.latest.Load())
-	if err != nil {
+	if err := j.readAndInstall(ctx); err != nil {
 		// While a new leader is elected nothing can be committed, so a replica's word
 		// is enough to resume after a reconnect. It does not put off going stale.
 		if last := j.confirmed.Load(); last.reconnects != reconnects && j.stream.replicaHead(ctx) == j.Seq() {
@@ -67,7 +66,6 @@ func (j *Journal) Sync(ctx context.Context) error {
 		}
 		return Unavailable(err)
 	}
-	j.install(next, changed)
 	if loss := j.behindNodes(); loss != nil {
 		return Unavailable(loss)
 	}
@@ -87,11 +85,15 @@ func (j *Journal) syncPatiently(ctx context.Context) error {
 	}
 }
 
-// install makes next current. The caller holds j.syncing.
-func (j *Journal) install(next *snapshot, changed []string) {
-	before := j.latest.Swap(next)
-	if len(changed) > 0 {
-		j.cfg.Changed(before.State, next.State, changed)
+// readAndInstall reads again if this gateway's own commit was installed meanwhile.
+// That can happen only once, since the next transaction begins with a Sync.
+func (j *Journal) readAndInstall(ctx context.Context) error {
+	for {
+		known := j.latest.Load()
+		next, changed, err := j.read(ctx, known)
+		if err != nil || j.install(known, next, changed) {
+			return err
+		}
 	}
 }
 

@@ -35,7 +35,7 @@ func start(t *testing.T) (*Reconciler, *state.Root) {
 	control, err := cluster.OpenControl(t.Context(), "test", dial)
 	check(t, err)
 	t.Cleanup(control.Close)
-	j := journal.New(journal.Config{Conn: control, Keys: servers.Keys, Marks: cluster.Marks(), Log: log, Changed: func(_, _ *state.State, _ []string) {}})
+	j := journal.New(journal.Config{Conn: control, Keys: servers.Keys, Marks: cluster.Marks(), Log: log, Changed: func(_, _ *state.State, _ []string, applied func()) { applied() }})
 	check(t, j.Open(t.Context(), 1))
 	r, name := NewReconciler(cluster, j, Hooks{Pushed: func(bool) {}}), address.Root{Project: "p"}
 	r.edit(t, func(x *state.Tx) error { return x.EnsureRoot(name, "") })
