@@ -21,6 +21,7 @@ import (
 	"github.com/scopewire/scopewire/internal/control/nodes"
 	"github.com/scopewire/scopewire/internal/control/startup"
 	"github.com/scopewire/scopewire/internal/fleet"
+	"github.com/scopewire/scopewire/internal/limit"
 	"github.com/scopewire/scopewire/natsauth"
 )
 
@@ -46,6 +47,8 @@ type Config struct {
 // Store is one gateway's copy of control state, and the way to change it. It is
 // safe for concurrent use.
 type Store struct {
+	fleetOwner
+
 	// Fixed by Open and Start.
 	keys       *natsauth.Keys
 	log        *slog.Logger
@@ -59,16 +62,20 @@ type Store struct {
 	maxToken   int
 
 	started atomic.Bool
-	lanes   lanes
+	turns   *limit.Shares // by caller; see takeTurn
 	sweep   *sweepTimer
 	stop    context.CancelFunc
 	loops   sync.WaitGroup
 }
 
+// fleetOwner is an alias so that the field which embeds it is not exported.
+type fleetOwner = fleet.Owner
+
 // Open waits until ctx ends for NATS to be reachable, sets up the control
 // account on first use and reads all state. Call Start before serving.
 func Open(ctx context.Context, cfg Config) (*Store, error) {
 	s := &Store{keys: cfg.Keys, log: cmp.Or(cfg.Log, slog.Default()), sweep: newSweepTimer(), stop: func() {}}
+	s.turns = limit.NewShares(limit.Bounds{PerKey: changesPerCaller})
 	if err := s.open(ctx, cfg); err != nil {
 		s.Close()
 		return nil, err
@@ -94,6 +101,7 @@ func (s *Store) open(ctx context.Context, cfg Config) (err error) {
 	})
 	s.reconciler = nodes.NewReconciler(s.cluster, s.journal, nodes.Hooks{Pushed: s.pushed, Erase: s.erase})
 	s.fleet = fleet.New(fleet.Config{Conn: s.control, Journal: s.journal, Name: cfg.Name, Alone: cfg.Alone, Log: s.log})
+	s.fleetOwner = s.fleet.Owner()
 	err = s.retry(ctx, "learn how large a token NATS accepts", func(context.Context) (err error) {
 		s.maxToken, err = s.cluster.LargestToken(cfg.Dial)
 		return err

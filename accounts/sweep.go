@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/scopewire/scopewire/internal/control/state"
+	"github.com/scopewire/scopewire/internal/pause"
 )
 
 const sweepInterval = 10 * time.Minute
@@ -28,10 +29,7 @@ func (t *sweepTimer) bringForward(when time.Time) {
 		return
 	}
 	t.due = when
-	select {
-	case t.moved <- struct{}{}:
-	default:
-	}
+	pause.Wake(t.moved)
 }
 
 // wait returns true when a sweep is due, and false when ctx ends.

@@ -35,10 +35,11 @@ type Stream struct {
 	config jetstream.StreamConfig
 }
 
-// New returns a stream without asking NATS. [Stream.State] creates it if it is missing.
+// New returns a stream without asking NATS. [Stream.State] creates it if it is missing,
+// and leaves an existing one as it is. WriteAll needs config.AllowAtomicPublish, and
+// the reads that any replica may answer need config.AllowDirect.
 func New(conn *nats.Conn, config jetstream.StreamConfig) *Stream {
 	config.Replicas = max(config.Replicas, 1)
-	config.Storage, config.AllowDirect, config.AllowAtomicPublish = jetstream.FileStorage, true, true
 	return &Stream{conn: conn, config: config}
 }
 

@@ -1,4 +1,4 @@
-// Package pause waits in a way that a context can end.
+// Package pause waits in a way that a context can end, and wakes a worker that waits.
 package pause
 
 import (
@@ -15,5 +15,14 @@ func For(ctx context.Context, d time.Duration) bool {
 		return false
 	case <-timer.C:
 		return ctx.Err() == nil
+	}
+}
+
+// Wake tells a worker that waits on c to look for work, and never blocks. Give c
+// room for one value: calls that come while the worker is busy then count as one.
+func Wake(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
 	}
 }

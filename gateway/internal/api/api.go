@@ -12,13 +12,11 @@ import (
 	"strings"
 	"sync"
 
-	lru "github.com/hashicorp/golang-lru/v2"
-	"golang.org/x/time/rate"
-
 	"github.com/scopewire/scopewire/accounts"
 	"github.com/scopewire/scopewire/gateway/internal/guard"
 	"github.com/scopewire/scopewire/gateway/internal/oidc"
 	"github.com/scopewire/scopewire/internal/fault"
+	"github.com/scopewire/scopewire/internal/limit"
 )
 
 // Config is what New needs. Only Store and Runtime are required.
@@ -48,7 +46,7 @@ type API struct {
 	routes    []route
 	openAPI   func() ([]byte, error)
 	verifier  *oidc.Verifier
-	rates     *lru.Cache[digest, *rate.Limiter] // of POST /v1/publish, by key
+	rates     *limit.Rates[digest] // of POST /v1/publish, by key
 	intake    *intake
 	mounted   map[*http.ServeMux]bool
 	serving   sync.RWMutex // read-locked by every call
@@ -66,7 +64,7 @@ func New(cfg Config) *API {
 		cfg: cfg, store: cfg.Store, runtime: cfg.Runtime, verifier: oidc.New(cfg.Log, cfg.PrivateTargets),
 		intake: newIntake(), mounted: map[*http.ServeMux]bool{},
 	}
-	a.rates, _ = lru.New[digest, *rate.Limiter](ratedKeys) // fails only for a size below 1
+	a.rates = limit.NewRates[digest](batchRate, batchRate, ratedKeys)
 	for _, key := range cfg.AdminKeys {
 		if key != "" {
 			a.adminKeys = append(a.adminKeys, sha256.Sum256([]byte(key)))

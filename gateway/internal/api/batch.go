@@ -8,9 +8,6 @@ import (
 	"net/http"
 	"slices"
 	"strings"
-	"time"
-
-	"golang.org/x/time/rate"
 
 	"github.com/scopewire/scopewire/accounts"
 	"github.com/scopewire/scopewire/address"
@@ -109,7 +106,7 @@ func (b *batch) run() (answer batchAnswer, err error) {
 		}
 	}
 	b.index = nil
-	if !b.limiter().AllowN(time.Now(), len(messages)) {
+	if !b.rates.Allow(sha256.Sum256([]byte(b.secret())), len(messages)) {
 		return answer, fault.New(fault.RateLimitExceeded, "a key may publish %d messages a second here", batchRate)
 	}
 	for i, p := range checked {
@@ -167,18 +164,6 @@ func (b *batch) parse(data []byte) ([]batchMessage, error) {
 		}
 	}
 	return messages, nil
-}
-
-func (b *batch) limiter() *rate.Limiter {
-	key := sha256.Sum256([]byte(b.secret()))
-	limiter, ok := b.rates.Get(key)
-	if !ok {
-		limiter = rate.NewLimiter(batchRate, batchRate)
-		if earlier, raced, _ := b.rates.PeekOrAdd(key, limiter); raced {
-			return earlier
-		}
-	}
-	return limiter
 }
 
 func (b *batch) check(m *batchMessage) (root *accounts.Root, p *Publication, err error) {

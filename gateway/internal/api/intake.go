@@ -2,12 +2,12 @@ package api
 
 import (
 	"context"
-	"sync"
 	"time"
 
 	"golang.org/x/sync/semaphore"
 
 	"github.com/scopewire/scopewire/internal/fault"
+	"github.com/scopewire/scopewire/internal/limit"
 	"github.com/scopewire/scopewire/internal/textfile"
 )
 
@@ -25,17 +25,19 @@ const tinyBody = 1 << 10
 // so owners take turns and so do projects.
 type intake struct {
 	keyed, keyless []*lane // by size
-
-	mu     sync.Mutex
-	shares map[shareKey]*share // those in use
 }
 
 type lane struct {
-	largest, share int64 // of one body, and of one owner's bodies
-	parsing        *semaphore.Weighted
+	largest int64         // of one body
+	shares  *limit.Shares // of each owner's bodies
+	parsing *semaphore.Weighted
 }
 
-// bodyOwner is a root, a project, the admin key or, without a key, an address.
+func newLane(largest, share, total int64) *lane {
+	return &lane{largest: largest, shares: limit.NewShares(limit.Bounds{PerKey: share}), parsing: semaphore.NewWeighted(total)}
+}
+
+// bodyOwner is a root, a project, the admin key or, without a key, an IP address.
 type bodyOwner struct {
 	keyless bool
 	name    string
@@ -43,29 +45,18 @@ type bodyOwner struct {
 	project string
 }
 
-type shareKey struct {
-	lane  *lane
-	owner string
-}
-
-type share struct {
-	held  *semaphore.Weighted
-	users int // under intake.mu
-}
-
 func newIntake() *intake {
 	return &intake{
 		keyed: []*lane{
-			{largest: tinyBody, share: 8 * tinyBody, parsing: semaphore.NewWeighted(16 * tinyBody)},
-			{largest: smallBody, share: 8 * smallBody, parsing: semaphore.NewWeighted(16 * smallBody)},
-			{largest: maxBody, share: 2 * maxBody, parsing: semaphore.NewWeighted(4 * maxBody)},
-			{largest: maxDocument, share: maxDocument, parsing: semaphore.NewWeighted(maxDocument)},
+			newLane(tinyBody, 8*tinyBody, 16*tinyBody),
+			newLane(smallBody, 8*smallBody, 16*smallBody),
+			newLane(maxBody, 2*maxBody, 4*maxBody),
+			newLane(maxDocument, maxDocument, maxDocument),
 		},
 		keyless: []*lane{
-			{largest: smallBody, share: 2 * smallBody, parsing: semaphore.NewWeighted(4 * smallBody)},
-			{largest: maxBody, share: 2 * maxBody, parsing: semaphore.NewWeighted(maxBody)},
+			newLane(smallBody, 2*smallBody, 4*smallBody),
+			newLane(maxBody, 2*maxBody, maxBody),
 		},
-		shares: map[shareKey]*share{},
 	}
 }
 
@@ -87,31 +78,13 @@ func (in *intake) laneFor(owner bodyOwner, size int64) (l *lane, weight int64) {
 // share waits until the owner may hold another body of that size.
 func (in *intake) share(ctx context.Context, owner bodyOwner, size int64, patience time.Duration) (leave func(), err error) {
 	l, weight := in.laneFor(owner, size)
-	key := shareKey{l, owner.name}
-	in.mu.Lock()
-	s := in.shares[key]
-	if s == nil {
-		s = &share{held: semaphore.NewWeighted(l.share)}
-		in.shares[key] = s
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	leave, err = l.shares.Take(ctx, owner.name, weight)
+	if err != nil {
+		return nil, tooManyBodies()
 	}
-	s.users++
-	in.mu.Unlock()
-	forget := func() {
-		in.mu.Lock()
-		defer in.mu.Unlock()
-		s.users--
-		if s.users == 0 {
-			delete(in.shares, key)
-		}
-	}
-	if err := acquire(ctx, s.held, weight, patience); err != nil {
-		forget()
-		return nil, err
-	}
-	return func() {
-		s.held.Release(weight)
-		forget()
-	}, nil
+	return leave, nil
 }
 
 // enter waits until a body of that size may be parsed.
@@ -125,9 +98,11 @@ func (in *intake) enter(ctx context.Context, owner bodyOwner, size int64, patien
 			return nil, err
 		}
 	}
-	if err := acquire(ctx, l.parsing, weight, patience); err != nil {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	if limit.Acquire(ctx, l.parsing, weight) != nil {
 		leaveProject()
-		return nil, err
+		return nil, tooManyBodies()
 	}
 	return func() {
 		l.parsing.Release(weight)
@@ -135,14 +110,6 @@ func (in *intake) enter(ctx context.Context, owner bodyOwner, size int64, patien
 	}, nil
 }
 
-func acquire(ctx context.Context, room *semaphore.Weighted, weight int64, patience time.Duration) error {
-	if room.TryAcquire(weight) {
-		return nil
-	}
-	ctx, cancel := context.WithTimeout(ctx, patience)
-	defer cancel()
-	if room.Acquire(ctx, weight) != nil {
-		return fault.New(fault.RateLimitExceeded, "too many bodies of this size are waiting to be read: send fewer at once")
-	}
-	return nil
+func tooManyBodies() error {
+	return fault.New(fault.RateLimitExceeded, "too many bodies of this size are waiting to be read: send fewer at once")
 }

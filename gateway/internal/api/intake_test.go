@@ -7,6 +7,7 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -54,8 +55,10 @@ func TestRevocationPassesFullLanes(t *testing.T) {
 			t.Errorf("%s %s with %d bytes: got %d %s", c[1], c[2], len(c[3]), answer.Code, answer.Body)
 		}
 	}
-	if len(in.shares) > 0 {
-		t.Errorf("%d shares are left over", len(in.shares))
+	for _, l := range slices.Concat(in.keyed, in.keyless) {
+		if l.shares.Len() > 0 {
+			t.Errorf("%d shares are left over", l.shares.Len())
+		}
 	}
 }
 

@@ -98,11 +98,11 @@ func TestBrake(t *testing.T) {
 
 func TestBrakeIsBounded(t *testing.T) {
 	brake, ip := NewBrake(), netip.MustParseAddr("10.0.0.0")
-	for range maxAddresses + 10 {
+	for range maxIPs + 10 {
 		ip = ip.Next()
 		brake.Failed(ip)
 	}
-	if got := brake.tries.Len(); got != maxAddresses {
-		t.Errorf("it remembers %d addresses, want %d", got, maxAddresses)
+	if got := brake.tries.Len(); got != maxIPs {
+		t.Errorf("it remembers %d addresses, want %d", got, maxIPs)
 	}
 }

@@ -68,6 +68,7 @@ func openShard(ctx context.Context, s *Store, i int) (sh *shard, err error) {
 		Name: "HISTORY_" + n, Subjects: []string{sh.prefix + ">"}, Replicas: s.config.Replicas,
 		// Floors outlive every cursor that could need them.
 		MaxAge: maxAge + 24*time.Hour, Duplicates: dedupeWindow, AllowRollup: true,
+		AllowDirect: true, AllowAtomicPublish: true,
 		RePublish: &jetstream.RePublish{Source: sh.prefix + kindMessage + ".>", Destination: livePrefix + ">"},
 	}, s.log)
 	return sh, err

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/scopewire/scopewire/gateway/internal/codec"
+	"github.com/scopewire/scopewire/internal/pause"
 )
 
 // Record is one connection's share of its key.
@@ -162,7 +163,7 @@ func (e *entry) touch() {
 	if !e.dirty {
 		e.dirty = true
 		e.store.dirty = append(e.store.dirty, e)
-		wake(e.store.wakeWriter)
+		pause.Wake(e.store.wakeWriter)
 	}
 }
 
@@ -180,7 +181,7 @@ func (e *entry) askToForget() {
 	e.dropLeft()
 	if e.forgetAt == 0 {
 		e.store.toForget = append(e.store.toForget, e)
-		wake(e.store.wakeForgetter)
+		pause.Wake(e.store.wakeForgetter)
 	}
 	e.forgetAt = time.Now().UnixNano()
 	e.since = e.forgetAt

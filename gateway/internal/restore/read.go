@@ -202,7 +202,7 @@ func (s *Store) forgetBehind(ctx context.Context) {
 		case <-s.wakeForgetter:
 		}
 		if s.forget(ctx) != nil {
-			wake(s.wakeForgetter)
+			pause.Wake(s.wakeForgetter)
 		}
 		pause.For(ctx, flushInterval/2)
 	}
@@ -300,7 +300,7 @@ func (s *Store) forgetKeys(ctx context.Context, chunk []*entry, silent map[strin
 			e.release()
 		} else {
 			s.toForget = append(s.toForget, e)
-			wake(s.wakeForgetter)
+			pause.Wake(s.wakeForgetter)
 		}
 	}
 	return nil

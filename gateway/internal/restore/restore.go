@@ -86,6 +86,7 @@ func Open(ctx context.Context, config Config) (*Store, error) {
 	s.stream, err = jstream.Open(ctx, s.conn, jetstream.StreamConfig{
 		Name: "RESTORE", Subjects: []string{"restore.>"}, Replicas: config.Replicas,
 		MaxMsgsPerSubject: 1, MaxMsgs: maxRecords, MaxAge: lifetime, AllowMsgTTL: true,
+		AllowDirect: true, AllowAtomicPublish: true,
 	}, s.log)
 	if err != nil {
 		return nil, err
@@ -161,11 +162,4 @@ func (s *Store) Erase(ctx context.Context, account string) error {
 	s.leftovers.erase(account)
 	s.mu.Unlock()
 	return jstream.Fault(s.stream.Erase(ctx, "restore."+account+".>"), what)
-}
-
-func wake(c chan struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
 }

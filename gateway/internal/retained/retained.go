@@ -25,6 +25,7 @@ import (
 	"github.com/scopewire/scopewire/gateway/internal/message"
 	"github.com/scopewire/scopewire/internal/fault"
 	"github.com/scopewire/scopewire/internal/jstream"
+	"github.com/scopewire/scopewire/internal/limit"
 )
 
 const (
@@ -50,20 +51,24 @@ type Store struct {
 	stop   context.CancelFunc
 	tasks  sync.WaitGroup
 	roots  roots
-
-	turnsMu sync.Mutex
-	turns   map[string]chan struct{} // by account; closed when the Put in progress ends
+	// turns lets one Put at a time write for each account, or this gateway's writes
+	// would fail each other's compare-and-set.
+	turns *limit.Shares
 }
 
 // Open creates the stream if it is missing. The Store must be closed.
 func Open(ctx context.Context, config Config) (*Store, error) {
 	stream, err := jstream.Open(ctx, config.Conn, jetstream.StreamConfig{
 		Name: "RETAINED", Subjects: []string{"retained.>"}, Replicas: config.Replicas, MaxMsgsPerSubject: 1, AllowMsgTTL: true,
+		AllowDirect: true, AllowAtomicPublish: true,
 	}, cmp.Or(config.Log, slog.Default()))
 	if err != nil {
 		return nil, err
 	}
-	s := &Store{stream: stream, turns: map[string]chan struct{}{}, roots: roots{stream: stream, learned: map[string]time.Time{}, nextPoll: make(chan struct{})}}
+	s := &Store{
+		stream: stream, turns: limit.NewShares(limit.Bounds{PerKey: 1}),
+		roots: roots{stream: stream, learned: map[string]time.Time{}, nextPoll: make(chan struct{})},
+	}
 	if err := jstream.Retry(ctx, func() error { return s.roots.refresh(ctx) }); err != nil {
 		return nil, jstream.Fault(err, what)
 	}
@@ -95,7 +100,7 @@ func (s *Store) Put(ctx context.Context, account string, m *message.Message, max
 	}
 	ctx, cancel := context.WithTimeout(ctx, jstream.Patience)
 	defer cancel()
-	done, err := s.takeTurn(ctx, account)
+	done, err := s.turns.Take(ctx, account, 1)
 	if err != nil {
 		return jstream.Fault(err, what)
 	}
@@ -105,32 +110,6 @@ func (s *Store) Put(ctx context.Context, account string, m *message.Message, max
 		err = s.roots.waitKnown(ctx, account)
 	}
 	return jstream.Fault(err, what)
-}
-
-// takeTurn keeps this gateway's writes to one root from failing each other's compare-and-set.
-func (s *Store) takeTurn(ctx context.Context, account string) (done func(), err error) {
-	for {
-		s.turnsMu.Lock()
-		turn, taken := s.turns[account]
-		if !taken {
-			turn = make(chan struct{})
-			s.turns[account] = turn
-		}
-		s.turnsMu.Unlock()
-		if !taken {
-			return func() {
-				s.turnsMu.Lock()
-				defer s.turnsMu.Unlock()
-				delete(s.turns, account)
-				close(turn)
-			}, nil
-		}
-		select {
-		case <-turn:
-		case <-ctx.Done():
-			return nil, ctx.Err()
-		}
-	}
 }
 
 // charge is what a value counts against the quota. It is rounded up, so that

@@ -48,13 +48,13 @@ func (s *Service) Hydrate(ctx context.Context, src Source) (wire.Payload, error)
 func (s *Service) hydrate(ctx context.Context, e *event) (_ wire.Payload, attempts int, _ *callError) {
 	l := e.src.lane()
 	busy := &callError{reason: "too many hydration calls were waiting"}
-	leaveRoot, ok := s.hydrations.enter(ctx, l.String(), hydrationsPerRoot, maxHydrationsWaiting)
-	if !ok {
+	leaveRoot, err := s.rootHydrations.Take(ctx, l.String(), 1)
+	if err != nil {
 		return wire.Payload{}, 0, busy
 	}
 	defer leaveRoot()
-	leaveProject, ok := s.hydrations.enter(ctx, l.project, hydrationsPerProject, maxHydrationsWaiting)
-	if !ok {
+	leaveProject, err := s.projectHydrations.Take(ctx, l.project, 1)
+	if err != nil {
 		return wire.Payload{}, 0, busy
 	}
 	defer leaveProject()

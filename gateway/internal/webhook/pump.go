@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"math"
 	"strings"
 	"sync"
 	"time"
@@ -137,14 +136,14 @@ func (s *Service) work(l lane, msg jetstream.Msg) {
 	}
 	release := hold(msg)
 	var failed *callError
-	leave, entered := s.calls.enter(s.calling, l.project, callsPerProject, math.MaxInt)
-	if entered {
+	leave, err := s.calls.Take(s.calling, l.project, 1)
+	if err == nil {
 		_, failed = s.call(s.calling, &j.Request, 0)
 		leave()
 	}
 	release()
 	switch attempt := int(meta.NumDelivered); {
-	case entered && failed == nil:
+	case err == nil && failed == nil:
 		_ = msg.Ack()
 		s.config.Observe(Delivered)
 	case s.calling.Err() != nil:

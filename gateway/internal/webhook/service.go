@@ -21,6 +21,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/scopewire/scopewire/address"
+	"github.com/scopewire/scopewire/internal/limit"
 	"github.com/scopewire/scopewire/internal/pause"
 	"github.com/scopewire/scopewire/internal/project"
 	"github.com/scopewire/scopewire/natsauth"
@@ -81,11 +82,12 @@ func token(name string) string { return "x" + hex.EncodeToString([]byte(name)) }
 // Service is one gateway's part in calling hooks. It is safe for concurrent use.
 type Service struct {
 	// Fixed by Open.
-	config            Config
-	js                jetstream.JetStream
-	queue, failures   jetstream.Stream
-	client            *http.Client
-	calls, hydrations *gates
+	config          Config
+	js              jetstream.JetStream
+	queue, failures jetstream.Stream
+	client          *http.Client
+	// What is in progress: calls from the queue by project, and hydrations by both.
+	calls, rootHydrations, projectHydrations *limit.Shares
 	// Calling ends as soon as Close begins; storing, when its time is up.
 	calling, storing         context.Context
 	stopCalling, stopStoring context.CancelFunc
@@ -114,8 +116,10 @@ func Open(ctx context.Context, cfg Config) (*Service, error) {
 	}
 	s := &Service{
 		config: cfg, js: js, client: newClient(cfg.Allow),
-		calls: newGates(), hydrations: newGates(),
-		buffers: map[lane]*buffer{}, pumps: map[lane]struct{}{},
+		calls:             limit.NewShares(limit.Bounds{PerKey: callsPerProject}),
+		rootHydrations:    limit.NewShares(limit.Bounds{PerKey: hydrationsPerRoot, Callers: maxHydrationsWaiting}),
+		projectHydrations: limit.NewShares(limit.Bounds{PerKey: hydrationsPerProject, Callers: maxHydrationsWaiting}),
+		buffers:           map[lane]*buffer{}, pumps: map[lane]struct{}{},
 	}
 	s.queue, err = s.openStream(ctx, jetstream.StreamConfig{
 		Name: queueStream, Subjects: []string{queuePrefix + ">"}, Retention: jetstream.WorkQueuePolicy,

@@ -23,6 +23,7 @@ func auditStreamConfig(replicas int) jetstream.StreamConfig {
 	return jetstream.StreamConfig{
 		Name: "SCOPEWIRE_AUDIT", Subjects: []string{auditPrefix + ">"}, Replicas: replicas,
 		MaxAge: 400 * 24 * time.Hour, MaxMsgsPerSubject: 100_000, MaxMsgs: 2_000_000, DenyDelete: true,
+		AllowDirect: true, AllowAtomicPublish: true,
 	}
 }
 

@@ -59,6 +59,7 @@ func stateStreamConfig(replicas int) jetstream.StreamConfig {
 	return jetstream.StreamConfig{
 		Name: stateStream, Subjects: []string{statePrefix + ">"}, Replicas: replicas,
 		MaxMsgsPerSubject: 1, Discard: jetstream.DiscardNew, DenyDelete: true, AllowRollup: true, AllowMsgTTL: true,
+		AllowDirect: true, AllowAtomicPublish: true,
 	}
 }
 

@@ -52,21 +52,14 @@ func NewReconciler(cluster *Cluster, j *journal.Journal, hooks Hooks) *Reconcile
 	}
 }
 
-func wake(c chan struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
-}
-
 // CheckAllSoon has Run compare every account on every node.
-func (r *Reconciler) CheckAllSoon() { wake(r.checkAll) }
+func (r *Reconciler) CheckAllSoon() { pause.Wake(r.checkAll) }
 
 // WatchLatePushes has Run compare an account whenever a node is slow to store it.
 func (r *Reconciler) WatchLatePushes() error {
 	return r.cluster.onLatePush(func(account string) {
 		r.setConfirmed(account, false)
-		wake(r.checkUnconfirmed)
+		pause.Wake(r.checkUnconfirmed)
 	})
 }
 

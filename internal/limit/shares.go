@@ -1,0 +1,116 @@
+// Package limit bounds what each of many keys, such as roots, may use: how much
+// at once with [Shares], and how often with [Rates].
+package limit
+
+import (
+	"context"
+	"errors"
+	"sync"
+
+	"golang.org/x/sync/semaphore"
+)
+
+// ErrCrowded means that a key has as many callers as Bounds.Callers allows.
+var ErrCrowded = errors.New("too many callers are waiting")
+
+// Bounds are the limits of a Shares, in whatever unit its callers take.
+type Bounds struct {
+	// PerKey is the most that one key holds at once.
+	PerKey int64
+	// Total, if set, is the most that all keys hold together. A caller queues for it
+	// only within its key's share, so a busy key cannot fill that queue.
+	Total int64
+	// Callers, if set, is how many may hold or wait under one key.
+	Callers int
+}
+
+// Shares is a semaphore for each key. A key's callers are served in the order in
+// which they came, and a key takes memory only while it has callers. It is safe
+// for concurrent use.
+type Shares struct {
+	bounds Bounds
+	total  *semaphore.Weighted // nil without Bounds.Total
+
+	mu    sync.Mutex
+	inUse map[string]*share
+}
+
+type share struct {
+	room    *semaphore.Weighted
+	callers int // under Shares.mu
+}
+
+// NewShares returns a Shares of which nothing is taken.
+func NewShares(bounds Bounds) *Shares {
+	s := &Shares{bounds: bounds, inUse: map[string]*share{}}
+	if bounds.Total > 0 {
+		s.total = semaphore.NewWeighted(bounds.Total)
+	}
+	return s
+}
+
+// Take waits until key may hold amount more. Call release once, to give it back.
+// It fails with ErrCrowded, or with ctx's error if it has to wait and ctx ends.
+func (s *Shares) Take(ctx context.Context, key string, amount int64) (release func(), err error) {
+	own, err := s.join(key)
+	if err != nil {
+		return nil, err
+	}
+	if err := Acquire(ctx, own.room, amount); err != nil {
+		s.leave(key, own)
+		return nil, err
+	}
+	releaseOwn := func() {
+		own.room.Release(amount)
+		s.leave(key, own)
+	}
+	if s.total == nil {
+		return releaseOwn, nil
+	}
+	if err := Acquire(ctx, s.total, amount); err != nil {
+		releaseOwn()
+		return nil, err
+	}
+	return func() {
+		s.total.Release(amount)
+		releaseOwn()
+	}, nil
+}
+
+// Acquire is room.Acquire, but takes room that is free even if ctx has ended.
+func Acquire(ctx context.Context, room *semaphore.Weighted, amount int64) error {
+	if room.TryAcquire(amount) {
+		return nil
+	}
+	return room.Acquire(ctx, amount)
+}
+
+// Len returns how many keys have callers.
+func (s *Shares) Len() int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return len(s.inUse)
+}
+
+func (s *Shares) join(key string) (*share, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	own := s.inUse[key]
+	if own == nil {
+		own = &share{room: semaphore.NewWeighted(s.bounds.PerKey)}
+		s.inUse[key] = own
+	} else if own.callers == s.bounds.Callers {
+		return nil, ErrCrowded
+	}
+	own.callers++
+	return own, nil
+}
+
+func (s *Shares) leave(key string, own *share) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	own.callers--
+	if own.callers == 0 {
+		delete(s.inUse, key)
+	}
+}
