@@ -18,6 +18,7 @@ import (
 	"github.com/scopewire/scopewire/client"
 	"github.com/scopewire/scopewire/gateway"
 	"github.com/scopewire/scopewire/internal/testkit/natstest"
+	"github.com/scopewire/scopewire/internal/testkit/suite"
 )
 
 const (
@@ -80,7 +81,7 @@ func (w *world) start(cfg gateway.Config) {
 	ctx, cancel := context.WithTimeout(w.t.Context(), 4*time.Minute)
 	w.t.Cleanup(cancel)
 	listen := fmt.Sprint("127.0.0.1:", natstest.FreePort(w.t))
-	cfg.DataDir = w.t.TempDir()
+	cfg.DataDir = suite.TempDir(w.t)
 	gw, url, stop, err := serveSupport(listen, cfg)
 	w.check(err)
 	var running atomic.Pointer[func()]

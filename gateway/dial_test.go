@@ -8,12 +8,14 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
+
+	"github.com/scopewire/scopewire/internal/testkit/suite"
 )
 
 // A relay repairs its root's account only if it learns that it was refused.
 func TestTheEmbeddedNATSCanRefuseARelay(t *testing.T) {
 	t.Parallel()
-	g, err := New(t.Context(), Config{DataDir: t.TempDir(), Log: slog.New(slog.DiscardHandler)})
+	g, err := New(t.Context(), Config{DataDir: suite.TempDir(t), Log: slog.New(slog.DiscardHandler)})
 	if err != nil {
 		t.Fatal(err)
 	}

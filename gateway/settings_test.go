@@ -8,6 +8,7 @@ import (
 
 	"github.com/scopewire/scopewire/client"
 	"github.com/scopewire/scopewire/gateway"
+	"github.com/scopewire/scopewire/internal/testkit/suite"
 )
 
 // A program that embeds the gateway or the client has nothing to filter its errors.
@@ -21,7 +22,7 @@ func TestErrorsAboutSettingsQuoteNoSecret(t *testing.T) {
 		"--allowed-origins": {AllowedOrigins: []string{"https://u:" + secret + "@a.test"}},
 		"--webhook-allow":   {WebhookAllow: []string{secret}},
 	} {
-		cfg.DataDir, cfg.Log = t.TempDir(), slog.New(slog.DiscardHandler)
+		cfg.DataDir, cfg.Log = suite.TempDir(t), slog.New(slog.DiscardHandler)
 		_, err := gateway.New(t.Context(), cfg)
 		if text := fmt.Sprint(err); !strings.Contains(text, flag) || strings.Contains(text, "Zq7") {
 			t.Errorf("%s: %s", flag, text)

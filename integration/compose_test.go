@@ -18,6 +18,7 @@ import (
 	"github.com/scopewire/scopewire/client"
 	"github.com/scopewire/scopewire/integration/internal/rig"
 	"github.com/scopewire/scopewire/internal/testkit/natstest"
+	"github.com/scopewire/scopewire/internal/testkit/suite"
 )
 
 type service struct {
@@ -131,7 +132,7 @@ func TestCompose(t *testing.T) {
 	t.Parallel()
 	var file struct{ Services map[string]service }
 	rig.Check(t, yaml.Unmarshal(must(os.ReadFile("../docker-compose.yml")), &file))
-	c := &compose{t: t, dir: t.TempDir(), services: file.Services, ports: map[string]string{}, processes: map[string]*rig.Process{}}
+	c := &compose{t: t, dir: suite.TempDir(t), services: file.Services, ports: map[string]string{}, processes: map[string]*rig.Process{}}
 	version := strings.TrimPrefix(strings.TrimSpace(rig.Command(t, "nats-server", programs.NATS, "--version").Exits(0)), "nats-server: v")
 	if image := c.services["nats-1"].Image; !strings.HasPrefix(image, "nats:"+version+"-") {
 		t.Errorf("the image is %s, and the tests run %s", image, version)

@@ -18,6 +18,7 @@ import (
 	"github.com/scopewire/scopewire/client"
 	"github.com/scopewire/scopewire/integration/internal/rig"
 	"github.com/scopewire/scopewire/internal/testkit/natstest"
+	"github.com/scopewire/scopewire/internal/testkit/suite"
 )
 
 func must[T any](value T, err error) T {
@@ -43,7 +44,7 @@ type neighbour struct {
 
 func (f foreign) start(t *testing.T) (*rig.Gateway, neighbour) {
 	t.Helper()
-	dir, addr := t.TempDir(), rig.Address(t)
+	dir, addr := suite.TempDir(t), rig.Address(t)
 	write := func(name string, content []byte) string {
 		rig.Check(t, os.WriteFile(filepath.Join(dir, name), content, 0o600))
 		return filepath.Join(dir, name)

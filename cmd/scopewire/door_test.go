@@ -14,6 +14,7 @@ import (
 	"github.com/scopewire/scopewire/client"
 	"github.com/scopewire/scopewire/gateway"
 	"github.com/scopewire/scopewire/internal/testkit/natstest"
+	"github.com/scopewire/scopewire/internal/testkit/suite"
 )
 
 // openDoor starts a gateway, and names it and a token in the environment.
@@ -23,7 +24,7 @@ func openDoor(t *testing.T) (url, token string) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	gw, err := gateway.New(t.Context(), gateway.Config{DataDir: t.TempDir(), Projects: []*accounts.Document{project}, Log: slog.New(slog.DiscardHandler)})
+	gw, err := gateway.New(t.Context(), gateway.Config{DataDir: suite.TempDir(t), Projects: []*accounts.Document{project}, Log: slog.New(slog.DiscardHandler)})
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -19,6 +19,7 @@ import (
 
 	"github.com/scopewire/scopewire/integration/internal/rig"
 	"github.com/scopewire/scopewire/internal/testkit/browsertest"
+	"github.com/scopewire/scopewire/internal/testkit/suite"
 )
 
 const repository = "../.."
@@ -54,7 +55,7 @@ var shownOutput = regexp.MustCompile(`^# (.*)$`)
 // the folder and the output while its background commands are still running.
 func run(t *testing.T, script string) (dir, output string) {
 	t.Helper()
-	dir, gateway, nats := t.TempDir(), rig.Address(t), rig.Address(t)
+	dir, gateway, nats := suite.TempDir(t), rig.Address(t), rig.Address(t)
 	script = strings.NewReplacer("127.0.0.1:8080", gateway, "127.0.0.1:4222", nats, "go run ./docs/examples/backend", "backend").Replace(script)
 	lines, awaited := strings.Split(script, "\n"), false
 	for i, line := range lines {

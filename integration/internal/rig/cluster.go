@@ -12,6 +12,7 @@ import (
 	"testing"
 
 	"github.com/scopewire/scopewire/internal/testkit/natstest"
+	"github.com/scopewire/scopewire/internal/testkit/suite"
 )
 
 // Cluster is stock nats-server processes that run the files of scopewire init.
@@ -34,7 +35,7 @@ type Node struct {
 // Cluster runs init for that many nodes, with any further flags, and starts nothing.
 func (p Programs) Cluster(t testing.TB, nodes int, flags ...string) *Cluster {
 	t.Helper()
-	c := &Cluster{Dir: t.TempDir(), t: t, programs: p}
+	c := &Cluster{Dir: suite.TempDir(t), t: t, programs: p}
 	c.KeysFile = filepath.Join(c.Dir, "gateway.keys")
 	args := append([]string{"init", "--out", c.Dir}, flags...)
 	for i := range nodes {

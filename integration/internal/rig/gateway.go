@@ -12,6 +12,7 @@ import (
 
 	"github.com/scopewire/scopewire/client"
 	"github.com/scopewire/scopewire/internal/testkit/natstest"
+	"github.com/scopewire/scopewire/internal/testkit/suite"
 )
 
 // AdminKey is the admin key of the gateways that this package starts.
@@ -52,7 +53,7 @@ func (p Programs) Serve(t testing.TB, flags ...string) *Gateway {
 // Embedded is Serve with a new data folder, and both of NATS's ports open.
 func (p Programs) Embedded(t testing.TB, flags ...string) *Gateway {
 	t.Helper()
-	dir, tcp, ws := t.TempDir(), Address(t), Address(t)
+	dir, tcp, ws := suite.TempDir(t), Address(t), Address(t)
 	g := p.Serve(t, append([]string{"--data-dir", dir, "--nats-listen", tcp, "--nats-ws-listen", ws}, flags...)...)
 	g.DataDir, g.NATSURL, g.NATSWebSocketURL = dir, "nats://"+tcp, "ws://"+ws
 	return g

@@ -18,6 +18,7 @@ import (
 	"github.com/scopewire/scopewire/address"
 	"github.com/scopewire/scopewire/gateway"
 	"github.com/scopewire/scopewire/internal/testkit/natstest"
+	"github.com/scopewire/scopewire/internal/testkit/suite"
 )
 
 // AdminKey opens every gateway that this package starts.
@@ -46,7 +47,7 @@ func Start(t testing.TB, options ...Option) *Server {
 	s := &Server{t: t, address: free()}
 	s.URL = "http://" + s.address
 	s.config = gateway.Config{
-		DataDir: t.TempDir(), NATSListen: free(), NATSWebSocketListen: free(), AdminKey: AdminKey, Name: s.address,
+		DataDir: suite.TempDir(t), NATSListen: free(), NATSWebSocketListen: free(), AdminKey: AdminKey, Name: s.address,
 		Log: slog.New(slog.NewTextHandler(t.Output(), &slog.HandlerOptions{Level: slog.LevelWarn})),
 	}
 	for _, option := range options {

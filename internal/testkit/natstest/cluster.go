@@ -12,6 +12,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/scopewire/scopewire/deploy"
+	"github.com/scopewire/scopewire/internal/testkit/suite"
 	"github.com/scopewire/scopewire/natsauth"
 )
 
@@ -69,7 +70,7 @@ func Operator(t testing.TB, nodes int, options ...func(*deploy.InitConfig)) *Clu
 
 func newCluster(t testing.TB, nodes int) *Cluster {
 	t.Helper()
-	c := &Cluster{Dir: t.TempDir(), t: t, servers: make([]atomic.Pointer[server.Server], nodes)}
+	c := &Cluster{Dir: suite.TempDir(t), t: t, servers: make([]atomic.Pointer[server.Server], nodes)}
 	for range nodes {
 		c.nodes = append(c.nodes, deploy.Node{Host: host, ClientPort: FreePort(t), RoutePort: FreePort(t), WebSocketPort: FreePort(t)})
 	}

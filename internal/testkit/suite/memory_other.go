@@ -1,0 +1,5 @@
+//go:build !linux
+
+package suite
+
+func memoryFolder() string { return "" }
