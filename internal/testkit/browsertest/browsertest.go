@@ -13,6 +13,8 @@ import (
 	"time"
 
 	"github.com/chromedp/chromedp"
+
+	"github.com/scopewire/scopewire/internal/testkit/suite"
 )
 
 // patience bounds one step in a page.
@@ -45,16 +47,23 @@ func findChromium(t testing.TB) string {
 	return ""
 }
 
+// unusedFeatures cost processes and processor time for each tab, and no page sees
+// them. Most draw the browser's own toolbar. Chromium ignores names that it lacks.
+const unusedFeatures = "Translate,InitialWebUI,WebUIReloadButton,WebUIOmniboxPopup,WebUIOmniboxAimPopup,WebUIOmniboxFullPopup," +
+	"PreloadTopChromeWebUI,SpareRendererForSitePerProcess,BackForwardCache,OptimizationHints,MediaRouter"
+
 // Browser is a Chromium with an empty profile.
 type Browser struct{ ctx context.Context }
 
 // Start runs a browser until the test ends.
 func Start(t testing.TB) *Browser {
 	t.Helper()
+	dir := suite.TempDir(t)
 	options := append([]chromedp.ExecAllocatorOption{}, chromedp.DefaultExecAllocatorOptions[:]...)
 	options = append(options, chromedp.ExecPath(findChromium(t)), chromedp.WindowSize(1280, 800), chromedp.WSURLReadTimeout(patience),
+		chromedp.UserDataDir(dir), chromedp.Env("TMPDIR="+dir), chromedp.Flag("disable-features", unusedFeatures),
 		chromedp.Flag("no-sandbox", os.Geteuid() == 0)) // as root it does not start otherwise
-	for _, flag := range strings.Fields("disable-gpu disable-quic no-first-run disable-background-networking disable-component-update disable-sync") {
+	for _, flag := range strings.Fields("disable-gpu disable-software-rasterizer disable-quic disable-component-update") {
 		options = append(options, chromedp.Flag(flag, true))
 	}
 	allocator, stopAllocator := chromedp.NewExecAllocator(context.Background(), options...)
