@@ -1,7 +1,6 @@
 package jstream
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -27,6 +26,8 @@ type Entry struct {
 	Data    []byte `json:"data"`
 	// Time is when it was stored. Only Last and Next set it.
 	Time time.Time `json:"time"`
+	// Header is set only by a Watch.
+	Header nats.Header `json:"-"`
 }
 
 // Page is a run of entries in stored order.
@@ -55,9 +56,10 @@ func (s *Stream) get(ctx context.Context, request map[string]any) (Entry, error)
 	return answer.Message, err
 }
 
-// Page reads up to limit entries past after. Any replica may answer, but one
-// that lacks the entry known, which the leader is known to have had, is passed
-// over for the leader. So an empty page means that nothing is left up to known.
+// Page reads up to limit entries past after. Any replica may answer. known is a
+// sequence that the caller has seen on the leader: if the replica's entries end
+// before it, the leader is asked instead. So an empty page means that nothing is
+// left up to known.
 func (s *Stream) Page(ctx context.Context, filter string, after, known uint64, limit int) (Page, error) {
 	page, err := s.direct(ctx, map[string]any{"next_by_subj": filter, "seq": after + 1, "batch": limit, "max_bytes": pageBytes})
 	reached := after
@@ -76,7 +78,9 @@ func (s *Stream) Page(ctx context.Context, filter string, after, known uint64, l
 		if err != nil || entry.Seq == 0 {
 			return page, err
 		}
-		page.Entries, after, size = append(page.Entries, entry), entry.Seq, size+len(entry.Data)
+		page.Entries = append(page.Entries, entry)
+		after = entry.Seq
+		size += len(entry.Data)
 	}
 	page.Pending = 1
 	return page, nil
@@ -186,7 +190,7 @@ func (s *Stream) direct(ctx context.Context, request map[string]any) (Page, erro
 
 // Number reads a numeric header that the server wrote; it is 0 if absent.
 func Number(msg *nats.Msg, header string) uint64 {
-	n, _ := strconv.ParseUint(cmp.Or(msg.Header.Get(header), "0"), 10, 64)
+	n, _ := strconv.ParseUint(msg.Header.Get(header), 10, 64)
 	return n
 }
 

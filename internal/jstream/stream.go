@@ -1,5 +1,5 @@
-// Package jstream reads and writes JetStream streams without consumers: it opens
-// a stream, retries through elections, writes atomic batches and reads in pages.
+// Package jstream is the product's one way to JetStream: it opens a stream, retries
+// through elections, writes atomic batches, reads in pages and creates consumers.
 package jstream
 
 import (
@@ -172,13 +172,24 @@ func transient(err error) bool {
 	return !final && !errors.Is(err, nats.ErrConnectionClosed) && !errors.Is(err, nats.ErrMaxPayload) && !errors.Is(err, ErrFormat)
 }
 
-// Retry repeats attempt until it succeeds or fails for good, ctx ends or
-// Patience runs out. It returns the last error.
+// Retry repeats attempt until it succeeds, ctx ends or Patience runs out, and returns
+// the last error. It stops at once at a *fault.Error, at ErrFormat, at a message
+// that is too large, and when the connection has closed.
 func Retry(ctx context.Context, attempt func() error) error {
 	end := time.Now().Add(Patience)
 	for wait := 2 * time.Millisecond; ; wait = min(2*wait, 250*time.Millisecond) {
 		err := attempt()
 		if err == nil || !transient(err) || time.Now().After(end) || !pause.For(ctx, wait/2+rand.N(wait)) {
+			return err
+		}
+	}
+}
+
+// Persist is Retry with no limit but ctx.
+func Persist(ctx context.Context, attempt func() error) error {
+	for {
+		err := Retry(ctx, attempt)
+		if err == nil || !transient(err) || ctx.Err() != nil {
 			return err
 		}
 	}

@@ -3,7 +3,9 @@ package jstream
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 	"strconv"
+	"strings"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
@@ -44,6 +46,19 @@ func (s *Stream) WriteAll(ctx context.Context, msgs []*nats.Msg) error {
 func IsDuplicate(err error) bool {
 	const batchContainsDuplicate = 10201
 	return hasCode(err, batchContainsDuplicate)
+}
+
+// IsSubjectFull reports whether a stream refused a message because its subject
+// holds as many as it may. NATS has no code for just that.
+func IsSubjectFull(err error) bool {
+	api, ok := errors.AsType[*jetstream.APIError](err)
+	return ok && strings.Contains(api.Description, "maximum messages per subject")
+}
+
+// Once returns a message that is stored once, however often it is written within
+// the stream's window for duplicates.
+func Once(subject string, data []byte) *nats.Msg {
+	return &nats.Msg{Subject: subject, Data: data, Header: nats.Header{jetstream.MsgIDHeader: {rand.Text()}}}
 }
 
 // Replacing returns a message that is stored only if the newest on its subject

@@ -1,3 +1,3 @@
 // Package lint holds the checks on the source itself: rules for golangci-lint, and
-// a test of the direction of imports.
+// tests of which package may import and call what.
 package lint

@@ -21,7 +21,7 @@ var layers = []string{
 	 internal/project internal/setting internal/textfile internal/wire`,
 	`client`,
 	`natsauth internal/jstream deploy`,
-	`internal/control/state internal/control/startup`,
+	`internal/control/state internal/control/startup internal/cursor`,
 	`internal/control/journal`,
 	`internal/control/nodes internal/fleet`,
 	`accounts`,

@@ -21,18 +21,18 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
-	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/scopewire/scopewire/address"
 	"github.com/scopewire/scopewire/internal/fault"
-	"github.com/scopewire/scopewire/internal/pause"
+	"github.com/scopewire/scopewire/internal/jstream"
+	"github.com/scopewire/scopewire/internal/limit"
 )
 
 const (
 	singleLease  = 6 * time.Second
 	clusterLease = 20 * time.Second // outlasts a JetStream leader election
 
-	ioTimeout     = 2 * time.Second // one exchange with NATS
+	writeTimeout  = 2 * time.Second // for NATS to store a write
 	viewTimeout   = 5 * time.Second // for the view to reach a write
 	settleTimeout = 3 * time.Second // for a bid or an ending claim to get out of the way
 	peerTimeout   = time.Second     // for other gateways to confirm a change
@@ -76,13 +76,14 @@ type Config struct {
 // Holder may all run together.
 type Bus struct {
 	cfg     Config
-	js      jetstream.JetStream
+	stream  *jstream.Stream
 	log     *slog.Logger
 	started time.Time       // the zero of the monotonic clock
 	ctx     context.Context // ends with Close
 	cancel  context.CancelFunc
 	tasks   sync.WaitGroup
 	receipt *nats.Subscription
+	writes  *limit.Shares // in flight, by account
 
 	// mu guards the rest, and what can change in tables, holders, records and
 	// leases. It is never held during I/O or a callback, and Check never takes it.
@@ -109,12 +110,9 @@ func Open(ctx context.Context, cfg Config) (*Bus, error) {
 		cfg.Lease = cmp.Or(cfg.Lease, clusterLease)
 	}
 	cfg.Lease = cmp.Or(cfg.Lease, singleLease)
-	js, err := jetstream.New(cfg.Conn)
-	if err != nil {
-		return nil, fmt.Errorf("open the claim registry: %w", err)
-	}
 	b := &Bus{
-		cfg: cfg, js: js, log: cmp.Or(cfg.Log, slog.New(slog.DiscardHandler)), started: time.Now(),
+		cfg: cfg, log: cmp.Or(cfg.Log, slog.New(slog.DiscardHandler)), started: time.Now(),
+		writes: limit.NewShares(limit.Bounds{PerKey: maxWritesPerRoot}),
 		tables: map[string]*Table{}, peers: map[string]*peer{}, records: map[string]*record{}, foreign: map[string]bool{},
 	}
 	b.ctx, b.cancel = context.WithCancel(context.WithoutCancel(ctx))
@@ -125,14 +123,12 @@ func Open(ctx context.Context, cfg Config) (*Bus, error) {
 	return b, nil
 }
 
-func (b *Bus) start(ctx context.Context) error {
+func (b *Bus) start(ctx context.Context) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, openTimeout)
 	defer cancel()
-	_, err := b.bucket(ctx)
-	for ; err != nil; _, err = b.bucket(ctx) {
-		if !pause.For(ctx, retryPause) {
-			return err
-		}
+	b.stream, err = jstream.Open(ctx, b.cfg.Conn, bucketConfig(b.cfg.Replicas), b.log)
+	if err != nil {
+		return err
 	}
 	b.receipt, err = b.cfg.Conn.Subscribe(receiptPrefix+b.cfg.Gateway, b.onReceipt)
 	if err != nil {
@@ -165,7 +161,7 @@ func (b *Bus) Close(ctx context.Context) {
 	}
 	b.cancel()
 	if b.receipt != nil {
-		_ = b.receipt.Unsubscribe() // fails only if already closed
+		jstream.Unsubscribe(b.receipt)
 	}
 	b.tasks.Wait()
 }

@@ -13,11 +13,11 @@ func TestClaimsSurviveTheLossOfTheLeader(t *testing.T) {
 	table := acme(open(t, cluster.URL(), Config{Gateway: "one", Replicas: 3, Lease: longLease}))
 	holder := connect(table, "a", "pad")
 	holder.take(t, Request{Prefix: "pad.kept"})
-	stream, err := table.bus.bucket(t.Context())
+	stream, err := table.bus.stream.State(t.Context())
 	must(t, err)
 	leader := -1
 	for i := range 3 {
-		if cluster.Server(i).Name() == stream.CachedInfo().Cluster.Leader {
+		if cluster.Server(i).Name() == stream.Leader {
 			leader = i
 		}
 	}

@@ -2,7 +2,6 @@ package claimbus
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"strconv"
 	"strings"
@@ -117,8 +116,9 @@ func (b *Bus) dropLeaseLocked(l *lease, reason string) {
 	if b.closed {
 		return
 	}
-	b.log.Warn("the claim lease could not be renewed; this gateway's claims have ended", "claims", len(l.holds))
+	ended := len(l.holds)
 	b.tasks.Go(func() {
+		b.log.Warn("the claim lease could not be renewed; this gateway's claims have ended", "claims", ended)
 		l.telling.Wait()
 		for b.retire(b.ctx, l.id) != nil && pause.For(b.ctx, time.Second) {
 			b.log.Debug("an ended claim lease is still stored", "lease", l.id)
@@ -137,13 +137,7 @@ func (b *Bus) retire(ctx context.Context, id string) error {
 // purge frees the records of an ended lease. Views dropped them at its
 // tombstone; any left behind are later taken for a silent lease and reaped.
 func (b *Bus) purge(ctx context.Context, id string) error {
-	stream, err := b.bucket(ctx)
-	if err != nil {
-		return err
-	}
-	ctx, cancel := context.WithTimeout(ctx, ioTimeout)
-	defer cancel()
-	return stream.Purge(ctx, jetstream.WithPurgeSubject(subjectPrefix+keyRecord+id+".>"))
+	return b.stream.Purge(ctx, jetstream.StreamPurgeRequest{Subject: subjectPrefix + keyRecord + id + ".>"})
 }
 
 // reap ends the leases that have been silent for their whole length.
@@ -167,22 +161,17 @@ func (b *Bus) reap() {
 
 // expire ends a lease unless the leader has a heartbeat other than beat.
 func (b *Bus) expire(id string, beat uint64) error {
-	ctx, cancel := context.WithTimeout(b.ctx, ioTimeout)
-	defer cancel()
 	if beat == 0 {
 		// Records without a heartbeat: written late, or left by a failed purge.
-		stream, err := b.bucket(ctx)
+		last, err := b.stream.Last(b.ctx, subjectPrefix+keyLease+id)
 		if err != nil {
 			return err
 		}
-		last, err := stream.GetLastMsgForSubject(ctx, subjectPrefix+keyLease+id)
-		if err == nil && len(last.Data) == 0 {
-			beat = last.Sequence
-		} else if err != nil && !errors.Is(err, jetstream.ErrMsgNotFound) {
-			return err
+		if len(last.Data) == 0 {
+			beat = last.Seq
 		}
 	}
-	if _, err := b.write(ctx, nil, after(beat, tombstone(keyLease+id))); err != nil {
+	if _, err := b.write(b.ctx, nil, after(beat, tombstone(keyLease+id))); err != nil {
 		return err
 	}
 	return b.purge(b.ctx, id)

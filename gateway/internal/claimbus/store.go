@@ -11,6 +11,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/scopewire/scopewire/gateway/claims"
+	"github.com/scopewire/scopewire/internal/pause"
 )
 
 const (
@@ -56,23 +57,16 @@ type value struct {
 	Fence       uint64        `json:"fence,omitempty"` // zero in a bid
 }
 
-// bucket finds or creates the bucket. It is made as a stream because the
-// key-value API ties expiry to markers, which nothing here reads.
-func (b *Bus) bucket(ctx context.Context) (jetstream.Stream, error) {
-	ctx, cancel := context.WithTimeout(ctx, ioTimeout)
-	defer cancel()
-	stream, err := b.js.Stream(ctx, streamName)
-	if !errors.Is(err, jetstream.ErrStreamNotFound) {
-		return stream, err
-	}
-	return b.js.CreateStream(ctx, jetstream.StreamConfig{
-		Name: streamName, Subjects: []string{subjectPrefix + ">"}, Replicas: max(b.cfg.Replicas, 1),
-		Storage: jetstream.FileStorage, Discard: jetstream.DiscardNew,
+// bucketConfig describes the bucket as a stream, because the key-value API ties
+// expiry to markers, which nothing here reads.
+func bucketConfig(replicas int) jetstream.StreamConfig {
+	return jetstream.StreamConfig{
+		Name: streamName, Subjects: []string{subjectPrefix + ">"}, Replicas: replicas, Discard: jetstream.DiscardNew,
 		// A bid must keep its place in the order when it is marked held, or a
 		// slow reader would skip it. So a record is written at most twice.
 		MaxMsgsPerSubject: 2,
 		AllowRollup:       true, AllowMsgTTL: true, AllowDirect: true, DenyDelete: true,
-	})
+	}
 }
 
 func put(key string, v value) *nats.Msg {
@@ -108,26 +102,28 @@ func after(seq uint64, msg *nats.Msg) *nats.Msg {
 // After an error it may or may not have been stored.
 func (b *Bus) write(ctx context.Context, t *Table, msg *nats.Msg) (uint64, error) {
 	if t != nil {
-		select {
-		case t.writes <- struct{}{}:
-			defer func() { <-t.writes }()
-		case <-ctx.Done():
-			return 0, ctx.Err()
+		release, err := b.writes.Take(ctx, t.account, 1)
+		if err != nil {
+			return 0, err
+		}
+		defer release()
+	}
+	msg.Header.Set(gatewayHeader, b.cfg.Gateway)
+	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
+	defer cancel()
+	// A write that no leader heard was not stored, so it is safe to repeat.
+	const attempts = 3
+	for attempt := 1; ; attempt++ {
+		ack, err := b.stream.Write(ctx, msg)
+		if !errors.Is(err, nats.ErrNoResponders) || attempt == attempts || !pause.For(ctx, retryPause) {
+			return ack.Sequence, err
 		}
 	}
-	ctx, cancel := context.WithTimeout(ctx, ioTimeout)
-	defer cancel()
-	msg.Header.Set(gatewayHeader, b.cfg.Gateway)
-	ack, err := b.js.PublishMsg(ctx, msg)
-	if err != nil {
-		return 0, err
-	}
-	return ack.Sequence, nil
 }
 
 // commit writes msg and waits until the view holds everything up to it.
 func (b *Bus) commit(ctx context.Context, t *Table, msg *nats.Msg) (uint64, error) {
-	ctx, cancel := context.WithTimeout(ctx, ioTimeout+viewTimeout)
+	ctx, cancel := context.WithTimeout(ctx, writeTimeout+viewTimeout)
 	defer cancel()
 	seq, err := b.write(ctx, t, msg)
 	if err == nil {

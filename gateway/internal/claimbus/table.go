@@ -46,8 +46,7 @@ const (
 type Table struct {
 	bus     *Bus
 	account string
-	writes  chan struct{} // one slot for each write in flight
-	held    sync.Map      // path → the oldest held *record there
+	held    sync.Map // path → the oldest held *record there
 
 	// Under Bus.mu. A path is a prefix spelled as an address.
 	name        address.Root
@@ -222,7 +221,7 @@ func above(path string) string { return path[:max(strings.LastIndexByte(path, '/
 func (b *Bus) tableLocked(account string) *Table {
 	if b.tables[account] == nil {
 		b.tables[account] = &Table{
-			bus: b, account: account, writes: make(chan struct{}, maxWritesPerRoot),
+			bus: b, account: account,
 			at: map[string]set{}, under: map[string]set{}, offers: map[offer]set{},
 		}
 	}

@@ -2,16 +2,13 @@ package claimbus
 
 import (
 	"cmp"
-	"context"
 	"encoding/json"
 	"errors"
 	"strings"
 	"time"
 
-	"github.com/nats-io/nats.go"
-	"github.com/nats-io/nats.go/jetstream"
-
 	"github.com/scopewire/scopewire/gateway/claims"
+	"github.com/scopewire/scopewire/internal/jstream"
 	"github.com/scopewire/scopewire/internal/pause"
 )
 
@@ -20,8 +17,8 @@ const (
 	stallTicks = 15 // without a message while one is due
 )
 
-// watch keeps the view. After any doubt it reads the whole bucket again; the
-// old view is enforced meanwhile.
+// watch keeps the view up to date. Whenever it may have missed a message, it reads
+// the whole bucket again, and the old view is enforced meanwhile.
 func (b *Bus) watch() {
 	for {
 		err := b.follow()
@@ -36,46 +33,31 @@ func (b *Bus) watch() {
 type reading struct {
 	barrier  uint64          // the view is whole from here on
 	stale    map[string]bool // ids in the view that this pass has not met; nil once whole
-	count    uint64
 	receipts map[string]bool // gateways that are owed one
 }
 
 func (b *Bus) follow() error {
-	reconnects := b.cfg.Conn.Stats().Reconnects
-	stream, err := b.bucket(b.ctx)
+	stored, err := b.stream.State(b.ctx)
 	if err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(b.ctx, ioTimeout)
-	defer cancel()
-	consumer, err := stream.CreateConsumer(ctx, jetstream.ConsumerConfig{
-		AckPolicy: jetstream.AckNonePolicy, MemoryStorage: true, Replicas: 1, InactiveThreshold: 10 * time.Second,
-	})
+	watch, err := b.stream.Watch(b.ctx)
 	if err != nil {
 		return err
 	}
-	r, err := b.beginReading(stream.CachedInfo().State.LastSeq)
+	defer watch.Stop()
+	r, err := b.beginReading(stored.Last)
 	if err != nil {
 		return err
 	}
-	messages, err := consumer.Messages()
-	if err != nil {
-		return err
-	}
-	defer messages.Stop()
-
 	for stalled := 0; b.ctx.Err() == nil; {
-		msg, err := messages.Next(jetstream.NextMaxWait(watchTick))
+		entry, err := watch.Next(watchTick)
 		switch {
-		case err == nil:
-			stalled = 0
-			if err := b.receive(r, msg); err != nil {
-				return err
-			}
-		case !errors.Is(err, nats.ErrTimeout):
+		case err != nil:
 			return err
-		case b.cfg.Conn.Stats().Reconnects != reconnects:
-			return errors.New("the connection was replaced")
+		case entry.Seq != 0:
+			stalled = 0
+			b.receive(r, entry)
 		case b.overdue(r):
 			stalled++
 			if stalled > stallTicks {
@@ -120,18 +102,10 @@ func (b *Bus) overdue(r *reading) bool {
 	return r.stale != nil || b.wanted > b.applied
 }
 
-func (b *Bus) receive(r *reading, msg jetstream.Msg) error {
-	meta, err := msg.Metadata()
-	if err != nil {
-		return err
-	}
-	r.count++
-	if meta.Sequence.Consumer != r.count {
-		return errors.New("the watch skipped a message")
-	}
-	key, seq := strings.TrimPrefix(msg.Subject(), subjectPrefix), meta.Sequence.Stream
+func (b *Bus) receive(r *reading, entry jstream.Entry) {
+	key, seq := strings.TrimPrefix(entry.Subject, subjectPrefix), entry.Seq
 	var v *value
-	readable := len(msg.Data()) == 0 || json.Unmarshal(msg.Data(), &v) == nil && v != nil && v.Version == formatVersion
+	readable := len(entry.Data) == 0 || json.Unmarshal(entry.Data, &v) == nil && v != nil && v.Version == formatVersion
 
 	b.mu.Lock()
 	delete(r.stale, key)
@@ -148,14 +122,13 @@ func (b *Bus) receive(r *reading, msg jetstream.Msg) error {
 	}
 	b.mu.Unlock()
 
-	r.receipts[msg.Headers().Get(gatewayHeader)] = true
+	r.receipts[entry.Header.Get(gatewayHeader)] = true
 	if whole {
 		for gateway := range r.receipts {
 			b.sendReceipt(gateway, seq)
 		}
 		clear(r.receipts)
 	}
-	return nil
 }
 
 // sweepLocked drops the keys that left the bucket while nobody was watching.

@@ -1,15 +1,11 @@
 package history
 
 import (
-	"crypto/aes"
-	"crypto/cipher"
-	"crypto/hmac"
-	"crypto/sha256"
-	"encoding/base64"
 	"encoding/binary"
 	"time"
 
 	"github.com/scopewire/scopewire/gateway/internal/codec"
+	"github.com/scopewire/scopewire/internal/cursor"
 	"github.com/scopewire/scopewire/natsauth"
 )
 
@@ -37,59 +33,33 @@ func (p position) before() uint64 {
 // stale reports whether the records that vouch for the position may have expired.
 func (p position) stale(now time.Time) bool { return now.Sub(time.Unix(p.at, 0)) > maxAge }
 
-// sealer turns positions into cursors. A MAC over the position and its topic is
-// also the cipher's IV, so there is no nonce to repeat, and the size is fixed.
-type sealer struct {
-	macKey []byte
-	block  cipher.Block
-}
+// sealer turns positions into cursors that open only for the same topic and stream.
+type sealer struct{ cursor.Sealer }
 
-const (
-	cursorVersion = "1"
-	positionSize  = 25
-)
+const positionSize = 25
 
-func newSealer(secret natsauth.Secret) (sealer, error) {
-	block, err := aes.NewCipher(secret.Derive("history", "cursor", "cipher"))
-	return sealer{macKey: secret.Derive("history", "cursor", "mac"), block: block}, err
-}
+func newSealer(secret natsauth.Secret) sealer { return sealer{cursor.NewSealer(secret, "history")} }
 
-func (s sealer) tag(account, addr string, created int64, plain []byte) []byte {
-	mac := hmac.New(sha256.New, s.macKey)
-	mac.Write(codec.AppendText(codec.NewRecord(uint64(created)), account, addr))
-	mac.Write(plain)
-	return mac.Sum(nil)[:aes.BlockSize]
+func listName(account, addr string, created int64) []byte {
+	return codec.AppendText(codec.NewRecord(uint64(created)), account, addr)
 }
 
 func (s sealer) seal(account, addr string, p position) string {
-	plain := make([]byte, 0, positionSize)
-	for _, n := range []uint64{p.seq, p.outage, uint64(p.at)} {
-		plain = binary.BigEndian.AppendUint64(plain, n)
-	}
-	plain = append(plain, 0)
+	place := make([]byte, positionSize)
+	binary.BigEndian.PutUint64(place, p.seq)
+	binary.BigEndian.PutUint64(place[8:], p.outage)
+	binary.BigEndian.PutUint64(place[16:], uint64(p.at))
 	if p.onMessage {
-		plain[positionSize-1] = 1
+		place[24] = 1
 	}
-	tag := s.tag(account, addr, p.created, plain)
-	cipher.NewCTR(s.block, tag).XORKeyStream(plain, plain)
-	return cursorVersion + base64.RawURLEncoding.EncodeToString(append(tag, plain...))
+	return s.Seal(listName(account, addr, p.created), place)
 }
 
-// open reports false unless seal made the cursor for this topic and this stream.
-func (s sealer) open(account, addr string, created int64, cursor string) (position, bool) {
-	const size = aes.BlockSize + positionSize
-	if len(cursor) != len(cursorVersion)+base64.RawURLEncoding.EncodedLen(size) || cursor[:len(cursorVersion)] != cursorVersion {
-		return position{}, false
-	}
-	sealed, err := base64.RawURLEncoding.Strict().DecodeString(cursor[len(cursorVersion):])
-	if err != nil || len(sealed) != size {
-		return position{}, false
-	}
-	tag, plain := sealed[:aes.BlockSize], sealed[aes.BlockSize:]
-	cipher.NewCTR(s.block, tag).XORKeyStream(plain, plain)
-	if !hmac.Equal(tag, s.tag(account, addr, created, plain)) {
+func (s sealer) open(account, addr string, created int64, text string) (position, bool) {
+	place, ok := s.Open(listName(account, addr, created), text, positionSize)
+	if !ok {
 		return position{}, false
 	}
 	number := binary.BigEndian.Uint64
-	return position{created: created, seq: number(plain), outage: number(plain[8:]), at: int64(number(plain[16:])), onMessage: plain[positionSize-1] == 1}, true
+	return position{created: created, seq: number(place), outage: number(place[8:]), at: int64(number(place[16:])), onMessage: place[24] == 1}, true
 }

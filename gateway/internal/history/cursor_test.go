@@ -4,10 +4,7 @@ import "testing"
 
 // Clients keep cursors across upgrades, so these bytes must not change.
 func TestCursorsKeepTheirBytes(t *testing.T) {
-	s, err := newSealer([]byte("cursors"))
-	if err != nil {
-		t.Fatal(err)
-	}
+	s := newSealer([]byte("cursors"))
 	for want, p := range map[string]position{
 		"1R3GwC3jOSCRHVcuG1A8beaguLI_uPpFuC8WcS772fvYShrxQbIprvWA": {created: 1_700_000_000_000_000_000, seq: 12345, outage: 67, at: 1_700_000_100, onMessage: true},
 		"1OZRmws0HWIC9lnnXgdNGuc69FybkiFfsJM1NRzCIFGHpjsJ4v8dWp2c": {created: 1},

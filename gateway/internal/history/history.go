@@ -97,14 +97,10 @@ func Open(ctx context.Context, config Config) (*Store, error) {
 		config.OnDrop = func(string) {}
 	}
 	s := &Store{
-		config: config, log: cmp.Or(config.Log, slog.Default()), roots: map[string]*root{},
+		config: config, log: cmp.Or(config.Log, slog.Default()), cursors: newSealer(config.Secret), roots: map[string]*root{},
 		reads: make(chan struct{}, maxReads), sweeps: make(chan struct{}, 4),
 	}
 	var err error
-	s.cursors, err = newSealer(config.Secret)
-	if err != nil {
-		return nil, err
-	}
 	for i := range s.shards {
 		s.shards[i], err = openShard(ctx, s, i)
 		if err != nil {

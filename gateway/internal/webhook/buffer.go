@@ -1,15 +1,14 @@
 package webhook
 
 import (
-	"context"
-	"crypto/rand"
 	"errors"
 	"slices"
-	"strings"
 	"sync"
 
 	"github.com/nats-io/nats.go"
-	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/scopewire/scopewire/internal/fault"
+	"github.com/scopewire/scopewire/internal/jstream"
 )
 
 // Limits of one root.
@@ -39,9 +38,9 @@ func (e *event) cost() int { return len(e.data.Bytes) + eventOverhead }
 
 func (s *Service) handOff(e *event) {
 	e.detach()
-	l := e.src.lane()
+	root := e.src.rootKey()
 	s.mu.Lock()
-	b := s.bufferLocked(l)
+	b := s.bufferLocked(root)
 	fits := b != nil && b.bytes+e.cost() <= maxBufferedBytes
 	if fits {
 		b.events = append(b.events, e)
@@ -60,14 +59,15 @@ func (s *Service) handOff(e *event) {
 
 func (s *Service) drop(e *event, reason string) {
 	s.config.Observe(Dropped)
-	s.noteFailure(e.src.lane(), e.failure().because(&callError{reason: reason}, 0))
+	s.noteFailure(e.src.rootKey(), e.failure().because(&callError{reason: reason}, 0))
 }
 
-// noteFailure lists a failure without waiting. Like ones become one with a count.
-func (s *Service) noteFailure(l lane, f Failure) {
+// noteFailure lists a failure without waiting. Failures of the same type, target and
+// reason become one entry with a count.
+func (s *Service) noteFailure(root rootKey, f Failure) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	b := s.bufferLocked(l)
+	b := s.bufferLocked(root)
 	if b == nil {
 		return
 	}
@@ -83,28 +83,30 @@ func (s *Service) noteFailure(l lane, f Failure) {
 }
 
 // bufferLocked returns nil if the Service is closing and the root has no buffer.
-func (s *Service) bufferLocked(l lane) *buffer {
-	b := s.buffers[l]
+func (s *Service) bufferLocked(root rootKey) *buffer {
+	b := s.buffers[root]
 	if b == nil && !s.closed {
 		b = &buffer{done: make(chan struct{})}
-		s.buffers[l] = b
-		s.storers.Go(func() { s.drain(l, b) })
+		s.buffers[root] = b
+		s.storers.Go(func() { s.drain(root, b) })
 	}
 	return b
 }
 
-func (s *Service) drain(l lane, b *buffer) {
+func (s *Service) drain(root rootKey, b *buffer) {
 	defer close(b.done)
 	for {
 		s.mu.Lock()
-		events, failures := slices.Clone(b.events[:min(len(b.events), parallelStores)]), b.failures
+		events := slices.Clone(b.events[:min(len(b.events), parallelStores)])
 		clear(b.events[:len(events)])
-		b.events, b.failures = b.events[len(events):], nil
+		b.events = b.events[len(events):]
+		failures := b.failures
+		b.failures = nil
 		for _, e := range events {
 			b.bytes -= e.cost()
 		}
 		if len(events)+len(failures) == 0 {
-			delete(s.buffers, l)
+			delete(s.buffers, root)
 			s.mu.Unlock()
 			return
 		}
@@ -112,10 +114,10 @@ func (s *Service) drain(l lane, b *buffer) {
 
 		var stores sync.WaitGroup
 		for _, e := range events {
-			stores.Go(func() { s.store(l, e) })
+			stores.Go(func() { s.store(root, e) })
 		}
 		for _, f := range failures {
-			if err := s.storeFailure(s.storing, l, f); err != nil {
+			if err := s.storeFailure(s.storing, root, f); err != nil {
 				s.config.Log.Error("webhook failures could not be listed", "root", f.Root, "count", f.Count, "reason", f.Reason, "error", err)
 			}
 		}
@@ -123,47 +125,45 @@ func (s *Service) drain(l lane, b *buffer) {
 	}
 }
 
-func (s *Service) store(l lane, e *event) {
-	const full = "the root's webhook queue is full"
-	record, err := s.seal(l, &job{Request: e.request(), Subject: e.failure()})
+// errQueueFull is a fault, so that the write is not tried again.
+var errQueueFull = fault.New(fault.QuotaExceeded, "the root's webhook queue is full")
+
+func (s *Service) store(root rootKey, e *event) {
+	record, err := s.seal(root, &job{Request: e.request(), OnFailure: e.failure()})
 	if err != nil {
 		s.drop(e, "the call could not be encoded")
 		return
 	}
-	subject, large := queuePrefix+l.String()+".small", len(record) > largeBytes
+	large := len(record) > largeBytes
+	subject := queuePrefix + root.String() + ".small"
 	if large {
-		subject = queuePrefix + l.String() + ".large"
+		subject = queuePrefix + root.String() + ".large"
 	}
-	id, refusal := rand.Text(), ""
-	err = persist(s.storing, func(ctx context.Context) error {
+	msg := jstream.Once(subject, record)
+	err = jstream.Persist(s.storing, func() error {
 		if large {
-			counts, err := s.queued(ctx, subject)
+			counts, err := s.queue.Counts(s.storing, subject)
 			if err != nil {
 				return err
 			}
 			if counts[subject] >= maxQueuedLarge {
-				refusal = full
-				return nil
+				return errQueueFull
 			}
 		}
-		_, err := s.js.Publish(ctx, subject, record, jetstream.WithMsgID(id))
-		var refused *jetstream.APIError
-		switch {
-		case errors.Is(err, nats.ErrMaxPayload):
-			refusal = "the call is too large to queue"
-		case errors.As(err, &refused) && strings.Contains(refused.Description, "maximum messages per subject"):
-			refusal = full
-		default:
-			return err
+		_, err := s.queue.Write(s.storing, msg)
+		if jstream.IsSubjectFull(err) {
+			return errQueueFull
 		}
-		return nil
+		return err
 	})
-	if err != nil {
-		refusal = "the gateway stopped while NATS was unavailable"
+	switch {
+	case err == nil:
+		s.startPump(root)
+	case errors.Is(err, errQueueFull):
+		s.drop(e, errQueueFull.Hint)
+	case errors.Is(err, nats.ErrMaxPayload):
+		s.drop(e, "the call is too large to queue")
+	default:
+		s.drop(e, "the gateway stopped while NATS was unavailable")
 	}
-	if refusal != "" {
-		s.drop(e, refusal)
-		return
-	}
-	s.startPump(l)
 }

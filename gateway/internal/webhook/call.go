@@ -84,8 +84,8 @@ func describe(err error) *callError {
 	return &callError{reason: reason, retryable: true}
 }
 
-// backoff is the wait after a failed attempt, counted from 1: 1 s, 4 s, 16 s and
-// so on, give or take a fifth.
-func backoff(attempt int) time.Duration {
-	return time.Duration(float64(time.Second<<(2*(attempt-1))) * (0.8 + 0.4*rand.Float64()))
+// backoff is the wait after a failed attempt, counted from 1: 1, 4, 16 time units
+// and so on, give or take a fifth.
+func (s *Service) backoff(attempt int) time.Duration {
+	return time.Duration(float64(s.config.TimeUnit<<(2*(attempt-1))) * (0.8 + 0.4*rand.Float64()))
 }

@@ -2,18 +2,15 @@ package webhook
 
 import (
 	"context"
-	"crypto/rand"
-	"encoding/base64"
-	"encoding/binary"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"net/url"
 	"time"
 
-	"github.com/nats-io/nats.go/jetstream"
-
+	"github.com/scopewire/scopewire/internal/cursor"
 	"github.com/scopewire/scopewire/internal/fault"
+	"github.com/scopewire/scopewire/internal/jstream"
 )
 
 const (
@@ -62,18 +59,20 @@ func (e *event) failure() Failure {
 }
 
 func (f Failure) because(cause *callError, attempts int) Failure {
-	f.Reason, f.Status, f.Attempts, f.FailedAt = cause.reason, cause.status, attempts, time.Now().UTC()
+	f.Reason, f.Status = cause.reason, cause.status
+	f.Attempts = attempts
+	f.FailedAt = time.Now().UTC()
 	return f
 }
 
-func (s *Service) storeFailure(ctx context.Context, l lane, f Failure) error {
+func (s *Service) storeFailure(ctx context.Context, root rootKey, f Failure) error {
 	record, err := json.Marshal(failureRecord{recordFormat, f})
 	if err != nil {
 		return err
 	}
-	id := rand.Text()
-	return persist(ctx, func(ctx context.Context) error {
-		_, err := s.js.Publish(ctx, failurePrefix+l.String(), record, jetstream.WithMsgID(id))
+	msg := jstream.Once(failurePrefix+root.String(), record)
+	return jstream.Persist(ctx, func() error {
+		_, err := s.failures.Write(ctx, msg)
 		return err
 	})
 }
@@ -85,37 +84,33 @@ func (s *Service) Failures(ctx context.Context, projectSlug, after string, limit
 		limit = defaultPage
 	}
 	limit = min(limit, maxPage)
-	// Cursors are sealed, since sequence numbers count every project's failures.
-	label := "webhook failures " + projectSlug
-	seq := uint64(1)
-	if after != "" {
-		sealed, _ := base64.RawURLEncoding.DecodeString(after) // what is left of a bad one does not open
-		plain, err := s.config.Keys.Open(label, sealed)
-		if err != nil || len(plain) != 8 {
-			return nil, "", fault.New(fault.InvalidCursor, "the cursor is not from this project's list of failures: start again without one")
-		}
-		seq = binary.BigEndian.Uint64(plain)
+	list := "webhook failures " + projectSlug
+	seq, ok := cursor.OpenPage(s.config.Keys, list, after)
+	if after == "" {
+		seq = 1
+	} else if !ok {
+		return nil, "", fault.New(fault.InvalidCursor, "the cursor is not from this project's list of failures: start again without one")
 	}
 	items = []Failure{}
 	for {
-		msg, err := s.failures.GetMsg(ctx, seq, jetstream.WithGetMsgSubject(failurePrefix+token(projectSlug)+".*"))
+		entry, err := s.failures.Next(ctx, failurePrefix+token(projectSlug)+".*", seq-1)
 		switch {
-		case errors.Is(err, jetstream.ErrMsgNotFound):
-			return items, "", nil
 		case err != nil:
 			return nil, "", errors.Join(fault.New(fault.BrokerUnavailable, "the list of failures could not be read: try again"), err)
+		case entry.Seq == 0:
+			return items, "", nil
 		case len(items) == limit:
-			sealed := s.config.Keys.Seal(label, binary.BigEndian.AppendUint64(nil, msg.Sequence))
-			return items, base64.RawURLEncoding.EncodeToString(sealed), nil
+			return items, cursor.SealPage(s.config.Keys, list, entry.Seq), nil
 		}
 		var record failureRecord
-		err = json.Unmarshal(msg.Data, &record)
+		err = json.Unmarshal(entry.Data, &record)
 		if record.Format > recordFormat {
-			err = errNewerFormat
+			err = jstream.ErrFormat
 		}
 		if err != nil {
 			return nil, "", fmt.Errorf("read a webhook failure: %w", err)
 		}
-		items, seq = append(items, record.Failure), msg.Sequence+1
+		items = append(items, record.Failure)
+		seq = entry.Seq + 1
 	}
 }

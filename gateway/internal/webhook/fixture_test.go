@@ -1,7 +1,6 @@
 package webhook
 
 import (
-	"context"
 	"io"
 	"log/slog"
 	"net/http"
@@ -24,6 +23,9 @@ import (
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
+// quick is the time unit of the tests that wait for a retry or a scan.
+const quick = 50 * time.Millisecond
+
 var loopback = []netip.Prefix{netip.MustParsePrefix("127.0.0.0/8"), netip.MustParsePrefix("::1/128")}
 
 func must(t testing.TB, err error) {
@@ -35,8 +37,9 @@ func must(t testing.TB, err error) {
 
 type world struct {
 	*testing.T
-	cluster *natstest.Cluster
-	keys    *natsauth.Keys
+	cluster  *natstest.Cluster
+	keys     *natsauth.Keys
+	timeUnit time.Duration
 
 	mu       sync.Mutex
 	outcomes map[string]int
@@ -49,7 +52,7 @@ func newWorld(t *testing.T, nodes int) *world {
 
 func (w *world) open(conn *nats.Conn, allow []netip.Prefix) *Service {
 	s, err := Open(w.Context(), Config{
-		Conn: conn, Replicas: len(conn.Servers()), Keys: w.keys, Allow: allow, Log: slog.New(slog.DiscardHandler),
+		Conn: conn, Replicas: len(conn.Servers()), Keys: w.keys, Allow: allow, TimeUnit: w.timeUnit, Log: slog.New(slog.DiscardHandler),
 		Observe: func(outcome string) {
 			w.mu.Lock()
 			defer w.mu.Unlock()
@@ -72,9 +75,7 @@ func (w *world) count(outcome string) int {
 func (w *world) wantQueued(s *Service, want uint64) {
 	w.Helper()
 	natstest.Eventually(w, "the queue's length", func() bool {
-		ctx, cancel := context.WithTimeout(w.Context(), natsTimeout)
-		defer cancel()
-		counts, err := s.queued(ctx, queuePrefix+">")
+		counts, err := s.queue.Counts(w.Context(), queuePrefix+">")
 		var got uint64
 		for _, n := range counts {
 			got += n

@@ -8,7 +8,7 @@ import (
 	"github.com/scopewire/scopewire/gateway/internal/guard"
 )
 
-// newClient keeps off private addresses, uses no proxy and follows no redirect.
+// newClient keeps off private IP addresses, uses no proxy and follows no redirect.
 func newClient(allow []netip.Prefix) *http.Client {
 	return &http.Client{
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },

@@ -41,19 +41,19 @@ func (s *Service) Hydrate(ctx context.Context, src Source) (wire.Payload, error)
 		return wire.Payload{}, err // nobody is waiting any more
 	}
 	s.config.Observe(Failed)
-	s.noteFailure(src.lane(), e.failure().because(failed, attempts))
+	s.noteFailure(src.rootKey(), e.failure().because(failed, attempts))
 	return wire.Payload{}, fault.New(fault.ServiceError, "the hydration webhook failed: %s", failed.reason)
 }
 
 func (s *Service) hydrate(ctx context.Context, e *event) (_ wire.Payload, attempts int, _ *callError) {
-	l := e.src.lane()
+	root := e.src.rootKey()
 	busy := &callError{reason: "too many hydration calls were waiting"}
-	leaveRoot, err := s.rootHydrations.Take(ctx, l.String(), 1)
+	leaveRoot, err := s.rootHydrations.Take(ctx, root.String(), 1)
 	if err != nil {
 		return wire.Payload{}, 0, busy
 	}
 	defer leaveRoot()
-	leaveProject, err := s.projectHydrations.Take(ctx, l.project, 1)
+	leaveProject, err := s.projectHydrations.Take(ctx, root.project, 1)
 	if err != nil {
 		return wire.Payload{}, 0, busy
 	}
@@ -65,7 +65,7 @@ func (s *Service) hydrate(ctx context.Context, e *event) (_ wire.Payload, attemp
 			payload, failed := parseAnswer(answer)
 			return payload, attempts, failed
 		}
-		if !failed.retryable || attempts == hydrationAttempts || !pause.For(ctx, backoff(attempts)) {
+		if !failed.retryable || attempts == hydrationAttempts || !pause.For(ctx, s.backoff(attempts)) {
 			return wire.Payload{}, attempts, failed
 		}
 		s.config.Observe(Retried)

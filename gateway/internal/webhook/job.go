@@ -6,12 +6,12 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
+
+	"github.com/scopewire/scopewire/internal/jstream"
 )
 
 // maxJobBytes bounds a job when it is unpacked.
 const maxJobBytes = 16 << 20
-
-var errNewerFormat = errors.New("a newer version of Scopewire wrote this record")
 
 // job is a queued call.
 //
@@ -20,13 +20,13 @@ var errNewerFormat = errors.New("a newer version of Scopewire wrote this record"
 // Compression lets a large payload fit in NATS after it has grown into JSON.
 type job struct {
 	Request request `json:"request"`
-	// Subject is what is listed should the call fail.
-	Subject Failure `json:"subject"`
+	// OnFailure is what is listed should the call fail.
+	OnFailure Failure `json:"subject"`
 }
 
-func jobLabel(l lane) string { return "webhook job " + l.String() }
+func jobLabel(root rootKey) string { return "webhook job " + root.String() }
 
-func (s *Service) seal(l lane, j *job) ([]byte, error) {
+func (s *Service) seal(root rootKey, j *job) ([]byte, error) {
 	plain, err := json.Marshal(j)
 	if err != nil {
 		return nil, err
@@ -43,19 +43,20 @@ func (s *Service) seal(l lane, j *job) ([]byte, error) {
 		if err := errors.Join(err, w.Close()); err != nil {
 			return nil, err
 		}
-		plain, head[1] = packed.Bytes(), 1
+		plain = packed.Bytes()
+		head[1] = 1
 	}
-	return append(head, s.config.Keys.Seal(jobLabel(l), plain)...), nil
+	return append(head, s.config.Keys.Seal(jobLabel(root), plain)...), nil
 }
 
-func (s *Service) unseal(l lane, record []byte) (*job, error) {
+func (s *Service) unseal(root rootKey, record []byte) (*job, error) {
 	if len(record) < 2 {
 		return nil, io.ErrUnexpectedEOF
 	}
 	if record[0] > recordFormat {
-		return nil, errNewerFormat
+		return nil, jstream.ErrFormat
 	}
-	plain, err := s.config.Keys.Open(jobLabel(l), record[2:])
+	plain, err := s.config.Keys.Open(jobLabel(root), record[2:])
 	if err == nil && record[1] == 1 {
 		plain, err = io.ReadAll(io.LimitReader(flate.NewReader(bytes.NewReader(plain)), maxJobBytes))
 	}

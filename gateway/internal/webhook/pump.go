@@ -2,7 +2,6 @@ package webhook
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"strings"
 	"sync"
@@ -21,10 +20,12 @@ const (
 	callsPerProject = 64
 	maxBusyRoots    = 100_000
 
-	scanInterval = 2 * time.Second
-	pullWait     = 5 * time.Second
+	// These three are counted in Config.TimeUnit.
+	scanInterval = 2
+	pullWait     = 5
 	// ackWait is how long a killed gateway's calls wait for another gateway.
-	ackWait = 10 * time.Second
+	ackWait = 10
+
 	// unreadableWait is how long a record that this gateway cannot read is put off.
 	unreadableWait = time.Minute
 )
@@ -33,69 +34,44 @@ const (
 func (s *Service) scan() {
 	var trouble jstream.Trouble
 	for {
-		ctx, cancel := context.WithTimeout(s.calling, natsTimeout)
-		counts, err := s.queued(ctx, queuePrefix+">")
-		cancel()
+		counts, err := s.queue.Counts(s.calling, queuePrefix+">")
 		if trouble.Begins(s.calling, err) {
 			s.config.Log.Warn("the webhook queue cannot be read for now", "error", err)
 		}
 		for subject := range counts {
 			if tokens := strings.Split(strings.TrimPrefix(subject, queuePrefix), "."); len(tokens) == 3 {
-				s.startPump(lane{tokens[0], tokens[1]})
+				s.startPump(rootKey{tokens[0], tokens[1]})
 			}
 		}
-		if !pause.For(s.calling, scanInterval) {
+		if !pause.For(s.calling, scanInterval*s.config.TimeUnit) {
 			return
 		}
 	}
 }
 
-// queued counts jobs by subject. Stream.Info would, but is not safe for
-// concurrent use.
-func (s *Service) queued(ctx context.Context, filter string) (map[string]uint64, error) {
-	query := `{"subjects_filter":"` + filter + `"}`
-	msg, err := s.config.Conn.RequestWithContext(ctx, jetstream.DefaultAPIPrefix+"STREAM.INFO."+queueStream, []byte(query))
-	if err != nil {
-		return nil, err
-	}
-	var info struct {
-		Error *jetstream.APIError   `json:"error"`
-		State jetstream.StreamState `json:"state"`
-	}
-	if err := json.Unmarshal(msg.Data, &info); err != nil {
-		return nil, err
-	}
-	if info.Error != nil {
-		return nil, info.Error
-	}
-	return info.State.Subjects, nil
-}
-
-func (s *Service) startPump(l lane) {
+func (s *Service) startPump(root rootKey) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if _, running := s.pumps[l]; running || s.closed {
+	if _, running := s.pumps[root]; running || s.closed {
 		return
 	}
-	s.pumps[l] = struct{}{}
+	s.pumps[root] = struct{}{}
 	s.callers.Go(func() {
-		s.pump(l)
+		s.pump(root)
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		delete(s.pumps, l)
+		delete(s.pumps, root)
 	})
 }
 
 // pump works one root's queue until it is idle or NATS fails. The next scan
 // starts it again if anything is left.
-func (s *Service) pump(l lane) {
-	ctx, cancel := context.WithTimeout(s.calling, natsTimeout)
-	consumer, err := s.js.CreateOrUpdateConsumer(ctx, queueStream, jetstream.ConsumerConfig{
-		Durable: l.account, FilterSubject: queuePrefix + l.String() + ".*",
-		AckPolicy: jetstream.AckExplicitPolicy, AckWait: ackWait,
+func (s *Service) pump(root rootKey) {
+	consumer, err := s.queue.Consumer(s.calling, jetstream.ConsumerConfig{
+		Durable: root.account, FilterSubject: queuePrefix + root.String() + ".*",
+		AckPolicy: jetstream.AckExplicitPolicy, AckWait: ackWait * s.config.TimeUnit,
 		MaxAckPending: maxQueued + maxQueuedLarge, InactiveThreshold: 5 * time.Minute,
 	})
-	cancel()
 	if err != nil {
 		if s.calling.Err() == nil {
 			s.config.Log.Warn("a webhook queue could not be opened, and will be tried again", "error", err)
@@ -107,36 +83,36 @@ func (s *Service) pump(l lane) {
 	slots := make(chan struct{}, callsPerRoot)
 	for s.calling.Err() == nil {
 		slots <- struct{}{}
-		ctx, cancel := context.WithTimeout(s.calling, pullWait)
+		ctx, cancel := context.WithTimeout(s.calling, pullWait*s.config.TimeUnit)
 		msg, err := consumer.Next(jetstream.FetchContext(ctx))
 		cancel()
 		if err != nil {
 			<-slots
-			if len(slots) == 0 || !pause.For(s.calling, natsPause) {
+			if len(slots) == 0 || !pause.For(s.calling, s.config.TimeUnit/4) {
 				return
 			}
 			continue
 		}
 		calls.Go(func() {
 			defer func() { <-slots }()
-			s.work(l, msg)
+			s.work(root, msg)
 		})
 	}
 }
 
 // work makes one attempt at a job. An acknowledgement that is lost only makes
 // the job come again, so their errors are ignored.
-func (s *Service) work(l lane, msg jetstream.Msg) {
-	j, err := s.unseal(l, msg.Data())
+func (s *Service) work(root rootKey, msg jetstream.Msg) {
+	j, err := s.unseal(root, msg.Data())
 	meta, metaErr := msg.Metadata()
 	if err := errors.Join(err, metaErr); err != nil {
 		s.config.Log.Error("a queued webhook could not be read, and stays queued", "error", err)
 		_ = msg.NakWithDelay(unreadableWait)
 		return
 	}
-	release := hold(msg)
+	release := s.keepInProgress(msg)
 	var failed *callError
-	leave, err := s.calls.Take(s.calling, l.project, 1)
+	leave, err := s.calls.Take(s.calling, root.project, 1)
 	if err == nil {
 		_, failed = s.call(s.calling, &j.Request, 0)
 		leave()
@@ -149,10 +125,10 @@ func (s *Service) work(l lane, msg jetstream.Msg) {
 	case s.calling.Err() != nil:
 		_ = msg.Nak()
 	case failed.retryable && attempt < maxAttempts:
-		_ = msg.NakWithDelay(backoff(attempt))
+		_ = msg.NakWithDelay(s.backoff(attempt))
 		s.config.Observe(Retried)
 	default:
-		if s.giveUp(l, meta.Sequence.Stream, j.Subject.because(failed, attempt)) == nil {
+		if s.giveUp(root, meta.Sequence.Stream, j.OnFailure.because(failed, attempt)) == nil {
 			_ = msg.Ack()
 			s.config.Observe(Failed)
 		}
@@ -160,26 +136,27 @@ func (s *Service) work(l lane, msg jetstream.Msg) {
 }
 
 // giveUp lists a job's failure, unless its root was erased during the call.
-func (s *Service) giveUp(l lane, seq uint64, f Failure) error {
-	ctx, cancel := context.WithTimeout(s.storing, natsTimeout)
+func (s *Service) giveUp(root rootKey, seq uint64, f Failure) error {
+	ctx, cancel := context.WithTimeout(s.storing, 3*time.Second)
 	defer cancel()
-	switch _, err := s.queue.GetMsg(ctx, seq); {
-	case errors.Is(err, jetstream.ErrMsgNotFound):
-		return nil
-	case err != nil:
+	queued, err := s.queue.Next(ctx, queuePrefix+root.String()+".*", seq-1)
+	if err != nil || queued.Seq != seq {
 		return err
 	}
-	return s.storeFailure(ctx, l, f)
+	return s.storeFailure(ctx, root, f)
 }
 
-// hold keeps a job from other gateways until release is called.
-func hold(msg jetstream.Msg) (release func()) {
+// keepInProgress keeps a job from other gateways until release is called.
+func (s *Service) keepInProgress(msg jetstream.Msg) (release func()) {
 	ctx, cancel := context.WithCancel(context.Background())
 	var holder sync.WaitGroup
 	holder.Go(func() {
-		for pause.For(ctx, ackWait/4) {
+		for pause.For(ctx, ackWait*s.config.TimeUnit/4) {
 			_ = msg.InProgress()
 		}
 	})
-	return func() { cancel(); holder.Wait() }
+	return func() {
+		cancel()
+		holder.Wait()
+	}
 }

@@ -3,10 +3,12 @@
 // gateways share.
 //
 // Each root has its own buffer, its own share of the queue and its own consumer,
-// and each project its own limit on calls, so nobody waits for a stranger.
+// and each project its own limit on calls, so a slow endpoint holds up no other
+// project.
 package webhook
 
 import (
+	"cmp"
 	"context"
 	"encoding/hex"
 	"errors"
@@ -21,8 +23,8 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/scopewire/scopewire/address"
+	"github.com/scopewire/scopewire/internal/jstream"
 	"github.com/scopewire/scopewire/internal/limit"
-	"github.com/scopewire/scopewire/internal/pause"
 	"github.com/scopewire/scopewire/internal/project"
 	"github.com/scopewire/scopewire/natsauth"
 )
@@ -34,8 +36,6 @@ const (
 	failurePrefix = "scopewire.webhook.failure." // then project and account
 
 	recordFormat = 1
-	natsTimeout  = 3 * time.Second
-	natsPause    = 250 * time.Millisecond
 )
 
 // The outcomes that Config.Observe is told of.
@@ -57,7 +57,9 @@ type Config struct {
 	Allow []netip.Prefix
 	// Observe, if set, is told of each outcome, from any goroutine. It must not block.
 	Observe func(outcome string)
-	Log     *slog.Logger
+	// TimeUnit scales the waits between attempts and scans. Zero means a second.
+	TimeUnit time.Duration
+	Log      *slog.Logger
 }
 
 // Source is where an event happened, and the hooks that apply there.
@@ -69,12 +71,12 @@ type Source struct {
 	Hooks                              project.Hooks
 }
 
-// lane is a root's part of a subject: its project and its account.
-type lane struct{ project, account string }
+// rootKey names a root in subjects and maps: its project and its account, each as a token.
+type rootKey struct{ project, account string }
 
-func (src *Source) lane() lane { return lane{token(src.Root.Project), token(src.Account)} }
+func (src *Source) rootKey() rootKey { return rootKey{token(src.Root.Project), token(src.Account)} }
 
-func (l lane) String() string { return l.project + "." + l.account }
+func (root rootKey) String() string { return root.project + "." + root.account }
 
 // token makes one subject token of any name.
 func token(name string) string { return "x" + hex.EncodeToString([]byte(name)) }
@@ -83,20 +85,19 @@ func token(name string) string { return "x" + hex.EncodeToString([]byte(name)) }
 type Service struct {
 	// Fixed by Open.
 	config          Config
-	js              jetstream.JetStream
-	queue, failures jetstream.Stream
+	queue, failures *jstream.Stream
 	client          *http.Client
 	// What is in progress: calls from the queue by project, and hydrations by both.
 	calls, rootHydrations, projectHydrations *limit.Shares
-	// Calling ends as soon as Close begins; storing, when its time is up.
+	// Close ends calling at once, and storing when its own context ends.
 	calling, storing         context.Context
 	stopCalling, stopStoring context.CancelFunc
 	callers, storers         sync.WaitGroup
 
 	mu      sync.Mutex
 	closed  bool
-	buffers map[lane]*buffer
-	pumps   map[lane]struct{}
+	buffers map[rootKey]*buffer
+	pumps   map[rootKey]struct{}
 }
 
 // Open creates the streams, trying until ctx ends, and starts to work the queue.
@@ -110,29 +111,27 @@ func Open(ctx context.Context, cfg Config) (*Service, error) {
 	if cfg.Observe == nil {
 		cfg.Observe = func(string) {}
 	}
-	js, err := jetstream.New(cfg.Conn)
-	if err != nil {
-		return nil, fmt.Errorf("open JetStream for webhooks: %w", err)
-	}
+	cfg.TimeUnit = cmp.Or(cfg.TimeUnit, time.Second)
 	s := &Service{
-		config: cfg, js: js, client: newClient(cfg.Allow),
+		config: cfg, client: newClient(cfg.Allow),
 		calls:             limit.NewShares(limit.Bounds{PerKey: callsPerProject}),
 		rootHydrations:    limit.NewShares(limit.Bounds{PerKey: hydrationsPerRoot, Callers: maxHydrationsWaiting}),
 		projectHydrations: limit.NewShares(limit.Bounds{PerKey: hydrationsPerProject, Callers: maxHydrationsWaiting}),
-		buffers:           map[lane]*buffer{}, pumps: map[lane]struct{}{},
+		buffers:           map[rootKey]*buffer{}, pumps: map[rootKey]struct{}{},
 	}
-	s.queue, err = s.openStream(ctx, jetstream.StreamConfig{
+	var err error
+	s.queue, err = jstream.Open(ctx, cfg.Conn, jetstream.StreamConfig{
 		Name: queueStream, Subjects: []string{queuePrefix + ">"}, Retention: jetstream.WorkQueuePolicy,
 		MaxMsgsPerSubject: maxQueued, Discard: jetstream.DiscardNew, DiscardNewPerSubject: true,
-		MaxConsumers: maxBusyRoots, Duplicates: time.Minute,
-	})
+		MaxConsumers: maxBusyRoots, Duplicates: time.Minute, Replicas: cfg.Replicas,
+	}, cfg.Log)
 	if err != nil {
 		return nil, err
 	}
-	s.failures, err = s.openStream(ctx, jetstream.StreamConfig{
+	s.failures, err = jstream.Open(ctx, cfg.Conn, jetstream.StreamConfig{
 		Name: failureStream, Subjects: []string{failurePrefix + ">"},
-		MaxMsgsPerSubject: maxFailures, MaxAge: failureAge, Duplicates: time.Minute,
-	})
+		MaxMsgsPerSubject: maxFailures, MaxAge: failureAge, Duplicates: time.Minute, Replicas: cfg.Replicas,
+	}, cfg.Log)
 	if err != nil {
 		return nil, err
 	}
@@ -140,23 +139,6 @@ func Open(ctx context.Context, cfg Config) (*Service, error) {
 	s.storing, s.stopStoring = context.WithCancel(context.Background())
 	s.callers.Go(s.scan)
 	return s, nil
-}
-
-// openStream leaves an existing stream as it is: an update would fail the other
-// gateways' calls in flight.
-func (s *Service) openStream(ctx context.Context, config jetstream.StreamConfig) (stream jetstream.Stream, err error) {
-	config.Replicas = max(s.config.Replicas, 1)
-	err = persist(ctx, func(ctx context.Context) (err error) {
-		stream, err = s.js.Stream(ctx, config.Name)
-		if errors.Is(err, jetstream.ErrStreamNotFound) {
-			stream, err = s.js.CreateStream(ctx, config)
-		}
-		return err
-	})
-	if err != nil {
-		return nil, fmt.Errorf("open the stream %s: %w", config.Name, err)
-	}
-	return stream, nil
 }
 
 // Close stores what is still buffered, until ctx ends. Calls in flight are cut
@@ -178,8 +160,8 @@ func (s *Service) Erase(ctx context.Context, account string) error {
 	name := token(account)
 	var storing []chan struct{}
 	s.mu.Lock()
-	for l, b := range s.buffers {
-		if l.account == name {
+	for root, b := range s.buffers {
+		if root.account == name {
 			b.events, b.failures = nil, nil
 			storing = append(storing, b.done)
 		}
@@ -192,24 +174,11 @@ func (s *Service) Erase(ctx context.Context, account string) error {
 			return fmt.Errorf("erase webhooks: %w", ctx.Err())
 		}
 	}
-	if err := s.queue.Purge(ctx, jetstream.WithPurgeSubject(queuePrefix+"*."+name+".*")); err != nil {
+	if err := s.queue.Erase(ctx, queuePrefix+"*."+name+".*"); err != nil {
 		return fmt.Errorf("erase queued webhooks: %w", err)
 	}
-	if err := s.failures.Purge(ctx, jetstream.WithPurgeSubject(failurePrefix+"*."+name)); err != nil {
+	if err := s.failures.Erase(ctx, failurePrefix+"*."+name); err != nil {
 		return fmt.Errorf("erase webhook failures: %w", err)
 	}
 	return nil
-}
-
-// persist tries in short attempts, since a request to a leader that has just
-// gone is never answered. When ctx ends it returns the last error.
-func persist(ctx context.Context, attempt func(context.Context) error) error {
-	for {
-		short, cancel := context.WithTimeout(ctx, natsTimeout)
-		err := attempt(short)
-		cancel()
-		if err == nil || errors.Is(err, nats.ErrConnectionClosed) || !pause.For(ctx, natsPause) {
-			return err
-		}
-	}
 }

@@ -89,6 +89,7 @@ func TestBodiesAndSignatures(t *testing.T) {
 
 func TestRetriesRepeatTheCall(t *testing.T) {
 	w := newWorld(t, 1)
+	w.timeUnit = quick
 	var calls atomic.Int32
 	e := w.endpoint(func(w http.ResponseWriter, _ *http.Request) {
 		if calls.Add(1) == 1 {
@@ -108,6 +109,7 @@ func TestRetriesRepeatTheCall(t *testing.T) {
 
 func TestAnotherGatewayTakesOverSealedWork(t *testing.T) {
 	w := newWorld(t, 1)
+	w.timeUnit = quick
 	var calls atomic.Int32
 	e := w.endpoint(func(w http.ResponseWriter, r *http.Request) {
 		if calls.Add(1) == 1 {
@@ -115,16 +117,16 @@ func TestAnotherGatewayTakesOverSealedWork(t *testing.T) {
 		}
 	})
 	conn := w.cluster.Connect(t)
-	doomed := w.open(conn, loopback)
-	doomed.Published(source("desk", "acme", e.url), text(`"hush"`))
+	killed := w.open(conn, loopback)
+	killed.Published(source("desk", "acme", e.url), text(`"hush"`))
 	first := e.next()
-	stored, err := doomed.queue.GetMsg(t.Context(), 1)
+	stored, err := killed.queue.Last(t.Context(), queuePrefix+">")
 	must(t, err)
-	if strings.Contains(string(stored.Data), "hush") {
-		t.Error("a secret is stored in the clear")
+	if stored.Seq == 0 || strings.Contains(string(stored.Data), "hush") {
+		t.Error("the job is missing, or a secret is stored in the clear")
 	}
 	conn.Close() // so that it cannot hand the job back
-	doomed.Close(t.Context())
+	killed.Close(t.Context())
 	w.cluster.Stop(0)
 	w.cluster.Start(0)
 	w.cluster.WaitReady()
@@ -182,7 +184,7 @@ func TestSlowEndpointAndFullQueueHurtOneRootOnly(t *testing.T) {
 	js, err := jetstream.New(w.cluster.Connect(t), jetstream.WithPublishAsyncMaxPending(maxQueued))
 	must(t, err)
 	for range maxQueued - callsPerRoot {
-		_, err := js.PublishAsync(queuePrefix+flooder.lane().String()+".small", []byte{recordFormat + 1, 0})
+		_, err := js.PublishAsync(queuePrefix+flooder.rootKey().String()+".small", []byte{recordFormat + 1, 0})
 		must(t, err)
 	}
 	w.wantQueued(s, maxQueued)
@@ -199,18 +201,18 @@ func TestSlowEndpointAndFullQueueHurtOneRootOnly(t *testing.T) {
 
 func TestFullBufferIsCountedAndListed(t *testing.T) {
 	w := newWorld(t, 1)
-	e, link := w.endpoint(nil), natstest.NewProxy(t, w.cluster.NodeURL(0))
-	conn, err := nats.Connect(link.Addr(), nats.IgnoreDiscoveredServers())
+	e, proxy := w.endpoint(nil), natstest.NewProxy(t, w.cluster.NodeURL(0))
+	conn, err := nats.Connect(proxy.Addr(), nats.IgnoreDiscoveredServers())
 	must(t, err)
 	t.Cleanup(conn.Close)
 	s := w.open(conn, loopback)
-	link.Stall()
+	proxy.Stall()
 	const sent = 200
 	m := text(`"` + strings.Repeat("x", 100_000) + `"`)
 	for range sent {
 		s.Published(source("desk", "acme", e.url), m)
 	}
-	link.Restore()
+	proxy.Restore()
 	dropped := w.count(Dropped)
 	if dropped == 0 {
 		t.Fatal("the buffer took everything")

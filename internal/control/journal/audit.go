@@ -3,17 +3,16 @@ package journal
 import (
 	"cmp"
 	"context"
-	"encoding/base64"
 	"encoding/json"
 	"fmt"
 	"slices"
-	"strconv"
 	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/scopewire/scopewire/internal/control/state"
+	"github.com/scopewire/scopewire/internal/cursor"
 	"github.com/scopewire/scopewire/internal/fault"
 )
 
@@ -67,9 +66,9 @@ func (j *Journal) AuditLog(ctx context.Context, slug, root string, page state.Pa
 		return result, fault.New(fault.NotFound, "there is no such project or root")
 	}
 	subject := auditPrefix + name
-	upTo, err := j.openCursor(subject, page.After)
-	if err != nil {
-		return result, err
+	upTo, ok := cursor.OpenPage(j.cfg.Keys, subject, page.After) // 0 stands for the end of the log
+	if !ok && page.After != "" {
+		return result, fault.New(fault.InvalidCursor, "after: pass the next of the previous page of the same list")
 	}
 	for {
 		entry, err := j.audit.LastUpTo(ctx, subject, upTo)
@@ -79,7 +78,7 @@ func (j *Journal) AuditLog(ctx context.Context, slug, root string, page state.Pa
 		case entry.Seq == 0:
 			return result, nil
 		case len(result.Items) == state.PageSize(page):
-			result.Next = j.sealCursor(subject, upTo)
+			result.Next = cursor.SealPage(j.cfg.Keys, subject, upTo)
 			return result, nil
 		}
 		// Unlike a record, an event in a later format is shown as far as it is understood.
@@ -93,22 +92,4 @@ func (j *Journal) AuditLog(ctx context.Context, slug, root string, page state.Pa
 		}
 		upTo = entry.Seq - 1
 	}
-}
-
-// sealCursor hides a sequence, which would tell how busy other tenants are.
-func (j *Journal) sealCursor(subject string, seq uint64) string {
-	return base64.RawURLEncoding.EncodeToString(j.cfg.Keys.Seal(subject, strconv.AppendUint(nil, seq, 10)))
-}
-
-// openCursor gives 0, the end of the log, for no cursor.
-func (j *Journal) openCursor(subject, cursor string) (uint64, error) {
-	if cursor == "" {
-		return 0, nil
-	}
-	sealed, _ := base64.RawURLEncoding.DecodeString(cursor) // what does not decode does not open
-	plain, err := j.cfg.Keys.Open(subject, sealed)
-	if err != nil {
-		return 0, fault.New(fault.InvalidCursor, "after: pass the next of the previous page of the same list")
-	}
-	return strconv.ParseUint(string(plain), 10, 64)
 }
