@@ -100,7 +100,10 @@ func (s *Store) open(ctx context.Context, cfg Config) (err error) {
 		Conn: s.control, Keys: s.keys, Marks: marks, IssueTimes: s.cluster.IssueTimes, AcceptLoss: cfg.AcceptLoss, Changed: s.changed, Log: s.log,
 	})
 	s.reconciler = nodes.NewReconciler(s.cluster, s.journal, nodes.Hooks{Pushed: s.pushed, Erase: s.erase})
-	s.fleet = fleet.New(fleet.Config{Conn: s.control, Journal: s.journal, Name: cfg.Name, Alone: cfg.Alone, Log: s.log})
+	s.fleet, err = fleet.New(fleet.Config{Conn: s.control, Journal: s.journal, Name: cfg.Name, Alone: cfg.Alone, Log: s.log})
+	if err != nil {
+		return err
+	}
 	s.fleetOwner = s.fleet.Owner()
 	err = s.retry(ctx, "learn how large a token NATS accepts", func(context.Context) (err error) {
 		s.maxToken, err = s.cluster.LargestToken(cfg.Dial)
@@ -187,6 +190,9 @@ func (s *Store) Close() {
 	}
 	cancel()
 	closing.Wait()
+	if s.fleet != nil {
+		s.fleet.Close()
+	}
 }
 
 // State returns the latest state that this gateway has read.

@@ -22,6 +22,7 @@ import (
 	"github.com/scopewire/scopewire/gateway/internal/tenant"
 	"github.com/scopewire/scopewire/gateway/internal/webhook"
 	"github.com/scopewire/scopewire/internal/fault"
+	"github.com/scopewire/scopewire/internal/fleet"
 )
 
 func (g *Gateway) openLogins(context.Context) (err error) {
@@ -103,10 +104,7 @@ func (g *Gateway) openServices(ctx context.Context) (err error) {
 	}
 	g.closers = append(g.closers, services.Webhooks.Close)
 
-	services.Presence, err = presence.Start(presence.Config{Control: backend.Control, Gateway: backend.Gateway, Log: log})
-	if err != nil {
-		return fmt.Errorf("start presence: %w", err)
-	}
+	services.Presence = presence.Start(presence.Config{Heartbeats: fleet.Of(g.store).Heartbeats(), Gateway: backend.Gateway, Log: log})
 	g.onClose(services.Presence.Close)
 
 	services.History, err = history.Open(ctx, history.Config{
@@ -124,7 +122,7 @@ func (g *Gateway) openServices(ctx context.Context) (err error) {
 	}
 	g.onClose(services.Retained.Close)
 
-	g.records, err = restore.Open(ctx, restore.Config{Conn: stored, Replicas: backend.Replicas, Log: log})
+	g.records, err = restore.Open(ctx, restore.Config{Conn: stored, Gateway: backend.Gateway, Replicas: backend.Replicas, Log: log})
 	if err != nil {
 		return fmt.Errorf("open remembered subscriptions: %w", err)
 	}

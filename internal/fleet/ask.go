@@ -33,20 +33,20 @@ func (f *Fleet) Serve(name string, answer func(question []byte) ([]byte, error))
 // AskOthers puts a question to all other gateways that control state lists, at
 // once. It returns an Answer for each, when all have replied or ctx ends.
 func (f *Fleet) AskOthers(ctx context.Context, name string, question []byte) []Answer {
-	return f.askEach(ctx, f.others(), name, question)
+	return f.askEach(ctx, f.others(), name, nil, question)
 }
 
 func (f *Fleet) others() []state.Gateway {
-	listed := slices.Clone(state.LiveGateways(f.cfg.Journal.State()))
+	listed := state.LiveGateways(f.cfg.Journal.State())
 	return slices.DeleteFunc(listed, func(g state.Gateway) bool { return g == f.self })
 }
 
-func (f *Fleet) askEach(ctx context.Context, gateways []state.Gateway, name string, question []byte) []Answer {
+func (f *Fleet) askEach(ctx context.Context, gateways []state.Gateway, name string, header nats.Header, question []byte) []Answer {
 	answers := make([]Answer, len(gateways))
 	var asking sync.WaitGroup
 	for i, other := range gateways {
 		asking.Go(func() {
-			reply, err := f.cfg.Conn.RequestWithContext(ctx, questionSubject(other.ID, name), question)
+			reply, err := f.cfg.Conn.RequestMsgWithContext(ctx, &nats.Msg{Subject: questionSubject(other.ID, name), Header: header, Data: question})
 			answers[i] = Answer{From: other, Err: err}
 			if err == nil {
 				answers[i].Data = reply.Data

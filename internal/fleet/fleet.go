@@ -1,5 +1,10 @@
-// Package fleet knows the gateways of a deployment: which this one is, which
-// others live, and whether they enforce a change. Control state lists them.
+// Package fleet knows the gateways of a deployment: this one's id, which others live,
+// how to ask them all, and how to elect one for a job.
+//
+// Heartbeats say who lives. Control state lists the gateways that must acknowledge a
+// change, and a silent one stays listed until it can no longer be serving anyone.
+// Topic claims keep a lease of their own, because a holder must let go before others
+// take over, and that takes a conditional write where a heartbeat only gives a hint.
 package fleet
 
 import (
@@ -10,7 +15,6 @@ import (
 	"log/slog"
 	"slices"
 	"strconv"
-	"sync"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -24,10 +28,14 @@ import (
 
 const (
 	// A gateway that NATS no longer knows serves nobody until it has caught up,
-	// so it is given up soon. One that is only silent may serve until it is stale.
-	goneAfter   = 5 * time.Second
+	// so it is given up after a few heartbeats.
+	goneAfterBeats = 5
+	// One that is only silent may serve until its state is stale.
 	silentAfter = journal.StaleAfter + 5*time.Second
 	answerWait  = 3 * time.Second
+
+	// syncQuestion asks a gateway to acknowledge a span of changes.
+	syncQuestion = "sync"
 )
 
 // Config is what New needs.
@@ -40,24 +48,36 @@ type Config struct {
 	// Alone says that NATS starts and stops with this gateway, so a gateway that
 	// does not answer at start is an earlier run, whatever its name.
 	Alone bool
-	Log   *slog.Logger
+	// BeatInterval is the time between heartbeats. Zero means a second.
+	BeatInterval time.Duration
+	Log          *slog.Logger
 }
 
 // Fleet is this gateway among the others. It is safe for concurrent use.
 type Fleet struct {
-	cfg  Config
-	self state.Gateway
+	cfg   Config
+	self  state.Gateway
+	beats *Heartbeats
 }
 
-// New gives this gateway an id, which is new at every start.
-func New(cfg Config) *Fleet {
-	return &Fleet{cfg: cfg, self: state.Gateway{ID: rand.Text(), Name: cfg.Name}}
+// New gives this gateway an id, which is new at every start, and starts its heartbeat.
+func New(cfg Config) (*Fleet, error) {
+	self := state.Gateway{ID: rand.Text(), Name: cfg.Name}
+	beats, err := StartHeartbeats(cfg.Conn, self.ID, cmp.Or(cfg.BeatInterval, time.Second))
+	if err != nil {
+		return nil, err
+	}
+	return &Fleet{cfg: cfg, self: self, beats: beats}, nil
 }
+
+// Close ends the heartbeat.
+func (f *Fleet) Close() { f.beats.Close() }
 
 // ID returns this gateway's id.
 func (f *Fleet) ID() string { return f.self.ID }
 
-func subject(id string) string { return "scopewire.gateway." + id + ".sync" }
+// Heartbeats returns the view of which other gateways live.
+func (f *Fleet) Heartbeats() *Heartbeats { return f.beats }
 
 // afterHeader holds the start of the span that a request is about. Its body holds the
 // end. An earlier release sends no header, and so asks about everything up to there.
@@ -67,7 +87,7 @@ const afterHeader = "Scopewire-After"
 // until its context ends. It acknowledges a span of changes once they are in force here.
 func (f *Fleet) Listen() (answer func(context.Context), err error) {
 	requests := make(chan *nats.Msg, 1024)
-	if _, err := f.cfg.Conn.ChanSubscribe(subject(f.self.ID), requests); err != nil {
+	if _, err := f.cfg.Conn.ChanSubscribe(questionSubject(f.self.ID, syncQuestion), requests); err != nil {
 		return nil, err
 	}
 	answer = func(ctx context.Context) {
@@ -98,33 +118,14 @@ func (f *Fleet) acknowledge(ctx context.Context, msg *nats.Msg) {
 	}
 }
 
-// ask asks the other gateways to acknowledge a span, and returns the failures. The
-// empty span asks only whether they live.
-func (f *Fleet) ask(ctx context.Context, span journal.Span) map[state.Gateway]error {
+// unacknowledged asks gateways to acknowledge a span, and returns the failures. The
+// empty span asks only whether they answer.
+func (f *Fleet) unacknowledged(ctx context.Context, gateways []state.Gateway, span journal.Span) []Answer {
 	ctx, cancel := context.WithTimeout(ctx, answerWait)
 	defer cancel()
-	var (
-		mu     sync.Mutex
-		asking sync.WaitGroup
-	)
-	failed := map[state.Gateway]error{}
-	for _, other := range state.LiveGateways(f.cfg.Journal.State()) {
-		if other == f.self {
-			continue
-		}
-		asking.Go(func() {
-			request := nats.NewMsg(subject(other.ID))
-			request.Header.Set(afterHeader, strconv.FormatUint(span.After, 10))
-			request.Data = strconv.AppendUint(nil, span.Through, 10)
-			if _, err := f.cfg.Conn.RequestMsgWithContext(ctx, request); err != nil {
-				mu.Lock()
-				defer mu.Unlock()
-				failed[other] = err
-			}
-		})
-	}
-	asking.Wait()
-	return failed
+	header := nats.Header{afterHeader: {strconv.FormatUint(span.After, 10)}}
+	answers := f.askEach(ctx, gateways, syncQuestion, header, strconv.AppendUint(nil, span.Through, 10))
+	return slices.DeleteFunc(answers, func(a Answer) bool { return a.Err == nil })
 }
 
 // AwaitAll waits for the changes in a span to be in force on every gateway, this one
@@ -132,8 +133,8 @@ func (f *Fleet) ask(ctx context.Context, span journal.Span) map[state.Gateway]er
 func (f *Fleet) AwaitAll(ctx context.Context, span journal.Span) (behind []string) {
 	ctx, cancel := context.WithTimeout(ctx, answerWait)
 	defer cancel()
-	for other := range f.ask(ctx, span) {
-		behind = append(behind, "gateway "+other.Name)
+	for _, failed := range f.unacknowledged(ctx, f.others(), span) {
+		behind = append(behind, "gateway "+failed.From.Name)
 	}
 	if f.cfg.Journal.AwaitApplied(ctx, span) != nil {
 		behind = append(behind, "gateway "+f.self.Name)
@@ -149,9 +150,9 @@ func (f *Fleet) Join(ctx context.Context) error {
 		return nil
 	}
 	var earlier []string
-	for other, err := range f.ask(ctx, journal.Span{}) {
-		if (f.cfg.Alone || other.Name == f.self.Name) && errors.Is(err, nats.ErrNoResponders) {
-			earlier = append(earlier, other.ID)
+	for _, failed := range f.unacknowledged(ctx, f.others(), journal.Span{}) {
+		if (f.cfg.Alone || failed.From.Name == f.self.Name) && errors.Is(failed.Err, nats.ErrNoResponders) {
+			earlier = append(earlier, failed.From.ID)
 		}
 	}
 	_, err := f.cfg.Journal.Transact(ctx, func(t *state.Tx) error {
@@ -175,21 +176,28 @@ func (f *Fleet) remove(ctx context.Context, ids ...string) error {
 
 // Watch gives up gateways that can no longer be serving anyone, and then calls
 // gaveUp, until ctx ends. allNodesLive says whether every NATS node answers.
+//
+// It asks only those whose heartbeats have stopped. The answer tells a gateway that
+// NATS no longer knows from one that is frozen.
 func (f *Fleet) Watch(ctx context.Context, allNodesLive func() bool, gaveUp func()) {
+	interval := f.beats.interval
 	failingSince := map[string]time.Time{}
-	for pause.For(ctx, time.Second) {
+	for pause.For(ctx, interval) {
 		earlier := failingSince
 		failingSince = map[string]time.Time{}
+		silent := slices.DeleteFunc(f.others(), func(g state.Gateway) bool { return f.beats.Missed(g.ID) <= 1 })
 		var dead []string
-		for other, err := range f.ask(ctx, journal.Span{}) {
-			failingSince[other.ID] = cmp.Or(earlier[other.ID], time.Now())
+		for _, failed := range f.unacknowledged(ctx, silent, journal.Span{}) {
+			id := failed.From.ID
+			// When it is first asked, a gateway has been silent for an interval already.
+			failingSince[id] = cmp.Or(earlier[id], time.Now().Add(-interval))
 			patience := silentAfter
 			// Behind an unreachable node, a gateway could be alive and unheard.
-			if errors.Is(err, nats.ErrNoResponders) && allNodesLive() {
-				patience = goneAfter
+			if errors.Is(failed.Err, nats.ErrNoResponders) && allNodesLive() {
+				patience = goneAfterBeats * interval
 			}
-			if time.Since(failingSince[other.ID]) > patience {
-				dead = append(dead, other.ID)
+			if time.Since(failingSince[id]) > patience {
+				dead = append(dead, id)
 			}
 		}
 		if f.cfg.Journal.Ready() != nil {

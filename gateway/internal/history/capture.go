@@ -43,8 +43,8 @@ const (
 // intake stores direct clients' publishes, each root's in order of arrival.
 type intake struct {
 	store *Store
-	// broken is set while a break in capture has yet to be recorded.
-	broken atomic.Bool
+	// outageOwed is set while an outage of capture has yet to be recorded.
+	outageOwed atomic.Bool
 
 	mu      sync.Mutex
 	queues  map[string]*queue // of the roots that have a writer
@@ -133,7 +133,7 @@ func (in *intake) oweGapLocked(q *queue, addr string) {
 	if len(q.holes) < maxHoles {
 		q.holes[addr] = true
 	} else if !q.holes[addr] {
-		in.broken.Store(true)
+		in.outageOwed.Store(true)
 	}
 }
 
@@ -155,7 +155,7 @@ func (in *intake) drain(ctx context.Context, account string, q *queue) {
 		}
 		for addr := range holes {
 			if in.writeHole(ctx, account, addr) != nil {
-				in.broken.Store(true)
+				in.outageOwed.Store(true)
 			}
 		}
 		if len(batch) == 0 || in.write(ctx, r, batch) == nil {
@@ -281,9 +281,9 @@ func (in *intake) writeHole(ctx context.Context, account, addr string) error {
 	})
 }
 
-// recordBreak stores the fact that direct publishes may have been lost, if they may.
-func (in *intake) recordBreak(ctx context.Context) error {
-	if !in.broken.Swap(false) {
+// recordOutage stores the fact that direct publishes may have been lost, if they may.
+func (in *intake) recordOutage(ctx context.Context) error {
+	if !in.outageOwed.Swap(false) {
 		return nil
 	}
 	var errs [shardCount]error
@@ -296,7 +296,7 @@ func (in *intake) recordBreak(ctx context.Context) error {
 	group.Wait()
 	err := errors.Join(errs[:]...)
 	if err != nil {
-		in.broken.Store(true)
+		in.outageOwed.Store(true)
 	}
 	return err
 }

@@ -55,6 +55,7 @@ func TestCaptureStoresOnceInOrder(t *testing.T) {
 func TestCrashOfTheCapturerIsAGapOnDirectTopicsOnly(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, 1)
+	f.checkInterval = quickly
 	first, second := f.open(), f.open()
 	r, untouched, conn := f.subscribe(second, acme, room, ""), f.subscribe(second, acme, other, ""), f.cluster.Connect(t)
 	f.publishDirect(conn, 1, 1)
@@ -108,6 +109,7 @@ func TestOverflowIsAGapAndSparesOtherRoots(t *testing.T) {
 func TestFrozenCapturerIsReplaced(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, 1)
+	f.checkInterval = quickly
 	proxy := natstest.NewProxy(t, f.cluster.URL())
 	first, second := f.openAt(proxy.Addr()), f.open()
 	r, conn := f.subscribe(second, acme, room, ""), f.cluster.Connect(t)
@@ -121,7 +123,7 @@ func TestFrozenCapturerIsReplaced(t *testing.T) {
 	f.publishDirect(conn, 2, 50)
 	proxy.Restore()
 	natstest.Eventually(t, "one capturer, and every message", func() bool {
-		return first.capturer.active.Load() != second.capturer.active.Load() && f.stored(second, acme) >= 50
+		return first.capturer.election.Elected() != second.capturer.election.Elected() && f.stored(second, acme) >= 50
 	})
 	if got := f.readAll(second, acme, room, 100, 0, nil); !slices.Equal(slices.Sorted(slices.Values(got)), span(1, 50)) {
 		t.Errorf("stored %v", got)

@@ -39,7 +39,7 @@ func TestAFeedThatCannotBeHealedIsLogged(t *testing.T) {
 	f := newFixture(t, 1)
 	var log natstest.Log
 	s, err := Open(t.Context(), Config{
-		Conn: f.cluster.Connect(t), Log: slog.New(slog.NewTextHandler(&log, nil)), Secret: []byte("cursors"), Stamper: stamper,
+		Conn: f.cluster.Connect(t), Gateway: "one", Log: slog.New(slog.NewTextHandler(&log, nil)), Secret: []byte("cursors"), Stamper: stamper,
 		Lookup: func(account, addr string) (Topic, bool) { return f.topic(account, addr), true },
 	})
 	f.must(err)

@@ -2,6 +2,7 @@ package history
 
 import (
 	"context"
+	"crypto/rand"
 	"fmt"
 	"log/slog"
 	"slices"
@@ -37,7 +38,12 @@ type fixture struct {
 	replicas int
 	policy   project.History
 	quota    int64
+
+	checkInterval time.Duration
 }
+
+// quickly is the check interval of the tests that wait for a check or an election.
+const quickly = 200 * time.Millisecond
 
 func newFixture(t testing.TB, nodes int) *fixture {
 	return &fixture{TB: t, cluster: natstest.JetStream(t, nodes), replicas: nodes}
@@ -63,7 +69,8 @@ func (f *fixture) openAt(url string) *Store {
 	f.must(err)
 	f.Cleanup(conn.Close)
 	s, err := Open(f.Context(), Config{
-		Conn: conn, Replicas: f.replicas, Log: slog.New(slog.DiscardHandler), Secret: []byte("cursors"), Stamper: stamper,
+		Conn: conn, Gateway: rand.Text(), CheckInterval: f.checkInterval,
+		Replicas: f.replicas, Log: slog.New(slog.DiscardHandler), Secret: []byte("cursors"), Stamper: stamper,
 		Lookup: func(account, addr string) (Topic, bool) { return f.topic(account, addr), true },
 	})
 	f.must(err)

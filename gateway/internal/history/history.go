@@ -59,7 +59,7 @@ type Config struct {
 	Conn     *nats.Conn
 	Replicas int
 	Log      *slog.Logger
-	// Gateway names this gateway in logs.
+	// Gateway is this gateway's id.
 	Gateway string
 	// Secret seals cursors. Every gateway must have the same.
 	Secret  natsauth.Secret
@@ -69,6 +69,9 @@ type Config struct {
 	Lookup func(account, addr string) (Topic, bool)
 	// OnDrop, if set, is told of each direct client's message that is not stored.
 	OnDrop func(reason string)
+	// CheckInterval is how often the streams are checked for what subscribers have
+	// missed. The election of the capturer keeps pace with it. Zero means a second.
+	CheckInterval time.Duration
 }
 
 // Store is safe for concurrent use.
@@ -96,6 +99,7 @@ func Open(ctx context.Context, config Config) (*Store, error) {
 	if config.OnDrop == nil {
 		config.OnDrop = func(string) {}
 	}
+	config.CheckInterval = cmp.Or(config.CheckInterval, time.Second)
 	s := &Store{
 		config: config, log: cmp.Or(config.Log, slog.Default()), cursors: newSealer(config.Secret), roots: map[string]*root{},
 		reads: make(chan struct{}, maxReads), sweeps: make(chan struct{}, 4),

@@ -180,9 +180,10 @@ func TestReadPages(t *testing.T) {
 	f.expect(f.subscribe(s, acme, room, newest[0].Cursor), 119, 120)
 }
 
-func TestCutLinkIsHealed(t *testing.T) {
+func TestCutConnectionIsHealed(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, 1)
+	f.checkInterval = quickly
 	writer := f.open()
 	proxy := natstest.NewProxy(t, f.cluster.URL())
 	s := f.openAt(proxy.Addr())
@@ -207,6 +208,7 @@ func TestCutLinkIsHealed(t *testing.T) {
 func TestUnannouncedLossIsHealed(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, 1)
+	f.checkInterval = quickly
 	s := f.open()
 	r := f.subscribe(s, acme, room, "")
 	f.publish(s, acme, room, 1, 1)

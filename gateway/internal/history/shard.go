@@ -245,7 +245,7 @@ func (sh *shard) doubt() {
 // watch finds what no later message would reveal: a lost last message, a break
 // in capture, a new stream.
 func (sh *shard) watch(ctx context.Context) {
-	tick := time.NewTicker(time.Second)
+	tick := time.NewTicker(sh.store.config.CheckInterval)
 	defer tick.Stop()
 	conn := sh.store.config.Conn
 	leader, reconnects := "", conn.Stats().Reconnects

@@ -25,7 +25,7 @@ func (s *Store) patrol(ctx context.Context) {
 	for pause.For(ctx, patrolInterval) {
 		s.dropIdleRoots()
 		for _, sh := range s.shards {
-			if !s.capturer.active.Load() {
+			if !s.capturer.election.Elected() {
 				break
 			}
 			if err := sh.trimAll(ctx, "*"); err != nil && ctx.Err() == nil {

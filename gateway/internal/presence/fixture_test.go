@@ -1,6 +1,7 @@
 package presence
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -22,6 +23,7 @@ import (
 	"github.com/scopewire/scopewire/gateway/internal/message"
 	"github.com/scopewire/scopewire/gateway/internal/socket"
 	"github.com/scopewire/scopewire/internal/fault"
+	"github.com/scopewire/scopewire/internal/fleet"
 	"github.com/scopewire/scopewire/internal/testkit/natstest"
 	"github.com/scopewire/scopewire/internal/wire"
 )
@@ -72,6 +74,8 @@ type world struct {
 	cluster *natstest.Cluster
 	mu      sync.Mutex
 	hooks   []string
+
+	beatInterval time.Duration
 }
 
 func newWorld(t *testing.T) *world {
@@ -109,8 +113,10 @@ func (w *world) gateway(name string) *node {
 		nats.IgnoreDiscoveredServers(), nats.NoCallbacksAfterClientClose())
 	must(w, err)
 	w.Cleanup(n.conn.Close)
-	n.service, err = Start(Config{Control: n.conn, Gateway: name, Log: slog.New(slog.DiscardHandler)})
+	beats, err := fleet.StartHeartbeats(n.conn, name, cmp.Or(w.beatInterval, time.Second))
 	must(w, err)
+	w.Cleanup(beats.Close)
+	n.service = Start(Config{Heartbeats: beats, Gateway: name, Log: slog.New(slog.DiscardHandler)})
 	w.Cleanup(n.service.Close)
 	return n
 }

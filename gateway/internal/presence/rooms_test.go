@@ -6,6 +6,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/scopewire/scopewire/internal/testkit/natstest"
 	"github.com/scopewire/scopewire/internal/wire"
@@ -80,6 +81,7 @@ func TestLeavingTwoGatewaysAtOnceIsReportedOnce(t *testing.T) {
 
 func TestMembersOfAKilledGatewayLeaveOnce(t *testing.T) {
 	w := newWorld(t)
+	w.beatInterval = 150 * time.Millisecond
 	doomed := w.gateway("a")
 	a, b, c := doomed.root("acme"), w.gateway("b").root("acme"), w.gateway("c").root("acme")
 	bob := b.join("bob")

@@ -156,7 +156,7 @@ func (e *entry) supersede(r *Record) {
 }
 
 func (e *entry) subject() string {
-	return e.key.prefix() + e.store.run + "." + strconv.FormatUint(e.serial, 36)
+	return e.key.prefix() + e.store.gateway + "." + strconv.FormatUint(e.serial, 36)
 }
 
 func (e *entry) touch() {

@@ -15,9 +15,12 @@ import (
 	"github.com/scopewire/scopewire/internal/pause"
 )
 
-// A gateway answers at askPrefix+run with an entry as it is now, which may be
-// ahead of the stream, or with nothing if the stream has the last word. The
+// A gateway answers at askPrefix+<its id> with an entry as it is now, which may be
+// ahead of the stream, or with nothing if it no longer has the entry in memory. The
 // question is a record of a purpose, an account, a key digest and a subject.
+//
+// It does not go through fleet: the first release listens only here, in the store
+// account, and a wrong guess from heartbeats would lose a client's subscriptions.
 const (
 	askPrefix = "restore-ask."
 	askTime   = 500 * time.Millisecond
@@ -64,7 +67,7 @@ func (s *Store) answer(msg *nats.Msg) {
 }
 
 // examine brings stored entries up to date, newest first. It leaves out own,
-// removed ones and those of a newer release. Runs in silent are not asked, and
+// removed ones and those of a newer release. Gateways in silent are not asked, and
 // those that do not answer are added.
 func (s *Store) examine(ctx context.Context, own *entry, stored []jstream.Entry, purpose uint64, silent map[string]bool) ([]found, error) {
 	var all []found
@@ -74,18 +77,18 @@ func (s *Store) examine(ctx context.Context, own *entry, stored []jstream.Entry,
 			continue
 		}
 		f := found{snapshot: snap, subject: record.Subject}
-		run, _, _ := strings.Cut(strings.TrimPrefix(record.Subject, own.key.prefix()), ".")
-		f.owned = f.held && silent[run]
+		gateway, _, _ := strings.Cut(strings.TrimPrefix(record.Subject, own.key.prefix()), ".")
+		f.owned = f.held && silent[gateway]
 		if f.held && !f.owned {
 			question := codec.AppendText(codec.NewRecord(purpose), own.key.account, string(own.key.digest[:]), record.Subject)
 			askCtx, cancel := context.WithTimeout(ctx, askTime)
-			reply, err := s.conn.RequestWithContext(askCtx, askPrefix+run, question)
+			reply, err := s.conn.RequestWithContext(askCtx, askPrefix+gateway, question)
 			cancel()
 			switch {
 			case errors.Is(err, nats.ErrNoResponders):
 				f.held = false
 			case err != nil:
-				f.owned, silent[run] = true, true
+				f.owned, silent[gateway] = true, true
 			case len(reply.Data) > 0:
 				f.snapshot, ok = decodeSnapshot(reply.Data)
 				f.owned = true

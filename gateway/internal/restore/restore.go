@@ -2,7 +2,7 @@
 //
 // A key is a root, an actor and a client id. Each gateway packs its connections
 // with one key into one entry, which it alone writes, behind, in batches, to
-// restore.<account>.<key digest>.<gateway run>.<entry number>. A reconnecting
+// restore.<account>.<key digest>.<gateway id>.<entry number>. A reconnecting
 // client takes over what closed connections left, and copies what live ones hold.
 // If it has a client id, those are its own half-open connections, and it
 // supersedes them.
@@ -11,7 +11,6 @@ package restore
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"crypto/sha256"
 	"encoding/hex"
 	"log/slog"
@@ -42,19 +41,21 @@ type Config struct {
 	// Conn is a connection to the store account.
 	Conn     *nats.Conn
 	Replicas int
-	Log      *slog.Logger
+	// Gateway is this gateway's id, which is new at every start.
+	Gateway string
+	Log     *slog.Logger
 }
 
 // Store is safe for concurrent use.
 type Store struct {
-	conn   *nats.Conn
-	stream *jstream.Stream
-	log    *slog.Logger
-	run    string // names this Store among all that ever ran
-	asks   *nats.Subscription
-	reads  chan struct{}
-	stop   context.CancelFunc
-	tasks  sync.WaitGroup
+	conn    *nats.Conn
+	stream  *jstream.Stream
+	log     *slog.Logger
+	gateway string
+	asks    *nats.Subscription
+	reads   chan struct{}
+	stop    context.CancelFunc
+	tasks   sync.WaitGroup
 
 	wakeWriter, wakeForgetter chan struct{}
 
@@ -78,7 +79,7 @@ func (k key) prefix() string {
 // Open creates the stream if it is missing. The Store must be closed.
 func Open(ctx context.Context, config Config) (*Store, error) {
 	s := &Store{
-		conn: config.Conn, log: cmp.Or(config.Log, slog.Default()), run: rand.Text()[:16], entries: map[key]*entry{},
+		conn: config.Conn, log: cmp.Or(config.Log, slog.Default()), gateway: config.Gateway, entries: map[key]*entry{},
 		leftovers: newLedger(usage{records: maxRootRecords, bytes: maxRootBytes}),
 		reads:     make(chan struct{}, maxReads), wakeWriter: make(chan struct{}, 1), wakeForgetter: make(chan struct{}, 1),
 	}
@@ -91,7 +92,7 @@ func Open(ctx context.Context, config Config) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	s.asks, err = s.conn.Subscribe(askPrefix+s.run, s.answer)
+	s.asks, err = s.conn.Subscribe(askPrefix+s.gateway, s.answer)
 	if err != nil {
 		return nil, jstream.Fault(err, what)
 	}

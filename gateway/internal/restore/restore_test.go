@@ -1,6 +1,7 @@
 package restore
 
 import (
+	"crypto/rand"
 	"fmt"
 	"log/slog"
 	"reflect"
@@ -24,7 +25,7 @@ func must(t testing.TB, err error) {
 }
 
 func open(t testing.TB, cluster *natstest.Cluster) *Store {
-	s, err := Open(t.Context(), Config{Conn: cluster.Connect(t), Log: slog.New(slog.DiscardHandler)})
+	s, err := Open(t.Context(), Config{Conn: cluster.Connect(t), Gateway: rand.Text(), Log: slog.New(slog.DiscardHandler)})
 	must(t, err)
 	must(t, s.conn.Flush())
 	t.Cleanup(s.Close)

@@ -122,7 +122,7 @@ func (s *Store) takeBatch() (batch []*entry, spent [][]string, msgs []*nats.Msg)
 
 // serialOf returns the number of the entry behind a subject, if this Store wrote it.
 func (s *Store) serialOf(subject string) (uint64, bool) {
-	_, number, ok := strings.Cut(subject, "."+s.run+".")
+	_, number, ok := strings.Cut(subject, "."+s.gateway+".")
 	if !ok {
 		return 0, false
 	}
