@@ -71,6 +71,7 @@ type Election struct {
 func StandBy(ctx context.Context, cfg ElectionConfig) (*Election, error) {
 	e := &Election{
 		cfg: cfg, inbox: make(chan *nats.Msg, 64),
+		// Every release must spell these alike. ".claim" has nothing to do with topic claims.
 		ask: cfg.Name + ".ask", announce: cfg.Name + ".claim", handOver: cfg.Name + ".hand-over",
 	}
 	if err := e.standBy(); err != nil {

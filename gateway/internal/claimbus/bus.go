@@ -1,6 +1,8 @@
 // Package claimbus keeps the claims of every root in one JetStream key-value
 // bucket, so that a prefix has one holder across all gateways.
 //
+// Each gateway follows the bucket and keeps a copy in memory, called the view.
+//
 // The bucket's order decides. A gateway writes a bid, reads the bucket up to
 // that bid, and marks it held if no earlier record is in the way. Of two
 // overlapping bids the later always sees the earlier, so no lock is needed, and
@@ -86,18 +88,18 @@ type Bus struct {
 	writes  *limit.Shares // in flight, by account
 
 	// mu guards the rest, and what can change in tables, holders, records and
-	// leases. It is never held during I/O or a callback, and Check never takes it.
-	mu       sync.Mutex
-	closed   bool
-	lease    *lease // nil while this gateway has none
-	serial   uint64 // numbers leases, holders and records
-	tables   map[string]*Table
-	peers    map[string]*peer   // by lease, our own included
-	records  map[string]*record // the view of the bucket, by id
-	foreign  map[string]bool    // keys in a format that this version cannot read
-	applied  uint64             // the view is complete up to here
-	wanted   uint64             // the highest sequence that anyone waits for
-	progress signal             // applied has moved, or a peer has confirmed
+	// leases. It is not held during I/O or a callback, and Check does not take it.
+	mu         sync.Mutex
+	closed     bool
+	lease      *lease // nil while this gateway has none
+	serial     uint64 // numbers leases, holders and records
+	tables     map[string]*Table
+	peers      map[string]*peer   // by lease, our own included
+	records    map[string]*record // the view of the bucket, by id
+	unreadable map[string]bool    // keys in a format that this version cannot read
+	applied    uint64             // the view is complete up to here
+	wanted     uint64             // the highest sequence that anyone waits for
+	progress   signal             // applied has moved, or a peer has confirmed
 }
 
 // Open creates the bucket if it is missing, reads it and takes a lease. It
@@ -113,7 +115,7 @@ func Open(ctx context.Context, cfg Config) (*Bus, error) {
 	b := &Bus{
 		cfg: cfg, log: cmp.Or(cfg.Log, slog.New(slog.DiscardHandler)), started: time.Now(),
 		writes: limit.NewShares(limit.Bounds{PerKey: maxWritesPerRoot}),
-		tables: map[string]*Table{}, peers: map[string]*peer{}, records: map[string]*record{}, foreign: map[string]bool{},
+		tables: map[string]*Table{}, peers: map[string]*peer{}, records: map[string]*record{}, unreadable: map[string]bool{},
 	}
 	b.ctx, b.cancel = context.WithCancel(context.WithoutCancel(ctx))
 	if err := b.start(ctx); err != nil {
@@ -136,7 +138,7 @@ func (b *Bus) start(ctx context.Context) (err error) {
 	}
 	b.tasks.Go(b.watch)
 	b.tasks.Go(b.keepLease)
-	b.tasks.Go(b.reap)
+	b.tasks.Go(b.expireSilentLeases)
 	if err := b.until(ctx, func() bool { return b.lease != nil }); err != nil {
 		return err
 	}
@@ -154,7 +156,7 @@ func (b *Bus) Close(ctx context.Context) {
 	b.dropLeaseLocked(l, ReasonShuttingDown)
 	b.mu.Unlock()
 	if l != nil {
-		l.telling.Wait()
+		l.notifying.Wait()
 		if err := b.retire(ctx, l.id); err != nil {
 			b.log.Warn("claims were not released and will lapse with the lease", "error", err)
 		}
@@ -180,7 +182,7 @@ func (b *Bus) Root(account string, name address.Root) *Table {
 // Erase ends every claim of a deleted root. Those on a gateway that cannot be
 // reached end when it returns or its lease lapses.
 func (b *Bus) Erase(ctx context.Context, account string) error {
-	seq, err := b.commit(ctx, nil, note(keyRevoke+address.Escape(account), value{Account: account}, noteTTL))
+	seq, err := b.commit(ctx, nil, putExpiring(keyRevoke+address.Escape(account), value{Account: account}, markerTTL))
 	if err != nil {
 		return err
 	}
@@ -189,7 +191,7 @@ func (b *Bus) Erase(ctx context.Context, account string) error {
 }
 
 func (b *Bus) readableLocked() error {
-	if len(b.foreign) > 0 {
+	if len(b.unreadable) > 0 {
 		return fault.New(fault.BrokerUnavailable, "the claim registry holds records in a newer format; upgrade this gateway")
 	}
 	return nil

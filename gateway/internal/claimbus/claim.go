@@ -30,8 +30,8 @@ type bid struct {
 	Request
 	prefix claims.Prefix
 	mount  bool
-	// After an attempt that someone else's record stopped: wake fires when that
-	// record changes. The other two may change the right to claim.
+	// These fire when a refused bid is worth trying again: when the record in its way
+	// changes, when the holder's allowed prefixes do, and when delegations do.
 	wake, allowed, delegated <-chan struct{}
 }
 
@@ -103,7 +103,7 @@ func (h *Holder) standBy(ctx context.Context, bid *bid) (Entry, error) {
 	}
 }
 
-// acquire tries on the view as it is, and before it refuses, on a fresh one.
+// acquire bids on the view as it is. Before it refuses, it tries again on a fresh view.
 func (h *Holder) acquire(ctx context.Context, bid *bid) (Entry, error) {
 	entry, err := h.attempt(ctx, bid, false)
 	if errors.Is(err, errStale) {
@@ -136,9 +136,9 @@ func (h *Holder) attempt(ctx context.Context, bid *bid, fresh bool) (Entry, erro
 		b.mu.Unlock()
 		return own.renew(ctx, r, bid.TTL)
 	default:
-		c, err = own.draftSealLocked()
+		c, err = own.draftExclusionLocked()
 	}
-	if r := t.obstacleLocked(c, math.MaxUint64); r != nil && r.firmLocked() {
+	if r := t.obstacleLocked(c, math.MaxUint64); r != nil && r.settledLocked() {
 		if err == nil {
 			err = bid.stoppedLocked(r)
 		} else {
@@ -146,7 +146,8 @@ func (h *Holder) attempt(ctx context.Context, bid *bid, fresh bool) (Entry, erro
 		}
 	}
 	if err != nil && !fresh {
-		bid.wake, err = nil, errStale
+		bid.wake = nil
+		err = errStale
 	}
 	if err == nil {
 		err = c.beginLocked()
@@ -156,8 +157,8 @@ func (h *Holder) attempt(ctx context.Context, bid *bid, fresh bool) (Entry, erro
 		return Entry{}, err
 	}
 	entry, err := c.conclude(bid, c.contend(ctx, bid))
-	if err == nil && c.sealed != nil {
-		return h.attempt(ctx, bid, fresh) // the sealed claim satisfies it now
+	if err == nil && c.excludesFor != nil {
+		return h.attempt(ctx, bid, fresh) // the claim is no longer shared, so it satisfies the bid
 	}
 	return entry, err
 }
@@ -168,14 +169,15 @@ func (c *hold) conclude(bid *bid, err error) (Entry, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if cause := c.interruptionLocked(); cause != nil {
-		bid.wake, err = nil, cause
+		bid.wake = nil
+		err = cause
 	}
 	if err != nil {
 		c.endLocked("")
 		return Entry{}, err
 	}
 	c.granted = true
-	if c.sealed != nil {
+	if c.excludesFor != nil {
 		return Entry{}, nil
 	}
 	c.useLocked(bid)
@@ -190,8 +192,10 @@ func (c *hold) conclude(bid *bid, err error) (Entry, error) {
 func (h *Holder) awaitTurnLocked(ctx context.Context, bid *bid) error {
 	b := h.table.bus
 	for {
-		bid.wake, bid.allowed, bid.delegated = nil, h.changed.next(), h.table.delegations.next()
-		c := h.holds[offer{path: bid.prefix.Address()}]
+		bid.wake = nil
+		bid.allowed = h.changed.next()
+		bid.delegated = h.table.delegations.next()
+		c := h.holds[holdKey{path: bid.prefix.Address()}]
 		switch {
 		case h.closed:
 			return fault.New(fault.ClaimDenied, "the connection has closed")
@@ -260,7 +264,7 @@ func (h *Holder) parentLocked(path string) *record {
 			return t.bus.records[own.id]
 		}
 		var newest *record
-		for r := range t.offers[offer{path, h.actor}] {
+		for r := range t.delegated[holdKey{path, h.actor}] {
 			if !r.ending && (newest == nil || r.order > newest.order) {
 				newest = r
 			}
@@ -308,7 +312,7 @@ func (c *hold) contend(ctx context.Context, bid *bid) error {
 		err = c.interruptionLocked()
 		switch {
 		case err != nil || r == nil:
-		case r.firmLocked() || !patient:
+		case r.settledLocked() || !patient:
 			err = bid.stoppedLocked(r)
 		default:
 			changed = r.changed.next()
@@ -332,7 +336,7 @@ func (c *hold) contend(ctx context.Context, bid *bid) error {
 	held := c.value
 	held.Fence = order
 	// The condition keeps a delayed write from reviving a bid that was withdrawn.
-	seq, err := b.commit(ctx, t, after(order, put(keyRecord+c.id, held)))
+	seq, err := b.commit(ctx, t, ifLastIs(order, put(keyRecord+c.id, held)))
 	if err != nil {
 		return err
 	}
@@ -351,7 +355,7 @@ func (c *hold) renew(ctx context.Context, r *record, ttl time.Duration) (Entry, 
 	if ttl > 0 {
 		v := value{ExpiresAt: time.Now().UTC().Add(ttl)}
 		const century = 100 * 365 * 24 * time.Hour
-		if _, err := b.commit(ctx, t, note(keyExtend+c.id, v, min(ttl, century)+noteTTL)); err != nil {
+		if _, err := b.commit(ctx, t, putExpiring(keyExtend+c.id, v, min(ttl, century)+markerTTL)); err != nil {
 			return Entry{}, err
 		}
 	}

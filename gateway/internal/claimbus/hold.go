@@ -15,34 +15,34 @@ import (
 type hold struct {
 	// Fixed once begun.
 	value
-	id, path string
-	prefix   claims.Prefix
-	holder   *Holder
-	lease    *lease
-	parent   *record
-	sealed   *hold         // makes it the seal of that claim
-	over     chan struct{} // closed when it ends
-	removed  chan struct{} // closed when nothing more will be done to remove it
-	removal  uint64        // its tombstone's sequence, or zero; set before removed closes
+	id, path    string
+	prefix      claims.Prefix
+	holder      *Holder
+	lease       *lease
+	parent      *record
+	excludesFor *hold         // if set, this is the exclusion that ends that claim's sharing
+	over        chan struct{} // closed when it ends
+	removed     chan struct{} // closed when nothing more will be done to remove it
+	removal     uint64        // its tombstone's sequence, or zero; set before removed closes
 
 	deadline atomic.Int64 // its expiry on Bus.now
 
 	// Under Bus.mu.
-	granted  bool // its holder has been given it
-	explicit bool // asked for by Claim, not only by Mount
-	ended    bool
-	reason   string
-	seal     *hold // its latest
-	mounts   map[string]bool
-	timer    *time.Timer
-	changed  signal // it was granted, or ended
+	granted   bool // its holder has been given it
+	explicit  bool // asked for by Claim, not only by Mount
+	ended     bool
+	reason    string
+	exclusion *hold // the latest attempt to end its sharing
+	mounts    map[string]bool
+	timer     *time.Timer
+	changed   signal // it was granted, or ended
 }
 
-func (c *hold) key() offer {
-	if c.sealed != nil {
-		return offer{c.path, "\x00"} // no actor has that name
+func (c *hold) key() holdKey {
+	if c.excludesFor != nil {
+		return holdKey{c.path, "\x00"} // no actor has that name
 	}
-	return offer{c.path, c.To}
+	return holdKey{c.path, c.To}
 }
 
 // adoptLocked makes c a child of a claim or delegation.
@@ -62,21 +62,22 @@ func (c *hold) adoptLocked(parent *record) error {
 // admits reports whether c may stand beside the overlapping claim r: r is its
 // holder's own, or lies above it and belongs to someone who delegated to it.
 func (c *hold) admits(r *record) bool {
-	if c.allied(&r.value) {
+	if c.sharesWith(&r.value) {
 		return true
 	}
-	if c.sealed != nil { // only those who share the claim are in a seal's way
-		return !c.sealed.allied(&r.value)
+	if c.excludesFor != nil { // only those who share the claim are in an exclusion's way
+		return !c.excludesFor.sharesWith(&r.value)
 	}
 	for up := c.parent; up != nil && len(r.path) < len(c.path); up = up.parent {
-		if up.allied(&r.value) {
+		if up.sharesWith(&r.value) {
 			return true
 		}
 	}
 	return false
 }
 
-func (v *value) allied(other *value) bool {
+// sharesWith reports whether two claims have one holder, or are shared in one group.
+func (v *value) sharesWith(other *value) bool {
 	return v.Holder == other.Holder || v.Shared && other.Shared && v.Actor == other.Actor && v.Group == other.Group
 }
 
@@ -95,13 +96,15 @@ func (c *hold) beginLocked() error {
 	if err := b.readableLocked(); err != nil {
 		return err
 	}
-	c.lease, c.id = b.lease, b.nextIDLocked(b.lease.id+".")
-	c.over, c.removed, c.mounts = make(chan struct{}), make(chan struct{}), map[string]bool{}
+	c.lease = b.lease
+	c.id = b.nextIDLocked(b.lease.id + ".")
+	c.over, c.removed = make(chan struct{}), make(chan struct{})
+	c.mounts = map[string]bool{}
 	c.deadline.Store(math.MaxInt64)
 	c.lease.holds[c.id] = c
 	h.holds[c.key()] = c
-	if c.sealed != nil {
-		c.sealed.seal = c
+	if c.excludesFor != nil {
+		c.excludesFor.exclusion = c
 	}
 	t.refs++
 	return nil
@@ -153,8 +156,8 @@ func (c *hold) endLocked(reason string) {
 	c.changed.fire()
 	h.owned.CompareAndDelete(c.path, c)
 	delete(h.holds, c.key())
-	if c.seal != nil {
-		c.seal.endLocked("")
+	if c.exclusion != nil {
+		c.exclusion.endLocked("")
 	}
 	for path := range c.mounts {
 		delete(h.mounts, path)
@@ -162,20 +165,20 @@ func (c *hold) endLocked(reason string) {
 	if c.timer != nil {
 		c.timer.Stop()
 	}
-	tell := c.granted && c.sealed == nil && reason != "" && !h.closed && h.lost != nil
-	c.lease.telling.Add(1)
+	tell := c.granted && c.excludesFor == nil && reason != "" && !h.closed && h.lost != nil
+	c.lease.notifying.Add(1)
 	b.tasks.Go(func() {
 		if tell {
 			h.lost(c.Prefix, reason)
 		}
-		c.lease.telling.Done()
+		c.lease.notifying.Done()
 		c.removal = b.discard(c.lease, t, c.id)
 		close(c.removed)
 		b.mu.Lock()
 		defer b.mu.Unlock()
 		t.unrefLocked()
 	})
-	// When the lease ends, every hold gets that reason and not its parent's end.
+	// When the lease ends, c's children here are told that, not that their parent has ended.
 	if c.lease == b.lease {
 		b.revokeLocked(b.records[c.id], reason)
 	}
@@ -203,8 +206,8 @@ func (b *Bus) discard(l *lease, t *Table, id string) uint64 {
 
 // awaitRemoval waits until an ended hold is gone from the reachable gateways.
 func (c *hold) awaitRemoval(ctx context.Context) error {
-	if c.seal != nil { // it no longer changes
-		if err := c.seal.awaitRemoval(ctx); err != nil {
+	if c.exclusion != nil { // it no longer changes
+		if err := c.exclusion.awaitRemoval(ctx); err != nil {
 			return err
 		}
 	}

@@ -26,8 +26,8 @@ type Holder struct {
 	// Under Bus.mu.
 	closed  bool
 	allowed []string
-	holds   map[offer]*hold  // its claims (with no "to") and delegations that have not ended
-	mounts  map[string]*hold // by the path that is served
+	holds   map[holdKey]*hold // its claims (with no "to") and delegations that have not ended
+	mounts  map[string]*hold  // by the path that is served
 	waits   int
 	changed signal // allowed or closed has changed
 }
@@ -43,7 +43,7 @@ func (t *Table) NewHolder(actor string, lost func(prefix, reason string)) *Holde
 	t.refs++
 	return &Holder{
 		table: t, id: t.bus.nextIDLocked(t.bus.cfg.Gateway + "."), actor: actor, lost: lost,
-		holds: map[offer]*hold{}, mounts: map[string]*hold{},
+		holds: map[holdKey]*hold{}, mounts: map[string]*hold{},
 	}
 }
 
@@ -91,7 +91,7 @@ func (h *Holder) Release(ctx context.Context, prefix string) error {
 	}
 	var ended []*hold
 	h.table.bus.mu.Lock()
-	if c := h.holds[offer{path: p.Address()}]; c != nil {
+	if c := h.holds[holdKey{path: p.Address()}]; c != nil {
 		ended = append(ended, c)
 	} else {
 		for key, c := range h.holds {

@@ -19,18 +19,21 @@ import (
 // Config.Lease from when a heartbeat was sent, while others wait the whole of
 // it from when they received that heartbeat. So the holder lets go first, and
 // no two clocks are compared. A lease that ran out is never resumed.
+//
+// The fleet's heartbeats cannot do this job. They are not stored, so nothing orders
+// one against the write that ends a lease, and a prefix could have two holders.
 type lease struct {
-	id       string
-	deadline atomic.Int64   // on Bus.now; zero once dropped
-	telling  sync.WaitGroup // calls of lost that are under way
-	ctx      context.Context
-	cancel   context.CancelFunc
+	id        string
+	deadline  atomic.Int64   // on Bus.now; zero once dropped
+	notifying sync.WaitGroup // calls of lost that are under way
+	ctx       context.Context
+	cancel    context.CancelFunc
 
 	timer *time.Timer
 	holds map[string]*hold // by id, until the record is known to be gone
 }
 
-// peer is a lease as the view shows it.
+// peer is any gateway's lease, this one's included, as the view shows it.
 type peer struct {
 	gateway   string
 	length    time.Duration
@@ -119,7 +122,7 @@ func (b *Bus) dropLeaseLocked(l *lease, reason string) {
 	ended := len(l.holds)
 	b.tasks.Go(func() {
 		b.log.Warn("the claim lease could not be renewed; this gateway's claims have ended", "claims", ended)
-		l.telling.Wait()
+		l.notifying.Wait()
 		for b.retire(b.ctx, l.id) != nil && pause.For(b.ctx, time.Second) {
 			b.log.Debug("an ended claim lease is still stored", "lease", l.id)
 		}
@@ -134,19 +137,19 @@ func (b *Bus) retire(ctx context.Context, id string) error {
 	return b.purge(ctx, id)
 }
 
-// purge frees the records of an ended lease. Views dropped them at its
-// tombstone; any left behind are later taken for a silent lease and reaped.
+// purge frees the records of an ended lease, which views dropped at its tombstone. If
+// it fails, a later reader takes them for a silent lease's and purges them again.
 func (b *Bus) purge(ctx context.Context, id string) error {
 	return b.stream.Purge(ctx, jetstream.StreamPurgeRequest{Subject: subjectPrefix + keyRecord + id + ".>"})
 }
 
-// reap ends the leases that have been silent for their whole length.
-func (b *Bus) reap() {
+// expireSilentLeases ends the leases that have been silent for their whole length.
+func (b *Bus) expireSilentLeases() {
 	for pause.For(b.ctx, min(b.cfg.Lease/20, retryPause)) {
 		overdue := map[string]uint64{}
 		b.mu.Lock()
 		for id, p := range b.peers {
-			if time.Since(p.seen) >= p.length && len(b.foreign) == 0 {
+			if time.Since(p.seen) >= p.length && len(b.unreadable) == 0 {
 				overdue[id] = p.beat
 			}
 		}
@@ -171,7 +174,7 @@ func (b *Bus) expire(id string, beat uint64) error {
 			beat = last.Seq
 		}
 	}
-	if _, err := b.write(b.ctx, nil, after(beat, tombstone(keyLease+id))); err != nil {
+	if _, err := b.write(b.ctx, nil, ifLastIs(beat, tombstone(keyLease+id))); err != nil {
 		return err
 	}
 	return b.purge(b.ctx, id)
@@ -222,7 +225,8 @@ func (b *Bus) onReceipt(msg *nats.Msg) {
 	defer b.mu.Unlock()
 	for _, p := range b.peers {
 		if p.gateway == gateway {
-			p.confirmed, p.silent = seq, false
+			p.confirmed = seq
+			p.silent = false
 		}
 	}
 	b.progress.fire()

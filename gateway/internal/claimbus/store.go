@@ -27,9 +27,9 @@ const (
 	keyRevoke  = "r." // + id or account: asks the holders' gateways to let go
 	keyBarrier = "b." // + gateway: marks a place in the order
 
-	// noteTTL is how long tombstones and requests stay. A watcher that was
+	// markerTTL is how long tombstones and requests stay. A watcher that was
 	// interrupted reads the whole bucket again, so it cannot miss one.
-	noteTTL = 5 * time.Minute
+	markerTTL = 5 * time.Minute
 
 	gatewayHeader = "Scopewire-Gateway" // who wants a receipt
 )
@@ -76,8 +76,8 @@ func put(key string, v value) *nats.Msg {
 	return msg
 }
 
-// note is a put that removes itself.
-func note(key string, v value, ttl time.Duration) *nats.Msg {
+// putExpiring is a put that NATS removes after ttl.
+func putExpiring(key string, v value, ttl time.Duration) *nats.Msg {
 	msg := put(key, v)
 	msg.Header.Set(jetstream.MsgTTLHeader, ttl.String())
 	return msg
@@ -88,12 +88,12 @@ func tombstone(key string) *nats.Msg {
 	msg := nats.NewMsg(subjectPrefix + key)
 	msg.Header.Set("KV-Operation", "PURGE")
 	msg.Header.Set(jetstream.MsgRollup, jetstream.MsgRollupSubject)
-	msg.Header.Set(jetstream.MsgTTLHeader, noteTTL.String())
+	msg.Header.Set(jetstream.MsgTTLHeader, markerTTL.String())
 	return msg
 }
 
-// after makes a write depend on seq being the key's last revision.
-func after(seq uint64, msg *nats.Msg) *nats.Msg {
+// ifLastIs makes a write depend on seq being the key's last revision.
+func ifLastIs(seq uint64, msg *nats.Msg) *nats.Msg {
 	msg.Header.Set(jetstream.ExpectedLastSubjSeqHeader, strconv.FormatUint(seq, 10))
 	return msg
 }
@@ -139,7 +139,7 @@ func (b *Bus) commit(ctx context.Context, t *Table, msg *nats.Msg) (uint64, erro
 	return seq, nil
 }
 
-func (b *Bus) barrier() *nats.Msg { return note(keyBarrier+b.cfg.Gateway, value{}, noteTTL) }
+func (b *Bus) barrier() *nats.Msg { return putExpiring(keyBarrier+b.cfg.Gateway, value{}, markerTTL) }
 
 // refresh brings the view up to everything that was stored before the call.
 func (t *Table) refresh(ctx context.Context) error {

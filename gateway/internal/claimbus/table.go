@@ -50,15 +50,16 @@ type Table struct {
 
 	// Under Bus.mu. A path is a prefix spelled as an address.
 	name        address.Root
-	refs        int            // callers of Root, holders and holds
-	at          map[string]set // claims by path
-	under       map[string]set // claims by each path strictly above them; "" has every record
-	offers      map[offer]set  // delegations
-	delegations signal         // offers has changed
+	refs        int             // callers of Root, holders and holds
+	at          map[string]set  // claims by path
+	under       map[string]set  // claims by each path strictly above them; "" has every record
+	delegated   map[holdKey]set // the delegations
+	delegations signal          // fires when a delegation comes or goes
 	waits       int
 }
 
-type offer struct{ path, to string }
+// holdKey names a claim by its path, or a delegation by its path and actor.
+type holdKey struct{ path, to string }
 
 type set map[*record]struct{}
 
@@ -197,7 +198,7 @@ func (t *Table) ForceRelease(ctx context.Context, prefix string) error {
 		return fault.New(fault.NotFound, "nobody holds a claim on exactly %q", p)
 	}
 	for _, r := range targets {
-		if _, err := b.commit(ctx, t, note(keyRevoke+r.id, value{}, noteTTL)); err != nil {
+		if _, err := b.commit(ctx, t, putExpiring(keyRevoke+r.id, value{}, markerTTL)); err != nil {
 			return err
 		}
 	}
@@ -222,7 +223,7 @@ func (b *Bus) tableLocked(account string) *Table {
 	if b.tables[account] == nil {
 		b.tables[account] = &Table{
 			bus: b, account: account,
-			at: map[string]set{}, under: map[string]set{}, offers: map[offer]set{},
+			at: map[string]set{}, under: map[string]set{}, delegated: map[holdKey]set{},
 		}
 	}
 	return b.tables[account]
@@ -245,7 +246,7 @@ func (t *Table) indexLocked(r *record) {
 	}
 	include(t.under, "", r)
 	if r.To != "" {
-		include(t.offers, offer{r.path, r.To}, r)
+		include(t.delegated, holdKey{r.path, r.To}, r)
 		t.delegations.fire()
 		return
 	}
@@ -260,17 +261,17 @@ func (t *Table) unindexLocked(r *record) {
 		delete(r.parent.children, r)
 	}
 	exclude(t.under, "", r)
-	exclude(t.offers, offer{r.path, r.To}, r)
+	exclude(t.delegated, holdKey{r.path, r.To}, r)
 	exclude(t.at, r.path, r)
 	for path := above(r.path); path != ""; path = above(path) {
 		exclude(t.under, path, r)
 	}
-	t.electLocked(r.path)
+	t.publishOldestLocked(r.path)
 	t.unrefLocked()
 }
 
-// electLocked publishes, for Check, the claim that stands for a path.
-func (t *Table) electLocked(path string) {
+// publishOldestLocked gives Check the claim to enforce at a path: the oldest that is held.
+func (t *Table) publishOldestLocked(path string) {
 	var oldest *record
 	for r := range t.at[path] {
 		if r.held && (oldest == nil || r.order < oldest.order) {
@@ -299,7 +300,7 @@ func exclude[K comparable](index map[K]set, key K, r *record) {
 }
 
 // obstacleLocked returns a record, ordered before the given place, that stands
-// in the way of c. It prefers a firm one.
+// in the way of c. It prefers one that is not about to change.
 func (t *Table) obstacleLocked(c *hold, before uint64) *record {
 	groups := []set{t.under[c.path]}
 	for path := c.path; path != ""; path = above(path) {
@@ -311,7 +312,7 @@ func (t *Table) obstacleLocked(c *hold, before uint64) *record {
 			if r.order >= before || c.admits(r) {
 				continue
 			}
-			if r.firmLocked() {
+			if r.settledLocked() {
 				return r
 			}
 			found = r
@@ -320,9 +321,9 @@ func (t *Table) obstacleLocked(c *hold, before uint64) *record {
 	return found
 }
 
-// firmLocked reports whether r is held and not known to be on its way out.
+// settledLocked reports whether r is held and not known to be on its way out.
 // Wall clocks only choose between refusing and waiting, never who holds.
-func (r *record) firmLocked() bool {
+func (r *record) settledLocked() bool {
 	return r.held && !r.ending && (r.expires.IsZero() || time.Now().Before(r.expires))
 }
 
@@ -334,7 +335,7 @@ func (r *record) expiryLocked() (at time.Time) {
 	return at
 }
 
-// earlier takes the zero time for never.
+// earlier returns the earlier time, where the zero time means never.
 func earlier(a, b time.Time) time.Time {
 	if a.IsZero() || !b.IsZero() && b.Before(a) {
 		return b

@@ -31,9 +31,9 @@ func (b *Bus) watch() {
 
 // reading is one pass over the bucket and what follows it.
 type reading struct {
-	barrier  uint64          // the view is whole from here on
-	stale    map[string]bool // ids in the view that this pass has not met; nil once whole
-	receipts map[string]bool // gateways that are owed one
+	barrier  uint64          // the view is complete once the pass has reached this sequence
+	stale    map[string]bool // keys in the view that this pass has not met; nil past the barrier
+	receipts map[string]bool // the gateways to tell how far the view has come
 }
 
 func (b *Bus) follow() error {
@@ -90,7 +90,7 @@ func (b *Bus) beginReading(lastSeq uint64) (*reading, error) {
 	for id := range b.peers {
 		r.stale[keyLease+id] = true
 	}
-	for key := range b.foreign {
+	for key := range b.unreadable {
 		r.stale[key] = true
 	}
 	return r, nil
@@ -109,9 +109,9 @@ func (b *Bus) receive(r *reading, entry jstream.Entry) {
 
 	b.mu.Lock()
 	delete(r.stale, key)
-	delete(b.foreign, key)
+	delete(b.unreadable, key)
 	if !readable || !b.applyLocked(key, seq, v) {
-		b.foreign[key] = true
+		b.unreadable[key] = true
 	}
 	whole := seq >= r.barrier
 	if whole {
@@ -134,11 +134,11 @@ func (b *Bus) receive(r *reading, entry jstream.Entry) {
 // sweepLocked drops the keys that left the bucket while nobody was watching.
 func (b *Bus) sweepLocked(stale map[string]bool) {
 	for key := range stale {
-		delete(b.foreign, key)
+		delete(b.unreadable, key)
 		if id, ok := strings.CutPrefix(key, keyRecord); ok {
 			b.removeLocked(b.records[id])
 		} else if p := b.peers[strings.TrimPrefix(key, keyLease)]; p != nil {
-			p.beat = 0 // a newer heartbeat may lie past the barrier, so leave it to reap
+			p.beat = 0 // a newer heartbeat may lie past the barrier, so leave it to expireSilentLeases
 		}
 	}
 }
@@ -153,7 +153,10 @@ func (b *Bus) applyLocked(key string, seq uint64, v *value) bool {
 		b.removePeerLocked(id)
 	case kind == keyLease:
 		if p := b.peerLocked(id); seq > p.beat {
-			p.gateway, p.length, p.beat, p.seen = v.Gateway, v.Lease, seq, time.Now()
+			p.gateway = v.Gateway
+			p.length = v.Lease
+			p.beat = seq
+			p.seen = time.Now()
 		}
 	case kind == keyRecord && v == nil:
 		b.removeLocked(b.records[id])
@@ -214,7 +217,7 @@ func (b *Bus) storeLocked(id, path string, seq uint64, v *value) {
 	}
 	if v.Fence != 0 && !r.held {
 		r.held = true
-		r.table.electLocked(r.path)
+		r.table.publishOldestLocked(r.path)
 		r.changed.fire()
 	}
 	if r.Parent != "" && (r.parent == nil || r.parent.ending) {

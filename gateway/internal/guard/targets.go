@@ -9,7 +9,7 @@ import (
 	"time"
 )
 
-// ErrPrivateTarget is how a Dialer refuses an address.
+// ErrPrivateTarget is how a Dialer refuses an IP address.
 var ErrPrivateTarget = errors.New("the target is not a public address: the operator can allow it with --webhook-allow")
 
 var (
@@ -33,26 +33,26 @@ var (
 	}
 )
 
-// permitted decides whether the gateway may connect to addr.
-func permitted(addr netip.Addr, allow []netip.Prefix) bool {
-	addr = addr.WithZone("").Unmap()
-	holds := func(p netip.Prefix) bool { return p.Contains(addr) }
+// permitted decides whether the gateway may connect to ip.
+func permitted(ip netip.Addr, allow []netip.Prefix) bool {
+	ip = ip.WithZone("").Unmap()
+	holds := func(p netip.Prefix) bool { return p.Contains(ip) }
 	if slices.ContainsFunc(allow, holds) {
 		return true
 	}
-	return addr.IsGlobalUnicast() && !addr.IsPrivate() &&
-		(addr.Is4() || holds(globalIPv6)) && !slices.ContainsFunc(special, holds)
+	return ip.IsGlobalUnicast() && !ip.IsPrivate() &&
+		(ip.Is4() || holds(globalIPv6)) && !slices.ContainsFunc(special, holds)
 }
 
-// Dialer returns a dialer for URLs that tenants choose. It reaches public addresses
+// Dialer returns a dialer for URLs that tenants choose. It reaches public IP addresses
 // and those allowed, and checks each as it is dialled, after any lookup, so a name
 // cannot change its meaning in between. Use it without a proxy, which would hide
-// the address.
+// the IP address.
 func Dialer(allow []netip.Prefix) *net.Dialer {
 	return &net.Dialer{
 		Timeout: 10 * time.Second,
-		Control: func(_, address string, _ syscall.RawConn) error {
-			if target, err := netip.ParseAddrPort(address); err != nil || !permitted(target.Addr(), allow) {
+		Control: func(_, hostPort string, _ syscall.RawConn) error {
+			if target, err := netip.ParseAddrPort(hostPort); err != nil || !permitted(target.Addr(), allow) {
 				return ErrPrivateTarget
 			}
 			return nil

@@ -47,12 +47,11 @@ func (s *Store) Append(ctx context.Context, t Topic, m *message.Message, idempot
 	if err := r.waitForSweep(ctx, t); err != nil {
 		return "", false, jstream.Fault(err, what)
 	}
-	select {
-	case r.writes <- struct{}{}:
-		defer func() { <-r.writes }()
-	case <-ctx.Done():
-		return "", false, jstream.Fault(ctx.Err(), what)
+	release, err := s.writes.Take(ctx, t.Account, 1)
+	if err != nil {
+		return "", false, jstream.Fault(err, what)
 	}
+	defer release()
 	attempts := 0
 	if err := jstream.Retry(ctx, func() error {
 		attempts++
@@ -65,7 +64,8 @@ func (s *Store) Append(ctx context.Context, t Topic, m *message.Message, idempot
 		if err == nil && entry.Seq == ack.Sequence {
 			if first := decodeRecord(entry); first.Message != nil {
 				// An earlier attempt of this very call is no duplicate.
-				id, duplicate = first.ID, attempts == 1 || first.ID != id
+				duplicate = attempts == 1 || first.ID != id
+				id = first.ID
 			}
 		}
 		return err

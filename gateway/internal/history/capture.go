@@ -34,8 +34,8 @@ const (
 	maxQueuedBytes     = 256 << 20
 	maxRootQueuedBytes = 16 << 20
 	minRootQueuedBytes = 1 << 20
-	// maxHoles bounds a root's addresses that are owed a gap.
-	maxHoles = 1024
+	// maxOwedGaps bounds a root's addresses that are owed a gap.
+	maxOwedGaps = 1024
 	// A topic's note that direct clients publish on it is renewed this often.
 	noteInterval = time.Hour
 )
@@ -56,7 +56,7 @@ type intake struct {
 type queue struct {
 	waiting []captured
 	bytes   int64
-	holes   map[string]bool
+	gaps    map[string]bool // addresses that lost messages after those waiting
 }
 
 type captured struct {
@@ -105,18 +105,20 @@ func (in *intake) enqueue(c captured) bool {
 	account := c.topic.Account
 	q := in.queues[account]
 	if q == nil {
-		q = &queue{holes: map[string]bool{}}
+		q = &queue{gaps: map[string]bool{}}
 		if !in.store.spawn(func() { in.drain(in.store.ctx, account, q) }) {
 			return false
 		}
 		in.queues[account] = q
 	}
 	// Once a root overflows it drops until the gap is stored, so the gap is in its true place.
-	if len(q.holes) > 0 || q.bytes > maxRootQueuedBytes || in.bytes > maxQueuedBytes || in.bytes > maxQueuedBytes/2 && q.bytes > minRootQueuedBytes {
+	if len(q.gaps) > 0 || q.bytes > maxRootQueuedBytes || in.bytes > maxQueuedBytes || in.bytes > maxQueuedBytes/2 && q.bytes > minRootQueuedBytes {
 		in.oweGapLocked(q, c.topic.Address)
 		return false
 	}
-	q.waiting, q.bytes, in.bytes = append(q.waiting, c), q.bytes+c.size(), in.bytes+c.size()
+	q.waiting = append(q.waiting, c)
+	q.bytes += c.size()
+	in.bytes += c.size()
 	return true
 }
 
@@ -130,9 +132,9 @@ func (c captured) size() int64 {
 }
 
 func (in *intake) oweGapLocked(q *queue, addr string) {
-	if len(q.holes) < maxHoles {
-		q.holes[addr] = true
-	} else if !q.holes[addr] {
+	if len(q.gaps) < maxOwedGaps {
+		q.gaps[addr] = true
+	} else if !q.gaps[addr] {
 		in.outageOwed.Store(true)
 	}
 }
@@ -149,12 +151,12 @@ func (in *intake) drain(ctx context.Context, account string, q *queue) {
 	r := in.store.holdRoot(account)
 	defer in.store.releaseRoot(r)
 	for {
-		batch, holes := in.take(ctx, account, q)
-		if len(batch) == 0 && len(holes) == 0 {
+		batch, gaps := in.take(ctx, account, q)
+		if len(batch) == 0 && len(gaps) == 0 {
 			return
 		}
-		for addr := range holes {
-			if in.writeHole(ctx, account, addr) != nil {
+		for addr := range gaps {
+			if in.writeGap(ctx, account, addr) != nil {
 				in.outageOwed.Store(true)
 			}
 		}
@@ -172,27 +174,28 @@ func (in *intake) drain(ctx context.Context, account string, q *queue) {
 	}
 }
 
-// take returns the next messages to write, or else the holes that come next.
-func (in *intake) take(ctx context.Context, account string, q *queue) (batch []captured, holes map[string]bool) {
+// take returns the next messages to write, or else the addresses whose gaps come next.
+func (in *intake) take(ctx context.Context, account string, q *queue) (batch []captured, gaps map[string]bool) {
 	// A batch holds up its stream, so it is kept short. Below minBatch, single writes are quicker.
 	const minBatch, maxBatch, maxBatchBytes = 8, 256, 1 << 20
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	if ctx.Err() != nil || len(q.waiting)+len(q.holes) == 0 {
+	if ctx.Err() != nil || len(q.waiting)+len(q.gaps) == 0 {
 		in.bytes -= q.bytes
 		delete(in.queues, account)
 		return nil, nil
 	}
 	if len(q.waiting) == 0 {
-		holes, q.holes = q.holes, map[string]bool{}
-		return nil, holes
+		gaps = q.gaps
+		q.gaps = map[string]bool{}
+		return nil, gaps
 	}
 	if q.waiting[0].msg == nil {
-		holes = map[string]bool{}
+		gaps = map[string]bool{}
 		for len(q.waiting) > 0 && q.waiting[0].msg == nil {
-			holes[in.popLocked(q).topic.Address] = true
+			gaps[in.popLocked(q).topic.Address] = true
 		}
-		return nil, holes
+		return nil, gaps
 	}
 	limit := maxBatch
 	if len(q.waiting) < minBatch {
@@ -222,7 +225,7 @@ func (in *intake) write(ctx context.Context, r *root, batch []captured) error {
 	}
 	msgs := make([]*nats.Msg, len(batch))
 	for i, c := range batch {
-		if err := in.note(ctx, r.account, c.topic.Address); err != nil {
+		if err := in.noteDirect(ctx, r.account, c.topic.Address); err != nil {
 			return err
 		}
 		msgs[i] = c.msg
@@ -242,9 +245,9 @@ func (in *intake) write(ctx context.Context, r *root, batch []captured) error {
 	return nil
 }
 
-// note records that direct clients publish at addr, so that breaks in capture
-// are held against this topic, and not against those that only gateways write.
-func (in *intake) note(ctx context.Context, account, addr string) error {
+// noteDirect records that direct clients publish at addr, so that an outage of capture
+// is a gap on this topic, and not on those that only gateways write.
+func (in *intake) noteDirect(ctx context.Context, account, addr string) error {
 	const maxRemembered = 65_536
 	sh := in.store.shardOf(account)
 	subject := sh.subject(kindDirect, account, address.Tokens(addr))
@@ -255,7 +258,7 @@ func (in *intake) note(ctx context.Context, account, addr string) error {
 		return nil
 	}
 	if err := jstream.Retry(ctx, func() error {
-		_, err := sh.stream.Write(ctx, only(&nats.Msg{Subject: subject, Data: codec.NewRecord()}))
+		_, err := sh.stream.Write(ctx, rollUp(&nats.Msg{Subject: subject, Data: codec.NewRecord()}))
 		return err
 	}); err != nil {
 		return err
@@ -269,15 +272,16 @@ func (in *intake) note(ctx context.Context, account, addr string) error {
 	return nil
 }
 
-// writeHole tells live subscribers of a gap, in order, and later ones by the floor.
-func (in *intake) writeHole(ctx context.Context, account, addr string) error {
+// writeGap stores a gap record, which tells live subscribers of the gap in its place,
+// and a loss mark, which tells those who resume.
+func (in *intake) writeGap(ctx context.Context, account, addr string) error {
 	sh, tokens := in.store.shardOf(account), address.Tokens(addr)
 	return jstream.Retry(ctx, func() error {
-		ack, err := sh.stream.Write(ctx, &nats.Msg{Subject: sh.subject(kindMessage, account, tokens), Data: holeRecord()})
+		ack, err := sh.stream.Write(ctx, &nats.Msg{Subject: sh.subject(kindMessage, account, tokens), Data: gapRecord()})
 		if err != nil {
 			return err
 		}
-		return sh.raise(ctx, sh.subject(kindFloor, account, tokens), ack.Sequence)
+		return sh.markLost(ctx, sh.subject(kindLossMark, account, tokens), ack.Sequence)
 	})
 }
 
@@ -290,7 +294,7 @@ func (in *intake) recordOutage(ctx context.Context) error {
 	var group sync.WaitGroup
 	for i, sh := range in.store.shards {
 		group.Go(func() {
-			_, errs[i] = sh.stream.Write(ctx, only(&nats.Msg{Subject: sh.outageSubject(), Data: codec.NewRecord()}))
+			_, errs[i] = sh.stream.Write(ctx, rollUp(&nats.Msg{Subject: sh.outageSubject(), Data: codec.NewRecord()}))
 		})
 	}
 	group.Wait()

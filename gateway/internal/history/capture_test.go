@@ -95,7 +95,7 @@ func TestOverflowIsAGapAndSparesOtherRoots(t *testing.T) {
 		_, idle := s.capturer.progress()
 		return idle
 	})
-	stored := int(f.stored(s, acme)) - 1 // less the hole
+	stored := int(f.stored(s, acme)) - 1 // less the gap record
 	if stored < 30 || stored >= 40 {
 		t.Fatalf("%d of 40 messages were stored, want about 16 MiB of them", stored)
 	}

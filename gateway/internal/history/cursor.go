@@ -13,7 +13,7 @@ import (
 type position struct {
 	created int64 // of the stream
 	seq     uint64
-	// outage is the last break in capture that the holder knows of.
+	// outage is the sequence of the last outage record that the holder knows of.
 	outage uint64
 	// at, in Unix seconds, is no later than any message after the position.
 	at int64
@@ -30,7 +30,7 @@ func (p position) before() uint64 {
 	return p.seq
 }
 
-// stale reports whether the records that vouch for the position may have expired.
+// stale reports whether the loss marks since the position may have expired.
 func (p position) stale(now time.Time) bool { return now.Sub(time.Unix(p.at, 0)) > maxAge }
 
 // sealer turns positions into cursors that open only for the same topic and stream.

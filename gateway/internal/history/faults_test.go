@@ -46,7 +46,7 @@ func TestAFeedThatCannotBeHealedIsLogged(t *testing.T) {
 	defer s.Close()
 	f.subscribe(s, acme, room, "")
 	sh := s.shardOf(acme)
-	_, err = sh.stream.Write(t.Context(), &nats.Msg{Subject: sh.subject(kindFloor, acme, address.Tokens(room)), Data: []byte{0xff}})
+	_, err = sh.stream.Write(t.Context(), &nats.Msg{Subject: sh.subject(kindLossMark, acme, address.Tokens(room)), Data: []byte{0xff}})
 	f.must(err)
 	s.Resync()
 	log.Await(t, "a format that this release cannot read")

@@ -20,8 +20,8 @@ const (
 	// A feed that falls further behind than this drops messages, then reads them from the stream.
 	maxPendingMessages = 16_384
 	maxPendingBytes    = 8 << 20
-	// The tail that a feed keeps while subscribers catch up, so that they can
-	// finish without a round trip during which more would arrive.
+	// While subscribers catch up, a feed keeps its latest deliveries. They finish from
+	// those, since more would arrive during any read from the stream.
 	maxRecent      = 1024
 	maxRecentBytes = 1 << 20
 	// maxSeen bounds the addresses that a feed tracks between checks.
@@ -36,17 +36,20 @@ type feed struct {
 	shard    *shard
 	tokens   string
 	wildcard bool
-	live     *nats.Subscription
-	ready    chan struct{} // closed once verified is set, or the feed has ended
-	begin    sync.Once
-	users    int // under the shard's lock
+	// subscribe subscribes at its first call, and gives that outcome ever after.
+	subscribe func() (*nats.Subscription, error)
+	ready     chan struct{} // closed once verified is set, or the feed has ended
+	begin     sync.Once
+	users     int // under the shard's lock
 
 	// verified is a position up to which every message was delivered or reported lost.
-	verified  atomic.Pointer[position]
-	doubted   atomic.Bool
-	checkedAt time.Time // the shard's watcher alone uses it
+	verified   atomic.Pointer[position]
+	needsCheck atomic.Bool // it may have missed messages
+	checkedAt  time.Time   // the shard's watcher alone uses it
 
-	delivering sync.Mutex        // held while sinks are called, and guards the next three
+	// delivering keeps deliveries in order. For that it is held while sinks are called, and
+	// across the reads of missed messages. A Subscription's methods do not take it.
+	delivering sync.Mutex        // also guards the next three
 	seen       map[string]uint64 // each address's last delivery past verified
 	batch      fanout.Batch
 	unflushed  int
@@ -61,7 +64,8 @@ type feed struct {
 	recentAfter uint64 // recent holds every delivery past this
 }
 
-func (sh *shard) holdFeed(key feedKey) (*feed, error) {
+// holdFeed returns a feed that may have yet to subscribe. Give it back with releaseFeed.
+func (sh *shard) holdFeed(key feedKey) *feed {
 	sh.mu.Lock()
 	defer sh.mu.Unlock()
 	f := sh.feeds[key]
@@ -70,18 +74,17 @@ func (sh *shard) holdFeed(key feedKey) (*feed, error) {
 			feedKey: key, shard: sh, tokens: tokensOf(key.pattern), wildcard: address.HasWildcard(key.pattern), ready: make(chan struct{}),
 			seen: map[string]uint64{}, joined: map[*Subscription]struct{}{}, catchingUp: map[*Subscription]struct{}{},
 		}
-		var err error
-		f.live, err = sh.store.config.Conn.Subscribe(livePrefix+key.account+"."+f.tokens, f.receive)
-		if err != nil {
-			return nil, err
-		}
-		if err := f.live.SetPendingLimits(maxPendingMessages, maxPendingBytes); err != nil {
-			return nil, err
-		}
+		f.subscribe = sync.OnceValues(func() (*nats.Subscription, error) {
+			live, err := sh.store.config.Conn.Subscribe(livePrefix+key.account+"."+f.tokens, f.receive)
+			if err != nil {
+				return nil, err
+			}
+			return live, live.SetPendingLimits(maxPendingMessages, maxPendingBytes)
+		})
 		sh.feeds[key] = f
 	}
 	f.users++
-	return f, nil
+	return f
 }
 
 func (sh *shard) releaseFeed(f *feed) {
@@ -96,14 +99,20 @@ func (sh *shard) releaseFeed(f *feed) {
 		f.begin.Do(func() { close(f.ready) })
 		// Unsubscribing can wait for a stalled connection.
 		if !sh.store.spawn(f.end) {
-			jstream.Unsubscribe(f.live)
+			f.unsubscribe()
 		}
+	}
+}
+
+func (f *feed) unsubscribe() {
+	if live, err := f.subscribe(); err == nil {
+		jstream.Unsubscribe(live)
 	}
 }
 
 // end unsubscribes, and waits for a delivery in progress.
 func (f *feed) end() {
-	jstream.Unsubscribe(f.live)
+	f.unsubscribe()
 	f.delivering.Lock()
 	defer f.delivering.Unlock()
 	f.flush()
@@ -135,10 +144,10 @@ func (f *feed) receive(msg *nats.Msg) {
 	previous := jstream.Number(msg, jetstream.LastSequenceHeader)
 	_, addr := split(entry.Subject)
 	switch known := max(f.verified.Load().seq, f.seen[addr]); {
-	case previous == 0 && !f.wildcard, previous > known, f.doubted.Load(), len(f.seen) > maxSeen:
-		// A message without a predecessor may follow lost ones that have expired,
-		// or open a new stream. If healing fails, the watcher tries again.
-		_ = f.heal(ctx)
+	case previous == 0 && !f.wildcard, previous > known, f.needsCheck.Load(), len(f.seen) > maxSeen:
+		// NATS names the message before this one. If it names none, there may have been
+		// some that have expired, or this is a new stream. If reading fails, watch tries again.
+		_ = f.deliverMissed(ctx)
 	case entry.Seq > known:
 		f.deliver(entry, addr)
 	}
@@ -168,7 +177,7 @@ func (f *feed) deliver(entry jstream.Entry, addr string) {
 		f.verified.Store(&at)
 	}
 	f.mu.Lock()
-	// Under a wildcard, one address can be healed after another has moved on.
+	// Under a wildcard, one address's missed messages can come after another's newer ones.
 	late := entry.Seq < f.newest
 	if late {
 		for sub := range f.catchingUp {
@@ -202,17 +211,24 @@ func (f *feed) deliver(entry jstream.Entry, addr string) {
 func (f *feed) rememberLocked(entry jstream.Entry) {
 	f.newest = entry.Seq
 	if len(f.catchingUp) == 0 {
-		f.recent, f.recentBytes, f.recentAfter = nil, 0, entry.Seq
+		f.dropRecentLocked()
 		return
 	}
-	f.recent, f.recentBytes = append(f.recent, entry), f.recentBytes+len(entry.Data)
+	f.recent = append(f.recent, entry)
+	f.recentBytes += len(entry.Data)
 	for len(f.recent) > maxRecent || f.recentBytes > maxRecentBytes {
-		f.recentAfter, f.recentBytes = f.recent[0].Seq, f.recentBytes-len(f.recent[0].Data)
+		f.recentAfter = f.recent[0].Seq
+		f.recentBytes -= len(f.recent[0].Data)
 		f.recent = f.recent[1:]
 	}
 }
 
-// gap tells the subscribers for which affected holds, at once or when they have caught up.
+func (f *feed) dropRecentLocked() {
+	f.recent, f.recentBytes = nil, 0
+	f.recentAfter = f.newest
+}
+
+// gap reports a gap to the affected subscribers, at once or when they have caught up.
 func (f *feed) gap(affected func(*Subscription) bool) {
 	f.mu.Lock()
 	for sub := range f.catchingUp {
@@ -231,17 +247,17 @@ func (f *feed) gap(affected func(*Subscription) bool) {
 func (f *feed) check(ctx context.Context) error {
 	f.delivering.Lock()
 	defer f.delivering.Unlock()
-	return f.heal(ctx)
+	return f.deliverMissed(ctx)
 }
 
-// heal delivers from the stream whatever has not arrived live.
-func (f *feed) heal(ctx context.Context) (err error) {
+// deliverMissed delivers from the stream whatever has not arrived live.
+func (f *feed) deliverMissed(ctx context.Context) (err error) {
 	f.flush()
-	f.doubted.Store(false)
+	f.needsCheck.Store(false)
 	defer func() {
 		f.flush()
 		if err != nil {
-			f.doubted.Store(true)
+			f.needsCheck.Store(true)
 		}
 	}()
 	sh := f.shard
@@ -249,7 +265,7 @@ func (f *feed) heal(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	if err := f.noteBreaks(ctx, h); err != nil {
+	if err := f.reportBreaks(ctx, h); err != nil {
 		return err
 	}
 	filter := sh.subject(kindMessage, f.account, f.tokens)
@@ -294,8 +310,8 @@ func (f *feed) heal(ctx context.Context) (err error) {
 	return nil
 }
 
-// noteBreaks reports a new stream, or a break in capture that touches the feed.
-func (f *feed) noteBreaks(ctx context.Context, h head) error {
+// reportBreaks tells subscribers of a new stream, or of an outage of capture that touches the feed.
+func (f *feed) reportBreaks(ctx context.Context, h head) error {
 	at := *f.verified.Load()
 	switch {
 	case at.created != h.created:
@@ -303,7 +319,8 @@ func (f *feed) noteBreaks(ctx context.Context, h head) error {
 		at = position{created: h.created, outage: h.outage, at: h.at}
 		clear(f.seen)
 		f.mu.Lock()
-		f.newest, f.recent, f.recentBytes, f.recentAfter = 0, nil, 0, 0
+		f.newest = 0
+		f.dropRecentLocked()
 		f.verified.Store(&at)
 		for sub := range f.joined {
 			if sub.at.Load().created != h.created {

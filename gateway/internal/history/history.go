@@ -1,9 +1,12 @@
 // Package history stores the messages of topics that ask for it, delivers them
 // in stored order, and lets a subscriber resume where it left off.
 //
-// A root lives in one of a few streams. NATS removes nothing that matters by
-// itself: gateways do, and first record how far in a floor. That is what makes
-// it possible to say exactly whether anything after a cursor is lost.
+// A root lives in one of a few streams. Gateways, not NATS, remove messages that are
+// past their limits, and first store a loss mark: the sequence of the newest message
+// that is about to go. So they can say exactly whether anything after a cursor is lost.
+//
+// Locks: a feed's delivering comes before all others. A root's mu and intake.mu each
+// come before Store.mu. No lock of this package is taken under any of the rest.
 package history
 
 import (
@@ -17,6 +20,7 @@ import (
 
 	"github.com/scopewire/scopewire/gateway/internal/message"
 	"github.com/scopewire/scopewire/internal/jstream"
+	"github.com/scopewire/scopewire/internal/limit"
 	"github.com/scopewire/scopewire/internal/project"
 	"github.com/scopewire/scopewire/natsauth"
 )
@@ -35,7 +39,11 @@ const (
 	// maxRootReads one root's share of them.
 	maxReads     = 32
 	maxRootReads = 8
-	what         = "the history store"
+	// maxRootWrites bounds one root's writes in flight, and so how many of them
+	// another root's write can find ahead of it in a shared stream.
+	maxRootWrites = 32
+
+	what = "the history store"
 )
 
 // Topic is one address of three segments in one root, with its settings.
@@ -80,8 +88,11 @@ type Store struct {
 	log      *slog.Logger
 	cursors  sealer
 	shards   [shardCount]*shard
-	reads    chan struct{}
 	capturer *capturer
+	// reads and writes are those in flight, by account.
+	reads, writes *limit.Shares
+	// sweeps has a slot for each root that is being swept.
+	sweeps chan struct{}
 
 	ctx   context.Context // ends at Close
 	stop  context.CancelFunc
@@ -90,8 +101,6 @@ type Store struct {
 	mu     sync.Mutex
 	roots  map[string]*root
 	closed bool
-	// sweeps bounds the roots that are swept at once.
-	sweeps chan struct{}
 }
 
 // Open creates the streams that are missing. The Store must be closed.
@@ -102,7 +111,9 @@ func Open(ctx context.Context, config Config) (*Store, error) {
 	config.CheckInterval = cmp.Or(config.CheckInterval, time.Second)
 	s := &Store{
 		config: config, log: cmp.Or(config.Log, slog.Default()), cursors: newSealer(config.Secret), roots: map[string]*root{},
-		reads: make(chan struct{}, maxReads), sweeps: make(chan struct{}, 4),
+		reads:  limit.NewShares(limit.Bounds{PerKey: maxRootReads, Total: maxReads}),
+		writes: limit.NewShares(limit.Bounds{PerKey: maxRootWrites}),
+		sweeps: make(chan struct{}, 4),
 	}
 	var err error
 	for i := range s.shards {
@@ -120,7 +131,7 @@ func Open(ctx context.Context, config Config) (*Store, error) {
 	for _, sh := range s.shards {
 		s.tasks.Go(func() { sh.watch(s.ctx) })
 	}
-	s.tasks.Go(func() { s.patrol(s.ctx) })
+	s.tasks.Go(func() { s.trimPeriodically(s.ctx) })
 	return s, nil
 }
 
@@ -153,7 +164,7 @@ func (s *Store) spawn(task func()) bool {
 // Resync checks every subscription against the store, soon. It never blocks.
 func (s *Store) Resync() {
 	for _, sh := range s.shards {
-		sh.doubt()
+		sh.checkFeedsSoon()
 	}
 }
 
@@ -166,7 +177,7 @@ func (s *Store) Erase(ctx context.Context, account string) error {
 		if err != nil || last.Seq == 0 {
 			return err
 		}
-		if err := sh.raise(ctx, sh.cutSubject(account), last.Seq); err != nil {
+		if err := sh.markLost(ctx, sh.rootLossSubject(account), last.Seq); err != nil {
 			return err
 		}
 		return sh.stream.Erase(ctx, everything)
@@ -175,15 +186,10 @@ func (s *Store) Erase(ctx context.Context, account string) error {
 
 // reading runs a read with retries, within the bounds on concurrent reads.
 func (s *Store) reading(ctx context.Context, account string, read func() error) error {
-	r := s.holdRoot(account)
-	defer s.releaseRoot(r)
-	for _, slots := range []chan struct{}{r.reads, s.reads} {
-		select {
-		case slots <- struct{}{}:
-			defer func() { <-slots }()
-		case <-ctx.Done():
-			return jstream.Fault(ctx.Err(), what)
-		}
+	release, err := s.reads.Take(ctx, account, 1)
+	if err != nil {
+		return jstream.Fault(err, what)
 	}
+	defer release()
 	return jstream.Fault(jstream.Retry(ctx, read), what)
 }

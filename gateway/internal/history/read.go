@@ -46,7 +46,8 @@ func (s *Store) Read(ctx context.Context, t Topic, before string, limit int, kee
 		more, err := r.read(ctx)
 		messages, next = r.page, ""
 		if more {
-			h.seq, h.outage = r.through, 0
+			h.seq = r.through
+			h.outage = 0
 			next = s.cursors.seal(t.Account, t.Address, h.position)
 		}
 		return err
@@ -154,12 +155,15 @@ func (r *reader) take(ctx context.Context, after, allowed uint64) (full, ended b
 			if m != nil && time.Since(m.Time) > r.topic.age() {
 				ended = true
 			} else if m != nil && (r.keep == nil || r.keep(m)) {
-				kept, size = append(kept, candidate{m, entry.Seq, total}), size+len(m.Payload.Bytes)
+				kept = append(kept, candidate{m, entry.Seq, total})
+				size += len(m.Payload.Bytes)
 			}
 			for len(kept) > r.room || size > r.byteRoom && len(kept) > 0 && len(kept)+len(r.page) > 1 {
 				dropped := kept[0]
-				unfit, size = &dropped, size-len(dropped.Payload.Bytes)
-				kept[0], kept = candidate{}, kept[1:]
+				unfit = &dropped
+				size -= len(dropped.Payload.Bytes)
+				kept[0] = candidate{}
+				kept = kept[1:]
 			}
 		}
 	}
@@ -168,7 +172,9 @@ func (r *reader) take(ctx context.Context, after, allowed uint64) (full, ended b
 			r.page = slices.Insert(r.page, 0, c.Message)
 		}
 	}
-	r.room, r.byteRoom, r.through = r.room-len(kept), r.byteRoom-size, start
+	r.room -= len(kept)
+	r.byteRoom -= size
+	r.through = start
 	full = unfit != nil && total-unfit.index < allowed
 	if full {
 		r.through = unfit.seq

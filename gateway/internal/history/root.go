@@ -10,16 +10,12 @@ import (
 	"github.com/scopewire/scopewire/internal/jstream"
 )
 
-// maxRootWrites bounds one root's writes in flight, and so how many of them
-// another root's write can find ahead of it in a shared stream.
-const maxRootWrites = 32
-
-// root is what this gateway tracks of one account.
+// root tracks what this gateway has written for one account, to know when to sweep
+// it: to trim its topics to their limits, and the whole to its quota.
 type root struct {
-	account       string
-	reads, writes chan struct{}
-	users         int // under the Store's lock
-	usedAt        time.Time
+	account string
+	users   int // under the Store's lock
+	usedAt  time.Time
 
 	mu       sync.Mutex
 	measured bool              // the quota was checked since this gateway began to track the root
@@ -41,10 +37,7 @@ func (s *Store) holdRoot(account string) *root {
 	defer s.mu.Unlock()
 	r := s.roots[account]
 	if r == nil {
-		r = &root{
-			account: account, reads: make(chan struct{}, maxRootReads), writes: make(chan struct{}, maxRootWrites),
-			counts: map[string]uint64{}, toTrim: map[string]Topic{},
-		}
+		r = &root{account: account, counts: map[string]uint64{}, toTrim: map[string]Topic{}}
 		s.roots[account] = r
 	}
 	r.users++
@@ -76,10 +69,11 @@ func (s *Store) wrote(r *root, t Topic, msg *nats.Msg) {
 	defer r.mu.Unlock()
 	r.bytes += charge(msg.Subject, msg.Data)
 	if !r.measured || r.bytes >= t.quota()/8 {
-		r.measured, r.quota = true, t.quota()
+		r.measured = true
+		r.quota = t.quota()
 	}
 	if len(r.counts) >= maxTracked {
-		clear(r.counts) // the patrol trims those
+		clear(r.counts) // trimPeriodically gets to those
 	}
 	r.counts[t.Address]++
 	if r.counts[t.Address] >= max(minTrim, t.count()/4) {
@@ -87,7 +81,7 @@ func (s *Store) wrote(r *root, t Topic, msg *nats.Msg) {
 		r.toTrim[t.Address] = t
 	}
 	if r.sweeping == nil && (r.quota > 0 || len(r.toTrim) > 0) {
-		s.holdRoot(r.account)
+		s.holdRoot(r.account) // sweep releases it
 		if s.spawn(func() { s.sweep(s.ctx, r) }) {
 			r.sweeping = make(chan struct{})
 		}
@@ -119,7 +113,8 @@ func (s *Store) sweep(ctx context.Context, r *root) {
 		s.sweeps <- struct{}{}
 		r.mu.Lock()
 		quota, topics := r.quota, r.toTrim
-		r.quota, r.toTrim = 0, map[string]Topic{}
+		r.quota = 0
+		r.toTrim = map[string]Topic{}
 		if quota > 0 {
 			r.bytes = 0
 		}
@@ -142,7 +137,8 @@ func (s *Store) sweep(ctx context.Context, r *root) {
 		r.mu.Lock()
 		close(r.sweeping)
 		r.measured = r.measured && err == nil
-		r.sweeping, more = nil, ctx.Err() == nil && (r.quota > 0 || len(r.toTrim) > 0)
+		r.sweeping = nil
+		more = ctx.Err() == nil && (r.quota > 0 || len(r.toTrim) > 0)
 		if more {
 			r.sweeping = make(chan struct{})
 		}

@@ -20,6 +20,7 @@ import (
 	"github.com/scopewire/scopewire/gateway/internal/codec"
 	"github.com/scopewire/scopewire/gateway/internal/message"
 	"github.com/scopewire/scopewire/internal/jstream"
+	"github.com/scopewire/scopewire/internal/pause"
 )
 
 // shardCount is part of the stored format.
@@ -28,13 +29,19 @@ const shardCount = 4
 // dedupeWindow is how long an idempotency key is remembered.
 const dedupeWindow = 5 * time.Minute
 
-// A shard's subjects are history.<shard>.<kind>.<account>.<address>, but for
-// history.<shard>.cut.<account>, a floor under a whole root, and
-// history.<shard>.outage, the last break in the capture of direct publishes.
+// The kinds of record in a shard. Their subjects are history.<shard>.<kind>, followed
+// by the account and address that they are about.
 const (
 	kindMessage = "message"
-	kindFloor   = "floor"  // the sequence of the newest message that the topic has lost
-	kindDirect  = "direct" // direct clients publish on the topic
+	// kindLossMark holds the sequence of the newest message that a topic has lost.
+	kindLossMark = "floor"
+	// kindRootLossMark is a loss mark for all of an account's topics, and has no address.
+	kindRootLossMark = "cut"
+	// kindDirect says that direct clients publish on a topic.
+	kindDirect = "direct"
+	// kindOutage has neither account nor address. It is written whenever capture may
+	// have missed direct publishes.
+	kindOutage = "outage"
 )
 
 // livePrefix starts the subjects on which NATS repeats each stored message.
@@ -46,7 +53,9 @@ type shard struct {
 	prefix string
 	wake   chan struct{}
 
-	asking  sync.Mutex // held while the leader is asked for the head
+	// asking is held across I/O on purpose: callers take turns at asking the leader for
+	// the head, and all who waited share the next answer. It guards the next three.
+	asking  sync.Mutex
 	head    head
 	headErr error
 	askedAt time.Time
@@ -66,7 +75,7 @@ func openShard(ctx context.Context, s *Store, i int) (sh *shard, err error) {
 	sh = &shard{store: s, prefix: "history." + n + ".", wake: make(chan struct{}, 1), feeds: map[feedKey]*feed{}}
 	sh.stream, err = jstream.Open(ctx, s.config.Conn, jetstream.StreamConfig{
 		Name: "HISTORY_" + n, Subjects: []string{sh.prefix + ">"}, Replicas: s.config.Replicas,
-		// Floors outlive every cursor that could need them.
+		// Loss marks outlive every cursor that could need them.
 		MaxAge: maxAge + 24*time.Hour, Duplicates: dedupeWindow, AllowRollup: true,
 		AllowDirect: true, AllowAtomicPublish: true,
 		RePublish: &jetstream.RePublish{Source: sh.prefix + kindMessage + ".>", Destination: livePrefix + ">"},
@@ -82,10 +91,13 @@ func (sh *shard) subject(kind, account, tokens string) string {
 	return sh.prefix + kind + "." + account + "." + tokens
 }
 
-func (sh *shard) cutSubject(account string) string { return sh.prefix + "cut." + account }
-func (sh *shard) outageSubject() string            { return sh.prefix + "outage" }
+func (sh *shard) rootLossSubject(account string) string {
+	return sh.prefix + kindRootLossMark + "." + account
+}
 
-// split returns the account and address in a subject of one of the three kinds.
+func (sh *shard) outageSubject() string { return sh.prefix + kindOutage }
+
+// split returns the account and address in a subject that has both.
 func split(subject string) (account, addr string) {
 	parts := strings.SplitN(subject, ".", 5)
 	addr, _ = url.PathUnescape(strings.ReplaceAll(parts[4], ".", "/")) // address.Tokens spelled it
@@ -124,8 +136,8 @@ func (sh *shard) currentHead(ctx context.Context) (head, error) {
 	return sh.head, sh.headErr
 }
 
-// only returns a message that replaces all others on its subject.
-func only(msg *nats.Msg) *nats.Msg {
+// rollUp makes a message replace all others on its subject.
+func rollUp(msg *nats.Msg) *nats.Msg {
 	if msg.Header == nil {
 		msg.Header = nats.Header{}
 	}
@@ -133,49 +145,50 @@ func only(msg *nats.Msg) *nats.Msg {
 	return msg
 }
 
-func floorIn(entry jstream.Entry) (uint64, error) {
+// lostThrough reads a loss mark. It gives 0 for none.
+func lostThrough(entry jstream.Entry) (uint64, error) {
 	if entry.Seq == 0 {
 		return 0, nil
 	}
 	r := codec.ReadRecord(entry.Data)
-	floor := r.Number()
-	return floor, r.Err
+	mark := r.Number()
+	return mark, r.Err
 }
 
-// raise moves the floor on subject up to seq, never down.
-func (sh *shard) raise(ctx context.Context, subject string, seq uint64) error {
+// markLost moves the loss mark on subject up to seq, never down.
+func (sh *shard) markLost(ctx context.Context, subject string, seq uint64) error {
 	return jstream.Retry(ctx, func() error {
 		old, err := sh.stream.Last(ctx, subject)
 		if err != nil {
 			return err
 		}
-		if floor, err := floorIn(old); err != nil || floor >= seq {
+		if mark, err := lostThrough(old); err != nil || mark >= seq {
 			return err
 		}
-		_, err = sh.stream.Write(ctx, only(jstream.Replacing(subject, old.Seq, codec.NewRecord(seq))))
+		_, err = sh.stream.Write(ctx, rollUp(jstream.Replacing(subject, old.Seq, codec.NewRecord(seq))))
 		return err
 	})
 }
 
-// lost reports whether a topic that matches tokens has lost a message after seq,
-// other than those up to its entry in seen. Ask after reading: a floor is raised
-// before the messages go.
+// lost reports whether a topic that matches tokens has lost a message after seq. Those
+// up to the topic's entry in seen were delivered, and do not count. Ask after reading,
+// because a loss mark is stored before the messages go.
 func (sh *shard) lost(ctx context.Context, account, tokens string, seq uint64, seen map[string]uint64) (bool, error) {
 	lost := false
-	if err := sh.stream.Each(ctx, sh.subject(kindFloor, account, tokens), seq, func(entry jstream.Entry) error {
+	if err := sh.stream.Each(ctx, sh.subject(kindLossMark, account, tokens), seq, func(entry jstream.Entry) error {
 		_, addr := split(entry.Subject)
-		floor, err := floorIn(entry)
-		lost = lost || floor > max(seq, seen[addr])
+		mark, err := lostThrough(entry)
+		lost = lost || mark > max(seq, seen[addr])
 		return err
 	}); err != nil || lost {
 		return lost, err
 	}
-	entry, err := sh.stream.Last(ctx, sh.cutSubject(account))
+	entry, err := sh.stream.Last(ctx, sh.rootLossSubject(account))
 	if err != nil {
 		return false, err
 	}
-	cut, err := floorIn(entry)
-	return cut > seq, err
+	mark, err := lostThrough(entry)
+	return mark > seq, err
 }
 
 // hasDirect reports whether direct clients publish on a topic that matches tokens.
@@ -184,10 +197,10 @@ func (sh *shard) hasDirect(ctx context.Context, account, tokens string) (bool, e
 	return entry.Seq != 0, err
 }
 
-// record is a stored message, or a hole where direct publishes were dropped.
+// record is a stored message, or a gap record where direct publishes were dropped.
 type record struct {
-	*message.Message // nil for a hole, and for a record of a newer release
-	// age is the limit under which it was written, for when its topic has none.
+	*message.Message // nil for a gap record, and for a record of a newer release
+	// age is the topic's limit when it was written. It applies once the topic has no history.
 	age time.Duration
 }
 
@@ -195,8 +208,8 @@ func encodeRecord(m *message.Message, age time.Duration) []byte {
 	return codec.AppendMessage(codec.NewRecord(uint64(age)), m)
 }
 
-// holeRecord has no age, which no message lacks.
-func holeRecord() []byte { return codec.NewRecord(0) }
+// gapRecord has an age of 0, which tells it from a message.
+func gapRecord() []byte { return codec.NewRecord(0) }
 
 func decodeRecord(entry jstream.Entry) record {
 	_, addr := split(entry.Subject)
@@ -231,19 +244,16 @@ func (sh *shard) allFeeds() []*feed {
 	return feeds
 }
 
-// doubt has every feed checked against the stream at once.
-func (sh *shard) doubt() {
+// checkFeedsSoon has watch check every feed against the stream now.
+func (sh *shard) checkFeedsSoon() {
 	for _, f := range sh.allFeeds() {
-		f.doubted.Store(true)
+		f.needsCheck.Store(true)
 	}
-	select {
-	case sh.wake <- struct{}{}:
-	default:
-	}
+	pause.Wake(sh.wake)
 }
 
-// watch finds what no later message would reveal: a lost last message, a break
-// in capture, a new stream.
+// watch finds what no later message would reveal: a lost last message, an outage
+// of capture, a new stream.
 func (sh *shard) watch(ctx context.Context) {
 	tick := time.NewTicker(sh.store.config.CheckInterval)
 	defer tick.Stop()
@@ -261,7 +271,7 @@ func (sh *shard) watch(ctx context.Context) {
 		if err == nil {
 			if now := conn.Stats().Reconnects; now != reconnects || leader != "" && h.leader != leader {
 				reconnects = now
-				sh.doubt()
+				sh.checkFeedsSoon()
 			}
 			leader = h.leader
 			err = sh.check(ctx, h)
@@ -272,14 +282,14 @@ func (sh *shard) watch(ctx context.Context) {
 	}
 }
 
-// check heals the feeds that are in doubt, and a few others in turn.
+// check compares feeds with the stream: all that have cause, and a few others in turn.
 func (sh *shard) check(ctx context.Context, h head) error {
 	const routineChecks, workers = 64, 4
 	var due, routine []*feed
 	for _, f := range sh.allFeeds() {
 		switch at := f.verified.Load(); {
 		case at == nil:
-		case f.doubted.Load() || at.created != h.created || at.outage < h.outage:
+		case f.needsCheck.Load() || at.created != h.created || at.outage < h.outage:
 			due = append(due, f)
 		case at.seq < h.seq:
 			routine = append(routine, f)

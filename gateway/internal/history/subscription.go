@@ -52,11 +52,12 @@ func (s *Store) Subscribe(ctx context.Context, account, pattern, since string, s
 		return nil, fault.New(fault.InvalidTopic, "%v", err)
 	}
 	sh := s.shardOf(account)
-	f, err := sh.holdFeed(feedKey{account, pattern})
-	if err != nil {
+	f := sh.holdFeed(feedKey{account, pattern})
+	sub := &Subscription{feed: f, sink: sink}
+	if _, err := f.subscribe(); err != nil {
+		sub.Close()
 		return nil, jstream.Fault(err, what)
 	}
-	sub := &Subscription{feed: f, sink: sink}
 	var h head
 	if err := jstream.Retry(ctx, func() (err error) {
 		h, err = sh.currentHead(ctx)
@@ -67,7 +68,8 @@ func (s *Store) Subscribe(ctx context.Context, account, pattern, since string, s
 	}
 	sub.at.Store(&h.position)
 	f.mu.Lock()
-	sub.began, f.catchingUp[sub] = h.seq, struct{}{}
+	sub.began = h.seq
+	f.catchingUp[sub] = struct{}{}
 	f.mu.Unlock()
 	f.startAt(h.position)
 	if from, ok := s.cursors.open(account, pattern, h.created, since); ok && from.seq <= h.seq && !from.stale(time.Now()) {
@@ -113,7 +115,9 @@ func (sub *Subscription) recover(ctx context.Context, from position, h head) err
 		return nil
 	}
 	from.outage = h.outage
-	sub.recovered, sub.missed, sub.knownLast = true, int(first.Pending)+1, last.Seq
+	sub.recovered = true
+	sub.missed = int(first.Pending) + 1
+	sub.knownLast = last.Seq
 	sub.at.Store(&from)
 	return nil
 }
@@ -186,11 +190,12 @@ func (sub *Subscription) next() (entries []jstream.Entry, through uint64, gap, j
 	defer f.mu.Unlock()
 	at := sub.at.Load()
 	if current := f.verified.Load(); at.created < current.created {
-		sub.began, sub.owedGap = 0, true
+		sub.began = 0
+		sub.owedGap = true
 		sub.at.Store(&position{created: current.created, outage: current.outage, at: current.at})
 	} else if at.created > current.created {
 		// The feed has yet to notice the new stream, and will start over when it does.
-		f.doubted.Store(true)
+		f.needsCheck.Store(true)
 	}
 	switch {
 	case sub.owedGap:
@@ -204,10 +209,12 @@ func (sub *Subscription) next() (entries []jstream.Entry, through uint64, gap, j
 	}
 	if _, open := f.catchingUp[sub]; open {
 		delete(f.catchingUp, sub)
-		sub.joinedAt, f.joined[sub], f.list = at.seq, struct{}{}, nil
+		sub.joinedAt = at.seq
+		f.joined[sub] = struct{}{}
+		f.list = nil
 	}
 	if len(f.catchingUp) == 0 {
-		f.recent, f.recentBytes, f.recentAfter = nil, 0, f.newest
+		f.dropRecentLocked()
 	}
 	return nil, 0, false, true
 }
@@ -239,7 +246,8 @@ func (sub *Subscription) fetch(ctx context.Context, at position, through uint64)
 	return entries, lost, err
 }
 
-// Close ends deliveries. It never waits for NATS, and may be called again.
+// Close ends deliveries. It may be called again, and does not wait for NATS while the
+// Store is open.
 func (sub *Subscription) Close() {
 	if sub.closed.Swap(true) {
 		return

@@ -14,15 +14,15 @@ import (
 )
 
 const (
-	patrolInterval = 5 * time.Minute
-	// maxNotes bounds a root's floors, and its notes of direct publishers.
+	trimInterval = 5 * time.Minute
+	// maxNotes bounds a root's loss marks, and its notes of direct publishers.
 	maxNotes = 50_000
 )
 
-// patrol removes expired messages from topics on which nobody publishes any
+// trimPeriodically removes expired messages from topics on which nobody publishes any
 // more. The gateway that captures does it for all.
-func (s *Store) patrol(ctx context.Context) {
-	for pause.For(ctx, patrolInterval) {
+func (s *Store) trimPeriodically(ctx context.Context) {
+	for pause.For(ctx, trimInterval) {
 		s.dropIdleRoots()
 		for _, sh := range s.shards {
 			if !s.capturer.election.Elected() {
@@ -52,15 +52,15 @@ func (sh *shard) trimAll(ctx context.Context, accounts string) error {
 	return nil
 }
 
-// expired reports whether a message with so many newer ones is past its topic's
-// limits. Where those are not known, it keeps the age it was written under.
+// expired reports whether a message is past its topic's limits, given how many are newer.
+// If the topic's limits are not known, the age stored with the message applies.
 func expired(entry jstream.Entry, newer uint64, t Topic, known bool) bool {
 	if known && newer >= t.count() {
 		return true
 	}
 	r := decodeRecord(entry)
 	if r.Message == nil {
-		// A hole has a floor to speak for it. A newer release's record is left alone.
+		// A gap record may go, since its loss mark stays. A newer release's record is left alone.
 		return codec.ReadRecord(entry.Data).Err == nil
 	}
 	if known {
@@ -74,9 +74,9 @@ func expired(entry jstream.Entry, newer uint64, t Topic, known bool) bool {
 func (sh *shard) trim(ctx context.Context, t Topic, known bool) error {
 	tokens := address.Tokens(t.Address)
 	subject := sh.subject(kindMessage, t.Account, tokens)
-	var floor uint64
+	var through uint64
 	for size, more := 1, true; more; size = min(8*size, jstream.PageSize) {
-		page, err := sh.stream.Page(ctx, subject, floor, 0, size)
+		page, err := sh.stream.Page(ctx, subject, through, 0, size)
 		if err != nil {
 			return err
 		}
@@ -86,16 +86,16 @@ func (sh *shard) trim(ctx context.Context, t Topic, known bool) error {
 				more = false
 				break
 			}
-			floor = entry.Seq
+			through = entry.Seq
 		}
 	}
-	if floor == 0 {
+	if through == 0 {
 		return nil
 	}
-	if err := sh.raise(ctx, sh.subject(kindFloor, t.Account, tokens), floor); err != nil {
+	if err := sh.markLost(ctx, sh.subject(kindLossMark, t.Account, tokens), through); err != nil {
 		return err
 	}
-	return sh.stream.Purge(ctx, jetstream.StreamPurgeRequest{Subject: subject, Sequence: floor + 1})
+	return sh.stream.Purge(ctx, jetstream.StreamPurgeRequest{Subject: subject, Sequence: through + 1})
 }
 
 var errEnough = errors.New("enough has been read")
@@ -108,11 +108,12 @@ func (sh *shard) enforceQuota(ctx context.Context, account string, quota int64) 
 	if err != nil || excess <= 0 {
 		return err
 	}
-	floors := map[string]uint64{}
+	marks := map[string]uint64{}
 	var through uint64
 	if err := sh.stream.Each(ctx, all, 0, func(entry jstream.Entry) error {
 		_, addr := split(entry.Subject)
-		floors[addr], through = entry.Seq, entry.Seq
+		marks[addr] = entry.Seq
+		through = entry.Seq
 		excess -= charge(entry.Subject, entry.Data)
 		if excess <= 0 {
 			return errEnough
@@ -121,8 +122,8 @@ func (sh *shard) enforceQuota(ctx context.Context, account string, quota int64) 
 	}); err != nil && !errors.Is(err, errEnough) {
 		return err
 	}
-	for addr, floor := range floors {
-		if err := sh.raise(ctx, sh.subject(kindFloor, account, address.Tokens(addr)), floor); err != nil {
+	for addr, mark := range marks {
+		if err := sh.markLost(ctx, sh.subject(kindLossMark, account, address.Tokens(addr)), mark); err != nil {
 			return err
 		}
 	}
@@ -164,10 +165,10 @@ func (sh *shard) measure(ctx context.Context, account string, quota int64) (exce
 	return weigh()
 }
 
-// boundNotes replaces a root's many floors with one under the whole root, which
-// errs on the side of reporting a loss.
+// boundNotes removes a root's oldest loss marks and notes when it has too many. A loss
+// mark for the whole root takes their place, which errs on the side of reporting a loss.
 func (sh *shard) boundNotes(ctx context.Context, account string) error {
-	for _, kind := range []string{kindFloor, kindDirect} {
+	for _, kind := range []string{kindLossMark, kindDirect} {
 		filter := sh.subject(kind, account, ">")
 		first, err := sh.stream.Page(ctx, filter, 0, 0, 1)
 		if err != nil {
@@ -179,7 +180,8 @@ func (sh *shard) boundNotes(ctx context.Context, account string) error {
 		var through uint64
 		count := 0
 		if err := sh.stream.Each(ctx, filter, 0, func(entry jstream.Entry) error {
-			through, count = entry.Seq, count+1
+			through = entry.Seq
+			count++
 			if uint64(count)+maxNotes/2 > first.Pending {
 				return errEnough
 			}
@@ -187,7 +189,7 @@ func (sh *shard) boundNotes(ctx context.Context, account string) error {
 		}); err != nil && !errors.Is(err, errEnough) {
 			return err
 		}
-		if err := sh.raise(ctx, sh.cutSubject(account), through); err != nil {
+		if err := sh.markLost(ctx, sh.rootLossSubject(account), through); err != nil {
 			return err
 		}
 		if err := sh.stream.Purge(ctx, jetstream.StreamPurgeRequest{Subject: filter, Sequence: through + 1}); err != nil {

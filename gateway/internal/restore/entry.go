@@ -9,7 +9,7 @@ import (
 	"github.com/scopewire/scopewire/internal/pause"
 )
 
-// Record is one connection's share of its key.
+// Record is the subscriptions of one connection.
 type Record struct {
 	entry *entry
 	set   set // read it through current
@@ -34,18 +34,20 @@ type entry struct {
 	left    set     // by closed connections
 	leftAt  int64   // in Unix seconds
 	live    set     // the union of records, as last worked out
-	// spent lists the subjects of other entries, to remove with the next write.
-	spent []string
+	// obsolete lists the subjects of other entries, to remove with the next write.
+	obsolete []string
 	// forgetAt, in Unix nanoseconds, is when a login without reconnect asked to
 	// forget what came before it. It is 0 once that is done.
 	forgetAt int64
-	// doomed is what was left here before that login. It is spared if a
-	// connection on another gateway turns out to hold the key.
-	doomed set
-	count  int32
+	// beingForgotten is what closed connections left here before that login. It is kept after
+	// all if a live connection on another gateway turns out to have the key.
+	beingForgotten set
+	count          int32 // of records
 	// busy counts the writes in flight, during which the entry must stay findable.
-	busy                   int8
-	dirty, written, erased bool
+	busy    int8
+	dirty   bool // it waits for the writer
+	written bool // the stream may hold it
+	erased  bool // its root is gone
 }
 
 // Save notes the connection's whole current set. It returns at once.
@@ -57,13 +59,13 @@ func (r *Record) Save(subs []Subscription) {
 	if r.closed || current == r.current() {
 		return
 	}
-	// Only a client adds a topic, so this one is alive and shares its id.
+	// Only a client adds a topic, so this connection is alive: two clients share an id.
 	if r.superseded && union(r.set, current) != r.set {
 		r.superseded = false
 	}
 	r.set = current
 	if !r.superseded {
-		r.entry.touch()
+		r.entry.markDirty()
 	}
 }
 
@@ -91,10 +93,10 @@ func (r *Record) edit(topic string, item set) {
 	}
 	r.edits[topic] = item
 	if item != "" {
-		r.superseded = false // only a client subscribes, so this one is alive and shares its id
+		r.superseded = false // only a client subscribes, so this connection is alive
 	}
 	if !r.superseded {
-		r.entry.touch()
+		r.entry.markDirty()
 	}
 }
 
@@ -129,9 +131,11 @@ func (r *Record) Close(subs []Subscription) {
 		e.left, e.leftAt = union(final, e.left), time.Now().Unix()
 	}
 	if final != "" || r.set != "" || r.edits != nil || e.written && e.records == nil {
-		e.touch()
+		e.markDirty()
 	}
-	r.closed, r.set, r.edits, r.prev, r.next = true, "", nil, nil, nil
+	r.closed = true
+	r.set, r.edits = "", nil
+	r.prev, r.next = nil, nil
 	e.release()
 }
 
@@ -150,7 +154,7 @@ func (e *entry) supersede(r *Record) {
 	for ; r != nil; r = r.next {
 		if r.current() != "" && !r.superseded {
 			r.superseded = true
-			e.touch()
+			e.markDirty()
 		}
 	}
 }
@@ -159,7 +163,7 @@ func (e *entry) subject() string {
 	return e.key.prefix() + e.store.gateway + "." + strconv.FormatUint(e.serial, 36)
 }
 
-func (e *entry) touch() {
+func (e *entry) markDirty() {
 	if !e.dirty {
 		e.dirty = true
 		e.store.dirty = append(e.store.dirty, e)
@@ -170,13 +174,13 @@ func (e *entry) touch() {
 func (e *entry) dropLeft() {
 	if e.left != "" {
 		e.left = ""
-		e.touch()
+		e.markDirty()
 	}
 }
 
 func (e *entry) askToForget() {
 	if e.left != "" {
-		e.doomed = union(e.left, e.doomed)
+		e.beingForgotten = union(e.left, e.beingForgotten)
 	}
 	e.dropLeft()
 	if e.forgetAt == 0 {
@@ -194,7 +198,8 @@ func (e *entry) release() {
 	}
 }
 
-func (e *entry) gather() {
+// mergeLive brings live up to date.
+func (e *entry) mergeLive() {
 	sets := make([]set, 0, 4)
 	for r := e.records; r != nil; r = r.next {
 		if r.current() != "" && !r.superseded && (len(sets) == 0 || r.set != sets[len(sets)-1]) {
@@ -212,16 +217,16 @@ type snapshot struct {
 }
 
 func (e *entry) snapshot() snapshot {
-	// A crowd on one key makes do with the last write's union, or a storm of
-	// reconnects would take quadratic time.
-	const crowd = 32
-	if e.count <= crowd {
-		e.gather()
+	// A key with many connections uses the merge from its last write. Merging at each
+	// reconnect would take quadratic time when they all reconnect.
+	const many = 32
+	if e.count <= many {
+		e.mergeLive()
 	}
-	return e.asGathered()
+	return e.lastMerged()
 }
 
-func (e *entry) asGathered() snapshot {
+func (e *entry) lastMerged() snapshot {
 	return snapshot{held: e.records != nil, at: time.Now().UnixNano(), since: e.since, left: e.left, live: e.live}
 }
 

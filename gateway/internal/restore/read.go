@@ -26,6 +26,7 @@ const (
 	askTime   = 500 * time.Millisecond
 )
 
+// The purposes of a question.
 const (
 	toResume    = iota // the asker takes over what closed connections left
 	toForget           // the same is dropped, unless a live connection holds the key
@@ -36,7 +37,7 @@ const (
 type found struct {
 	snapshot
 	subject string
-	// owned is set if a gateway may still write the entry, so that nobody else may.
+	// owned is set if its gateway may still write the entry. Then no other removes it.
 	owned bool
 }
 
@@ -52,8 +53,8 @@ func (s *Store) answer(msg *nats.Msg) {
 	s.mu.Lock()
 	if e := s.entries[k]; e != nil && e.subject() == subject {
 		if purpose == toSupersede {
-			e.gather()
-			reply = e.asGathered().encode()
+			e.mergeLive()
+			reply = e.lastMerged().encode()
 			e.supersede(e.records)
 		} else {
 			reply = e.snapshot().encode()
@@ -88,7 +89,8 @@ func (s *Store) examine(ctx context.Context, own *entry, stored []jstream.Entry,
 			case errors.Is(err, nats.ErrNoResponders):
 				f.held = false
 			case err != nil:
-				f.owned, silent[gateway] = true, true
+				f.owned = true
+				silent[gateway] = true
 			case len(reply.Data) > 0:
 				f.snapshot, ok = decodeSnapshot(reply.Data)
 				f.owned = true
@@ -134,7 +136,7 @@ func (s *Store) resume(ctx context.Context, r *Record, purpose uint64) (set, err
 	defer cancel()
 	e := r.entry
 	s.mu.Lock()
-	forgetAt, spent, known := e.forgetAt, slices.Clone(e.spent), e.left != "" || e.count > 1
+	forgetAt, obsolete, known := e.forgetAt, slices.Clone(e.obsolete), e.left != "" || e.count > 1
 	s.mu.Unlock()
 	others, err := s.find(ctx, e, purpose)
 	// The first write of a connection that lived only a moment may be on its way.
@@ -147,19 +149,20 @@ func (s *Store) resume(ctx context.Context, r *Record, purpose uint64) (set, err
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if purpose == toSupersede {
-		e.gather() // even in a crowd, or a set could be superseded without being copied
+		e.mergeLive() // however many there are, or a set could be superseded without being copied
 	}
 	sources := []snapshot{e.snapshot()}
 	shared := slices.ContainsFunc(others, func(f found) bool { return f.held })
 	if shared {
-		sources, e.doomed = append(sources, snapshot{left: e.doomed}), ""
+		sources = append(sources, snapshot{left: e.beingForgotten})
+		e.beingForgotten = ""
 	}
 	for _, f := range others {
-		if (shared || f.at > forgetAt) && !slices.Contains(spent, f.subject) {
+		if (shared || f.at > forgetAt) && !slices.Contains(obsolete, f.subject) {
 			sources = append(sources, f.snapshot)
 		}
-		if !f.owned && !slices.Contains(e.spent, f.subject) {
-			e.spent = append(e.spent, f.subject)
+		if !f.owned && !slices.Contains(e.obsolete, f.subject) {
+			e.obsolete = append(e.obsolete, f.subject)
 		}
 	}
 	if purpose == toSupersede {
@@ -168,26 +171,28 @@ func (s *Store) resume(ctx context.Context, r *Record, purpose uint64) (set, err
 	} else {
 		r.set = closedFirst(sources)
 	}
-	e.left, e.since = "", time.Now().UnixNano()
-	if r.set != "" || len(e.spent) > 0 {
-		e.touch()
+	e.left = ""
+	e.since = time.Now().UnixNano()
+	if r.set != "" || len(e.obsolete) > 0 {
+		e.markDirty()
 	}
 	return r.set, nil
 }
 
-// closedFirst merges the sets of clients that cannot be told apart. The cursors
-// of the one that returns are among those of closed connections.
+// closedFirst merges the sets of clients that have no id. The one that returns has
+// closed a connection, so where sets share a topic, the cursor of a closed one wins.
 func closedFirst(sources []snapshot) set {
 	var left, live []set
 	for _, source := range sources {
-		left, live = append(left, source.left), append(live, source.live)
+		left = append(left, source.left)
+		live = append(live, source.live)
 	}
 	return union(append(left, live...)...)
 }
 
-// newestFirst merges the sets of one client. A gateway that missed the news of a
-// resume may write an old connection's set at any later time, so they go by when
-// they began.
+// newestFirst merges the sets of one client, preferring the connection that began last.
+// The time of writing would mislead: a gateway that did not hear of a resume can write
+// the old connection's set later.
 func newestFirst(sources []snapshot) set {
 	slices.SortStableFunc(sources, func(a, b snapshot) int { return cmp.Compare(b.since, a.since) })
 	var sets []set
@@ -197,7 +202,7 @@ func newestFirst(sources []snapshot) set {
 	return union(sets...)
 }
 
-func (s *Store) forgetBehind(ctx context.Context) {
+func (s *Store) keepForgetting(ctx context.Context) {
 	for {
 		select {
 		case <-ctx.Done():
@@ -230,7 +235,7 @@ func (s *Store) forget(ctx context.Context) error {
 			s.mu.Lock()
 			defer s.mu.Unlock()
 			s.toForget = append(queue, s.toForget...)
-			s.shedLocked()
+			s.boundForgettingLocked()
 			return err
 		}
 		queue = queue[len(chunk):]
@@ -238,12 +243,13 @@ func (s *Store) forget(ctx context.Context) error {
 	return nil
 }
 
-// shedLocked bounds the work that piles up while NATS is away. The oldest keys
+// boundForgettingLocked bounds the work that piles up while NATS is away. The oldest keys
 // keep their old subscriptions until those expire.
-func (s *Store) shedLocked() {
+func (s *Store) boundForgettingLocked() {
 	const maxWaiting = 100_000
 	for ; len(s.toForget) > maxWaiting; s.toForget = s.toForget[1:] {
-		s.toForget[0].forgetAt, s.toForget[0].doomed = 0, ""
+		s.toForget[0].forgetAt = 0
+		s.toForget[0].beingForgotten = ""
 		s.toForget[0].release()
 	}
 }
@@ -252,7 +258,8 @@ func (s *Store) forgetKeys(ctx context.Context, chunk []*entry, silent map[strin
 	filters, asked := make([]string, len(chunk)), make([]int64, len(chunk))
 	s.mu.Lock()
 	for i, e := range chunk {
-		filters[i], asked[i] = e.key.prefix()+"*.*", e.forgetAt
+		filters[i] = e.key.prefix() + "*.*"
+		asked[i] = e.forgetAt
 	}
 	s.mu.Unlock()
 	stored, err := s.stream.Latest(ctx, filters)
@@ -290,16 +297,16 @@ func (s *Store) forgetKeys(ctx context.Context, chunk []*entry, silent map[strin
 		for _, f := range others[i] {
 			// A connection that closed just before the login may be written just after it.
 			if !shared && !f.owned && f.at < asked[i]+int64(2*flushInterval) {
-				e.spent = append(e.spent, f.subject)
-				e.touch()
+				e.obsolete = append(e.obsolete, f.subject)
+				e.markDirty()
 			}
 		}
-		if shared && e.doomed != "" {
-			e.left = union(e.left, e.doomed)
-			e.touch()
+		if shared && e.beingForgotten != "" {
+			e.left = union(e.left, e.beingForgotten)
+			e.markDirty()
 		}
 		if e.forgetAt == asked[i] {
-			e.forgetAt, e.doomed = 0, ""
+			e.forgetAt, e.beingForgotten = 0, ""
 			e.release()
 		} else {
 			s.toForget = append(s.toForget, e)

@@ -1,11 +1,12 @@
 // Package restore remembers clients' subscriptions for when they reconnect.
 //
-// A key is a root, an actor and a client id. Each gateway packs its connections
-// with one key into one entry, which it alone writes, behind, in batches, to
-// restore.<account>.<key digest>.<gateway id>.<entry number>. A reconnecting
-// client takes over what closed connections left, and copies what live ones hold.
-// If it has a client id, those are its own half-open connections, and it
-// supersedes them.
+// Subscriptions are kept by key: a root, an actor and a client id. A gateway has one
+// entry for all its connections with a key, and writes it in the background to
+// restore.<account>.<key digest>.<gateway id>.<entry number>.
+//
+// A reconnecting client takes over what closed connections left, and copies what live
+// ones hold. If it has a client id, the live ones are its own half-open connections,
+// and it supersedes them.
 package restore
 
 import (
@@ -59,12 +60,12 @@ type Store struct {
 
 	wakeWriter, wakeForgetter chan struct{}
 
-	mu        sync.Mutex // also guards every entry and Record
+	mu        sync.Mutex // also guards every entry and Record; not held across I/O
 	entries   map[key]*entry
 	serial    uint64
 	dirty     []*entry
 	toForget  []*entry
-	leftovers ledger
+	leftovers leftoverQuota
 }
 
 type key struct {
@@ -80,7 +81,7 @@ func (k key) prefix() string {
 func Open(ctx context.Context, config Config) (*Store, error) {
 	s := &Store{
 		conn: config.Conn, log: cmp.Or(config.Log, slog.Default()), gateway: config.Gateway, entries: map[key]*entry{},
-		leftovers: newLedger(usage{records: maxRootRecords, bytes: maxRootBytes}),
+		leftovers: newLeftoverQuota(usage{records: maxRootRecords, bytes: maxRootBytes}),
 		reads:     make(chan struct{}, maxReads), wakeWriter: make(chan struct{}, 1), wakeForgetter: make(chan struct{}, 1),
 	}
 	var err error
@@ -97,8 +98,8 @@ func Open(ctx context.Context, config Config) (*Store, error) {
 		return nil, jstream.Fault(err, what)
 	}
 	ctx, s.stop = context.WithCancel(context.WithoutCancel(ctx))
-	s.tasks.Go(func() { s.writeBehind(ctx) })
-	s.tasks.Go(func() { s.forgetBehind(ctx) })
+	s.tasks.Go(func() { s.keepWriting(ctx) })
+	s.tasks.Go(func() { s.keepForgetting(ctx) })
 	return s, nil
 }
 

@@ -2,6 +2,7 @@ package restore
 
 import (
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"log/slog"
 	"reflect"
@@ -9,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nats-io/nats.go"
 	"go.uber.org/goleak"
 
 	"github.com/scopewire/scopewire/internal/jstream"
@@ -108,6 +110,10 @@ func TestCrashRestartAndErase(t *testing.T) {
 	login(t, crashing, "1").Save(topics("a", "b"))
 	settle(t, crashing)
 	crashing.conn.Close()
+	natstest.Eventually(t, "NATS loses the crashed gateway", func() bool {
+		_, err := stopping.conn.Request(askPrefix+crashing.gateway, nil, 10*time.Millisecond)
+		return errors.Is(err, nats.ErrNoResponders)
+	})
 	login(t, stopping, "2").Close(topics("c"))
 	stopping.Close()
 	s := open(t, cluster)

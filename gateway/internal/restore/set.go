@@ -66,7 +66,10 @@ func (s set) decode() []Subscription {
 		sub := Subscription{Topic: list.Text()}
 		r := codec.Reader{Rest: []byte(list.Text())}
 		flags := r.Number()
-		sub.QoS, sub.LoadBalance, sub.Group, sub.Cursor = int(flags>>1), flags&1 != 0, r.Text(), r.Text()
+		sub.QoS = int(flags >> 1)
+		sub.LoadBalance = flags&1 != 0
+		sub.Group = r.Text()
+		sub.Cursor = r.Text()
 		for len(r.Rest) > 0 {
 			var group []string
 			for n := r.Number(); n > 0 && r.Err == nil; n-- {

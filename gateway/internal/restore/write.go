@@ -2,6 +2,7 @@ package restore
 
 import (
 	"context"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -13,7 +14,7 @@ import (
 	"github.com/scopewire/scopewire/internal/pause"
 )
 
-func (s *Store) writeBehind(ctx context.Context) {
+func (s *Store) keepWriting(ctx context.Context) {
 	refresh := time.NewTicker(refreshInterval)
 	defer refresh.Stop()
 	var trouble jstream.Trouble
@@ -47,7 +48,7 @@ func (s *Store) refresh(now time.Time) {
 			e.dropLeft()
 		}
 		if e.written {
-			e.touch()
+			e.markDirty()
 		}
 	}
 }
@@ -58,7 +59,7 @@ func (s *Store) flush(ctx context.Context) error {
 	left := len(s.dirty)
 	s.mu.Unlock()
 	for left > 0 {
-		batch, spent, msgs := s.takeBatch()
+		batch, obsolete, msgs := s.takeBatch()
 		var err error
 		if len(msgs) > 0 {
 			err = s.stream.WriteAll(ctx, msgs)
@@ -67,8 +68,9 @@ func (s *Store) flush(ctx context.Context) error {
 		for i, e := range batch {
 			e.busy--
 			if err != nil {
-				e.spent, e.written = append(e.spent, spent[i]...), true
-				e.touch()
+				e.obsolete = append(e.obsolete, obsolete[i]...)
+				e.written = true
+				e.markDirty()
 			}
 			e.release()
 		}
@@ -81,26 +83,30 @@ func (s *Store) flush(ctx context.Context) error {
 	return nil
 }
 
-func (s *Store) takeBatch() (batch []*entry, spent [][]string, msgs []*nats.Msg) {
-	const maxBytes, maxSpent = 2 << 20, jstream.MaxBatch / 10
+func (s *Store) takeBatch() (batch []*entry, obsolete [][]string, msgs []*nats.Msg) {
+	const maxBytes, maxRemovals = 2 << 20, jstream.MaxBatch / 10
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for size := 0; len(s.dirty) > 0 && size < maxBytes && len(msgs)+maxSpent < jstream.MaxBatch; {
+	for size := 0; len(s.dirty) > 0 && size < maxBytes && len(msgs)+maxRemovals < jstream.MaxBatch; {
 		e := s.dirty[0]
-		s.dirty[0], s.dirty = nil, s.dirty[1:]
-		taken := e.spent[:min(len(e.spent), maxSpent)]
-		batch, spent = append(batch, e), append(spent, taken)
+		s.dirty[0] = nil
+		s.dirty = s.dirty[1:]
+		taken := e.obsolete[:min(len(e.obsolete), maxRemovals)]
+		batch = append(batch, e)
+		obsolete = append(obsolete, taken)
 		e.busy++
-		e.dirty, e.spent = false, append([]string(nil), e.spent[len(taken):]...)
+		e.dirty = false
+		e.obsolete = slices.Clone(e.obsolete[len(taken):])
 		if e.erased {
 			continue
 		}
-		e.gather()
+		e.mergeLive()
 		wasWritten := e.written
 		e.written = e.left != "" || e.live != ""
 		if e.written {
-			data := e.asGathered().encode()
-			msgs, size = append(msgs, &nats.Msg{Subject: e.subject(), Data: data}), size+len(data)
+			data := e.lastMerged().encode()
+			msgs = append(msgs, &nats.Msg{Subject: e.subject(), Data: data})
+			size += len(data)
 		} else if wasWritten {
 			msgs = append(msgs, removal(e.subject()))
 		}
@@ -113,11 +119,11 @@ func (s *Store) takeBatch() (batch []*entry, spent [][]string, msgs []*nats.Msg)
 		for _, old := range s.leftovers.note(e) {
 			s.evict(old)
 		}
-		if len(e.spent) > 0 {
-			e.touch()
+		if len(e.obsolete) > 0 {
+			e.markDirty()
 		}
 	}
-	return batch, spent, msgs
+	return batch, obsolete, msgs
 }
 
 // serialOf returns the number of the entry behind a subject, if this Store wrote it.
@@ -135,7 +141,7 @@ func (s *Store) evict(old *leftover) {
 	switch e := s.entries[old.key]; {
 	case e == nil || e.serial != old.serial:
 		// The entry has left memory. An empty one in its place removes the record.
-		(&entry{store: s, key: old.key, serial: old.serial, written: true}).touch()
+		(&entry{store: s, key: old.key, serial: old.serial, written: true}).markDirty()
 	case !e.dirty: // otherwise it may hold something newer, and is about to be counted again
 		e.dropLeft()
 	}

@@ -161,7 +161,8 @@ func (s *Store) replace(ctx context.Context, account, subject string, value []by
 		count++
 	case after == 0:
 		count--
-		// The empty message stays long enough to show up a replica that lags.
+		// The empty message stays for a while, so that a reader can tell when a replica
+		// still has the old value.
 		write.Header.Set(jetstream.MsgTTLHeader, "1m")
 	}
 	totals := codec.NewRecord(uint64(max(count, 0)), uint64(max(bytes, 0)))

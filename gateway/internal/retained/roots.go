@@ -13,14 +13,16 @@ import (
 
 const (
 	pollInterval = 125 * time.Millisecond
-	// trustTime is how long a gateway relies on a poll, and so how long a root's
-	// first Put waits. That needs no list of gateways and no common clock.
+	// trustTime is how long a gateway believes its last poll that a root has no values. A
+	// root's first Put waits that long, so that every gateway then sees the value. That
+	// needs no list of gateways and no common clock.
 	trustTime = 300 * time.Millisecond
 )
 
 var errNoAnswer = errors.New("the stream did not answer a moment ago")
 
-// roots knows which accounts have ever retained a value.
+// roots knows which accounts have retained a value, so that a subscription in any
+// other needs no read from the stream.
 type roots struct {
 	stream *jstream.Stream
 	seq    uint64 // the newest usage record seen; refresh alone uses it

@@ -29,7 +29,7 @@ func ParseProxies(list []string) ([]netip.Prefix, error) {
 }
 
 // ClientIP returns the socket's peer or, if that is a trusted proxy, the last
-// address in X-Forwarded-For that is not. Whatever stands left of that is the
+// one in X-Forwarded-For that is not. Whatever stands left of that is the
 // client's own word. The result is the zero Addr for a peer that has no IP address.
 func ClientIP(r *http.Request, trustedProxies []netip.Prefix) netip.Addr {
 	ip := parseHop(r.RemoteAddr)

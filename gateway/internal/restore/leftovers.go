@@ -9,9 +9,9 @@ const (
 	// What the closed connections of one root may leave through one gateway.
 	maxRootRecords = 100_000
 	maxRootBytes   = 64 << 20
-	// In a full root, an actor with more than one of this many shares loses its
+	// In a full root, an actor that has more than this fraction of it loses its
 	// records before anyone else does.
-	shares = 16
+	shares = 16 // a sixteenth
 )
 
 type usage struct{ records, bytes int }
@@ -28,90 +28,92 @@ type leftover struct {
 	inRoot, inActor *list.Element
 }
 
-// pile is leftovers, oldest first.
-type pile struct {
+// leftoverList holds leftovers, oldest first.
+type leftoverList struct {
 	items list.List
 	bytes int
 }
 
-func (p *pile) usage() usage      { return usage{p.items.Len(), p.bytes} }
-func (p *pile) oldest() *leftover { return p.items.Front().Value.(*leftover) }
+func (p *leftoverList) usage() usage      { return usage{p.items.Len(), p.bytes} }
+func (p *leftoverList) oldest() *leftover { return p.items.Front().Value.(*leftover) }
 
-func (p *pile) add(item *leftover) *list.Element {
+func (p *leftoverList) add(item *leftover) *list.Element {
 	p.bytes += item.bytes
 	return p.items.PushBack(item)
 }
 
-func (p *pile) remove(at *list.Element) { p.bytes -= p.items.Remove(at).(*leftover).bytes }
+func (p *leftoverList) remove(at *list.Element) { p.bytes -= p.items.Remove(at).(*leftover).bytes }
 
-type rootPile struct {
-	pile
-	actors map[string]*pile
-	greedy map[string]*pile // the actors that are over their share
+type rootLeftovers struct {
+	leftoverList
+	actors    map[string]*leftoverList
+	overShare map[string]*leftoverList // the actors that are over their share
 }
 
-// ledger counts the leftovers that this Store has written, by root and actor. It
-// is kept by the writer, so logins pay nothing for it. A record that another
+// leftoverQuota bounds the leftovers that this Store has written, by root and actor. It is
+// kept by the writer, so logins pay nothing for it. A record that another
 // gateway has taken over stays counted until it would have expired.
-type ledger struct {
+type leftoverQuota struct {
 	limit, share usage
-	items        map[uint64]*leftover // by serial
-	roots        map[string]*rootPile // by account
+	items        map[uint64]*leftover      // by serial
+	roots        map[string]*rootLeftovers // by account
 }
 
-func newLedger(limit usage) ledger {
-	return ledger{
+func newLeftoverQuota(limit usage) leftoverQuota {
+	return leftoverQuota{
 		limit: limit, share: usage{limit.records / shares, limit.bytes / shares},
-		items: map[uint64]*leftover{}, roots: map[string]*rootPile{},
+		items: map[uint64]*leftover{}, roots: map[string]*rootLeftovers{},
 	}
 }
 
 // note counts e as it is being written, and returns what must go to make room.
-func (l *ledger) note(e *entry) (evicted []*leftover) {
+func (l *leftoverQuota) note(e *entry) (evicted []*leftover) {
 	l.remove(e.serial)
 	if e.left == "" {
 		return nil
 	}
 	root := l.roots[e.key.account]
 	if root == nil {
-		root = &rootPile{actors: map[string]*pile{}, greedy: map[string]*pile{}}
+		root = &rootLeftovers{actors: map[string]*leftoverList{}, overShare: map[string]*leftoverList{}}
 		l.roots[e.key.account] = root
 	}
 	actor := root.actors[e.actor]
 	if actor == nil {
-		actor = &pile{}
+		actor = &leftoverList{}
 		root.actors[e.actor] = actor
 	}
 	item := &leftover{key: e.key, serial: e.serial, actor: e.actor, bytes: len(e.left), writtenAt: time.Now().Unix()}
-	item.inRoot, item.inActor, l.items[e.serial] = root.add(item), actor.add(item), item
+	item.inRoot = root.add(item)
+	item.inActor = actor.add(item)
+	l.items[e.serial] = item
 	if actor.usage().exceeds(l.share) {
-		root.greedy[e.actor] = actor
+		root.overShare[e.actor] = actor
 	}
 	for root.usage().exceeds(l.limit) {
-		old := l.payer(root).oldest()
+		old := l.firstToLose(root).oldest()
 		l.remove(old.serial)
 		evicted = append(evicted, old)
 	}
 	return evicted
 }
 
-// payer returns the pile of the actor that is furthest over its share of what
-// the root has run out of, or else the root's.
-func (l *ledger) payer(root *rootPile) *pile {
+// firstToLose returns the list whose oldest must go: that of the actor that is furthest
+// over its share of what the root has run out of, or else the root's.
+func (l *leftoverQuota) firstToLose(root *rootLeftovers) *leftoverList {
 	measure := func(u usage) int { return u.records }
 	if root.bytes > l.limit.bytes {
 		measure = func(u usage) int { return u.bytes }
 	}
-	payer, most := &root.pile, measure(l.share)
-	for _, actor := range root.greedy {
+	chosen, most := &root.leftoverList, measure(l.share)
+	for _, actor := range root.overShare {
 		if used := measure(actor.usage()); used > most {
-			payer, most = actor, used
+			chosen, most = actor, used
 		}
 	}
-	return payer
+	return chosen
 }
 
-func (l *ledger) remove(serial uint64) {
+func (l *leftoverQuota) remove(serial uint64) {
 	item := l.items[serial]
 	if item == nil {
 		return
@@ -122,7 +124,7 @@ func (l *ledger) remove(serial uint64) {
 	root.remove(item.inRoot)
 	actor.remove(item.inActor)
 	if !actor.usage().exceeds(l.share) {
-		delete(root.greedy, item.actor)
+		delete(root.overShare, item.actor)
 	}
 	if actor.items.Len() == 0 {
 		delete(root.actors, item.actor)
@@ -133,7 +135,7 @@ func (l *ledger) remove(serial uint64) {
 }
 
 // expire stops counting what the stream has dropped by age.
-func (l *ledger) expire(before time.Time) {
+func (l *leftoverQuota) expire(before time.Time) {
 	for _, root := range l.roots {
 		for root.items.Len() > 0 && root.oldest().writtenAt < before.Unix() {
 			l.remove(root.oldest().serial)
@@ -141,7 +143,7 @@ func (l *ledger) expire(before time.Time) {
 	}
 }
 
-func (l *ledger) erase(account string) {
+func (l *leftoverQuota) erase(account string) {
 	for root := l.roots[account]; root != nil && root.items.Len() > 0; {
 		l.remove(root.oldest().serial)
 	}
