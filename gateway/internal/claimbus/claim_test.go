@@ -133,6 +133,7 @@ func TestRootsNeverMeet(t *testing.T) {
 }
 
 func TestEveryEndHandsOverToTheStandby(t *testing.T) {
+	t.Parallel()
 	for reason, end := range map[string]func(*testing.T, *client, *Table){
 		"":           func(_ *testing.T, c *client, _ *Table) { c.Close() },
 		ReasonForced: func(t *testing.T, _ *client, far *Table) { must(t, far.ForceRelease(t.Context(), "pad")) },

@@ -101,12 +101,13 @@ func TestClaimAndReleaseAreLinearizable(t *testing.T) {
 }
 
 func TestCutOffGatewayLetsGoBeforeTheTakeOver(t *testing.T) {
+	t.Parallel()
 	for name, sever := range map[string]func(*natstest.Proxy){"cut": (*natstest.Proxy).Cut, "stalled": (*natstest.Proxy).Stall} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			url := natstest.JetStream(t, 1).URL()
 			proxy := natstest.NewProxy(t, url)
-			one := acme(open(t, proxy.Addr(), Config{Gateway: "one", Lease: 3 * time.Second}))
+			one := acme(open(t, proxy.Addr(), Config{Gateway: "one", Lease: 2 * time.Second}))
 			two := acme(open(t, url, Config{Gateway: "two", Lease: longLease}))
 			holder, far := connect(one, "a", "pad", "late", "gone"), connect(two, "b", "pad", "gone")
 			held := holder.take(t, Request{Prefix: "pad"})

@@ -8,13 +8,13 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
-	"go.uber.org/goleak"
 
 	"github.com/scopewire/scopewire/address"
 	"github.com/scopewire/scopewire/internal/testkit/natstest"
+	"github.com/scopewire/scopewire/internal/testkit/suite"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) { suite.Main(m, 8) }
 
 const longLease = time.Minute // never lapses in a test
 

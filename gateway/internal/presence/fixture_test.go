@@ -18,17 +18,17 @@ import (
 
 	"github.com/coder/websocket"
 	"github.com/nats-io/nats.go"
-	"go.uber.org/goleak"
 
 	"github.com/scopewire/scopewire/gateway/internal/message"
 	"github.com/scopewire/scopewire/gateway/internal/socket"
 	"github.com/scopewire/scopewire/internal/fault"
 	"github.com/scopewire/scopewire/internal/fleet"
 	"github.com/scopewire/scopewire/internal/testkit/natstest"
+	"github.com/scopewire/scopewire/internal/testkit/suite"
 	"github.com/scopewire/scopewire/internal/wire"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) { suite.Main(m, 6) }
 
 const patience = 60 * time.Second
 

@@ -11,13 +11,13 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
-	"go.uber.org/goleak"
 
 	"github.com/scopewire/scopewire/internal/jstream"
 	"github.com/scopewire/scopewire/internal/testkit/natstest"
+	"github.com/scopewire/scopewire/internal/testkit/suite"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) { suite.Main(m, 6) }
 
 func must(t testing.TB, err error) {
 	t.Helper()

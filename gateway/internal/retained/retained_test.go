@@ -9,17 +9,16 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"go.uber.org/goleak"
-
 	"github.com/scopewire/scopewire/gateway/internal/codec"
 	"github.com/scopewire/scopewire/gateway/internal/message"
 	"github.com/scopewire/scopewire/internal/fault"
 	"github.com/scopewire/scopewire/internal/jstream"
 	"github.com/scopewire/scopewire/internal/testkit/natstest"
+	"github.com/scopewire/scopewire/internal/testkit/suite"
 	"github.com/scopewire/scopewire/internal/wire"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) { suite.Main(m, 4) }
 
 func must(t *testing.T, err error) {
 	t.Helper()
