@@ -141,13 +141,15 @@ func TestReadingAndErasing(t *testing.T) {
 			if err != nil || len(page.Entries) != 2 || page.Entries[0].Seq != 4 || page.Entries[1].Seq != 6 || page.Pending == 0 {
 				t.Errorf("got %+v, %v", page, err)
 			}
-			calls, enough := 0, errors.New("enough")
-			err = s.Each(t.Context(), "s.>", 0, func(jstream.Entry) error {
-				calls++
-				return enough
-			})
-			if !errors.Is(err, enough) || calls != 1 {
-				t.Errorf("Each made %d calls, and returned %v", calls, err)
+			for stop, want := range map[error]error{jstream.ErrEnough: nil, jstream.ErrFormat: jstream.ErrFormat} {
+				calls := 0
+				err = s.Each(t.Context(), "s.>", 0, func(jstream.Entry) error {
+					calls++
+					return stop
+				})
+				if !errors.Is(err, want) || calls != 1 {
+					t.Errorf("after %q, Each made %d calls and returned %v", stop, calls, err)
+				}
 			}
 
 			must(t, s.Erase(t.Context(), "s.a.*"))

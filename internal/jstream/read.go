@@ -86,6 +86,9 @@ func (s *Stream) Page(ctx context.Context, filter string, after, known uint64, l
 	return page, nil
 }
 
+// ErrEnough, from the function given to Each, ends the reading without an error.
+var ErrEnough = errors.New("enough has been read")
+
 // Each calls fn for every entry past after that matches filter, including all
 // that were acknowledged before the call. It stops at the first error.
 func (s *Stream) Each(ctx context.Context, filter string, after uint64, fn func(Entry) error) error {
@@ -103,7 +106,9 @@ func (s *Stream) Each(ctx context.Context, filter string, after uint64, fn func(
 			return err
 		}
 		for _, entry := range page.Entries {
-			if err := fn(entry); err != nil {
+			if err := fn(entry); errors.Is(err, ErrEnough) {
+				return nil
+			} else if err != nil {
 				return err
 			}
 			after = entry.Seq

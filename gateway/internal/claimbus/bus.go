@@ -15,8 +15,6 @@ package claimbus
 import (
 	"cmp"
 	"context"
-	"errors"
-	"fmt"
 	"log/slog"
 	"strings"
 	"sync"
@@ -105,9 +103,6 @@ type Bus struct {
 // Open creates the bucket if it is missing, reads it and takes a lease. It
 // keeps trying until ctx ends, for a minute at most.
 func Open(ctx context.Context, cfg Config) (*Bus, error) {
-	if cfg.Conn == nil || !isToken(cfg.Gateway) || cfg.Lease < 0 {
-		return nil, errors.New("open the claim registry: it needs a connection, a gateway name that is one subject token, and no negative lease")
-	}
 	if cfg.Replicas > 1 {
 		cfg.Lease = cmp.Or(cfg.Lease, clusterLease)
 	}
@@ -120,7 +115,7 @@ func Open(ctx context.Context, cfg Config) (*Bus, error) {
 	b.ctx, b.cancel = context.WithCancel(context.WithoutCancel(ctx))
 	if err := b.start(ctx); err != nil {
 		b.Close(ctx)
-		return nil, fmt.Errorf("open the claim registry: %w", err)
+		return nil, err
 	}
 	return b, nil
 }

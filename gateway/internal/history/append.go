@@ -42,8 +42,7 @@ func (s *Store) Append(ctx context.Context, t Topic, m *message.Message, idempot
 	}
 	ctx, cancel := context.WithTimeout(ctx, jstream.Patience)
 	defer cancel()
-	sh, r := s.shardOf(t.Account), s.holdRoot(t.Account)
-	defer s.releaseRoot(r)
+	sh, r := s.shardOf(t.Account), s.rootOf(t.Account)
 	if err := r.waitForSweep(ctx, t); err != nil {
 		return "", false, jstream.Fault(err, what)
 	}

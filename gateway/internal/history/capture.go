@@ -148,8 +148,6 @@ func (in *intake) progress() (arrived uint64, idle bool) {
 
 // drain is a root's writer. It ends when there is nothing to write.
 func (in *intake) drain(ctx context.Context, account string, q *queue) {
-	r := in.store.holdRoot(account)
-	defer in.store.releaseRoot(r)
 	for {
 		batch, gaps := in.take(ctx, account, q)
 		if len(batch) == 0 && len(gaps) == 0 {
@@ -160,7 +158,7 @@ func (in *intake) drain(ctx context.Context, account string, q *queue) {
 				in.outageOwed.Store(true)
 			}
 		}
-		if len(batch) == 0 || in.write(ctx, r, batch) == nil {
+		if len(batch) == 0 || in.write(ctx, in.store.rootOf(account), batch) == nil {
 			continue
 		}
 		in.mu.Lock()

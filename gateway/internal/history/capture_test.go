@@ -78,7 +78,7 @@ func TestOverflowIsAGapAndSparesOtherRoots(t *testing.T) {
 	r, bystander := f.subscribe(s, acme, room, ""), f.subscribe(s, globex, room, "")
 	before := r.Cursor()
 	// The root's writer waits, as it does for a sweep that lags.
-	stalled, pass := s.holdRoot(acme), make(chan struct{})
+	stalled, pass := s.rootOf(acme), make(chan struct{})
 	stalled.mu.Lock()
 	stalled.bytes, stalled.sweeping = f.quota, pass
 	stalled.mu.Unlock()

@@ -14,8 +14,7 @@ import (
 // it: to trim its topics to their limits, and the whole to its quota.
 type root struct {
 	account string
-	users   int // under the Store's lock
-	usedAt  time.Time
+	usedAt  time.Time // under the Store's lock
 
 	mu       sync.Mutex
 	measured bool              // the quota was checked since this gateway began to track the root
@@ -32,7 +31,7 @@ func charge(subject string, data []byte) int64 {
 	return int64(len(subject) + len(data) + overhead)
 }
 
-func (s *Store) holdRoot(account string) *root {
+func (s *Store) rootOf(account string) *root {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	r := s.roots[account]
@@ -40,22 +39,17 @@ func (s *Store) holdRoot(account string) *root {
 		r = &root{account: account, counts: map[string]uint64{}, toTrim: map[string]Topic{}}
 		s.roots[account] = r
 	}
-	r.users++
+	r.usedAt = time.Now()
 	return r
 }
 
-func (s *Store) releaseRoot(r *root) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	r.users--
-	r.usedAt = time.Now()
-}
-
+// dropIdleRoots forgets what has not been written for an hour. A root that is written
+// again starts with a check of its quota.
 func (s *Store) dropIdleRoots() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for account, r := range s.roots {
-		if r.users == 0 && time.Since(r.usedAt) > time.Hour {
+		if time.Since(r.usedAt) > time.Hour {
 			delete(s.roots, account)
 		}
 	}
@@ -81,7 +75,6 @@ func (s *Store) wrote(r *root, t Topic, msg *nats.Msg) {
 		r.toTrim[t.Address] = t
 	}
 	if r.sweeping == nil && (r.quota > 0 || len(r.toTrim) > 0) {
-		s.holdRoot(r.account) // sweep releases it
 		if s.spawn(func() { s.sweep(s.ctx, r) }) {
 			r.sweeping = make(chan struct{})
 		}
@@ -107,7 +100,6 @@ func (r *root) waitForSweep(ctx context.Context, t Topic) error {
 
 // sweep does the work that wrote asks for, until there is none.
 func (s *Store) sweep(ctx context.Context, r *root) {
-	defer s.releaseRoot(r)
 	sh := s.shardOf(r.account)
 	for more := true; more; {
 		s.sweeps <- struct{}{}

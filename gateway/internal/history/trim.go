@@ -98,8 +98,6 @@ func (sh *shard) trim(ctx context.Context, t Topic, known bool) error {
 	return sh.stream.Purge(ctx, jetstream.StreamPurgeRequest{Subject: subject, Sequence: through + 1})
 }
 
-var errEnough = errors.New("enough has been read")
-
 // enforceQuota removes what has expired in a root and then, if it is still over
 // its quota, its oldest messages.
 func (sh *shard) enforceQuota(ctx context.Context, account string, quota int64) error {
@@ -116,10 +114,10 @@ func (sh *shard) enforceQuota(ctx context.Context, account string, quota int64) 
 		through = entry.Seq
 		excess -= charge(entry.Subject, entry.Data)
 		if excess <= 0 {
-			return errEnough
+			return jstream.ErrEnough
 		}
 		return nil
-	}); err != nil && !errors.Is(err, errEnough) {
+	}); err != nil {
 		return err
 	}
 	for addr, mark := range marks {
@@ -145,13 +143,10 @@ func (sh *shard) measure(ctx context.Context, account string, quota int64) (exce
 			err = sh.stream.Each(ctx, all, 0, func(entry jstream.Entry) error {
 				size += charge(entry.Subject, entry.Data)
 				if entry.Seq >= last.Seq {
-					return errEnough
+					return jstream.ErrEnough
 				}
 				return nil
 			})
-		}
-		if errors.Is(err, errEnough) {
-			err = nil
 		}
 		return size - quota, err
 	}
@@ -183,10 +178,10 @@ func (sh *shard) boundNotes(ctx context.Context, account string) error {
 			through = entry.Seq
 			count++
 			if uint64(count)+maxNotes/2 > first.Pending {
-				return errEnough
+				return jstream.ErrEnough
 			}
 			return nil
-		}); err != nil && !errors.Is(err, errEnough) {
+		}); err != nil {
 			return err
 		}
 		if err := sh.markLost(ctx, sh.rootLossSubject(account), through); err != nil {

@@ -11,7 +11,6 @@ import (
 	"cmp"
 	"context"
 	"encoding/hex"
-	"errors"
 	"fmt"
 	"log/slog"
 	"net/http"
@@ -102,12 +101,7 @@ type Service struct {
 
 // Open creates the streams, trying until ctx ends, and starts to work the queue.
 func Open(ctx context.Context, cfg Config) (*Service, error) {
-	if cfg.Conn == nil || cfg.Keys == nil {
-		return nil, errors.New("webhooks need a control connection and keys")
-	}
-	if cfg.Log == nil {
-		cfg.Log = slog.Default()
-	}
+	cfg.Log = cmp.Or(cfg.Log, slog.Default())
 	if cfg.Observe == nil {
 		cfg.Observe = func(string) {}
 	}
