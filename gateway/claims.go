@@ -20,7 +20,7 @@ func (g *Gateway) Claims(ctx context.Context, root address.Root) ([]Claim, error
 	if err != nil {
 		return nil, err
 	}
-	return runtime{g}.Claims(ctx, found)
+	return g.roots.ListClaims(ctx, found)
 }
 
 // Hold is a claim that the embedding program has made.
@@ -44,10 +44,13 @@ func (g *Gateway) Claim(ctx context.Context, root address.Root, req claims.Reque
 	if req.Owner == "" {
 		return nil, fault.New(fault.InvalidRequest, "a claim needs an owner")
 	}
-	table, lost := g.tenants.Claims.Root(found.Account, root), make(chan string, 1)
+	table, lost := g.roots.Claims.Root(found.Account, root), make(chan string, 1)
 	holder := table.NewHolder(req.Owner, func(_, reason string) { lost <- reason }) // it has one claim to lose
 	holder.Allow([]string{req.Prefix})
-	hold := &Hold{Lost: lost, holder: holder, done: sync.OnceFunc(func() { holder.Close(); table.Close() })}
+	hold := &Hold{Lost: lost, holder: holder, done: sync.OnceFunc(func() {
+		holder.Close()
+		table.Close()
+	})}
 	hold.Claim, err = holder.Claim(ctx, claimbus.Request{Prefix: req.Prefix, Owner: req.Owner, Rights: req.Rights, TTL: req.TTL})
 	if err != nil {
 		hold.done()

@@ -21,7 +21,7 @@ func TestTheEmbeddedNATSCanRefuseARelay(t *testing.T) {
 	}
 	defer g.Close()
 	for range 20 {
-		_, err := g.tenants.Dial(t.Context(), func(socket net.Conn) net.Conn { return socket }, nats.NoReconnect(), nats.FlusherTimeout(5*time.Second))
+		_, err := g.roots.Dial(t.Context(), func(socket net.Conn) net.Conn { return socket }, nats.NoReconnect(), nats.FlusherTimeout(5*time.Second))
 		if !errors.Is(err, nats.ErrAuthorization) {
 			t.Fatalf("a login without credentials gave %v", err)
 		}

@@ -11,9 +11,8 @@ import (
 
 	"github.com/scopewire/scopewire/accounts"
 	"github.com/scopewire/scopewire/gateway/internal/login"
-	"github.com/scopewire/scopewire/gateway/internal/restore"
+	"github.com/scopewire/scopewire/gateway/internal/root"
 	"github.com/scopewire/scopewire/gateway/internal/session"
-	"github.com/scopewire/scopewire/gateway/internal/tenant"
 )
 
 // Gateway is a running server. Its methods may be called concurrently.
@@ -22,9 +21,8 @@ type Gateway struct {
 	broker   *broker
 	store    *accounts.Store
 	logins   *login.Sources
-	records  *restore.Store
-	tenants  *tenant.Set
-	sessions *session.Manager
+	roots    *root.Set
+	sessions *session.Server
 
 	all, public, admin *http.ServeMux
 
@@ -50,7 +48,7 @@ func New(ctx context.Context, cfg Config) (_ *Gateway, err error) {
 			g.Close()
 		}
 	}()
-	for _, step := range []func(context.Context) error{g.openLogins, g.openStore, g.openServices, g.start} {
+	for _, step := range []func(context.Context) error{g.openLogins, g.openStore, g.openRoots, g.start} {
 		if err := step(ctx); err != nil {
 			return nil, err
 		}
@@ -91,4 +89,4 @@ func (g *Gateway) NATSWebSocketURL() string {
 
 // Drain turns readiness off and closes the clients with code 1012, spread over at
 // most the given time. Call Close afterwards.
-func (g *Gateway) Drain(ctx context.Context, over time.Duration) { g.sessions.Drain(ctx, over) }
+func (g *Gateway) Drain(ctx context.Context, over time.Duration) { g.roots.Drain(ctx, over) }

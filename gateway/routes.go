@@ -15,8 +15,8 @@ func (g *Gateway) route() {
 		adminKeys = append(adminKeys, s.PreviousAdminKey)
 	}
 	routes := api.New(api.Config{
-		Store: g.store, Runtime: runtime{g}, AdminKeys: adminKeys, Origins: s.origins, TrustedProxies: s.proxies, PrivateTargets: s.webhookAllow,
-		Brake: g.logins.Brake, Metrics: g.tenants.Metrics.Handler(), Pprof: s.Pprof, Version: s.Version, Log: s.Log,
+		Roots: g.roots, AdminKeys: adminKeys, Origins: s.origins, TrustedProxies: s.proxies, PrivateTargets: s.webhookAllow,
+		Brake: g.logins.Brake, Metrics: g.roots.Metrics.Handler(), Pprof: s.Pprof, Version: s.Version, Log: s.Log,
 	})
 	g.onClose(routes.Close)
 	g.all, g.public, g.admin = http.NewServeMux(), http.NewServeMux(), http.NewServeMux()

@@ -2,27 +2,16 @@ package gateway
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"path/filepath"
 	"sync"
 
 	"github.com/scopewire/scopewire/accounts"
-	"github.com/scopewire/scopewire/gateway/internal/claimbus"
 	"github.com/scopewire/scopewire/gateway/internal/guard"
-	"github.com/scopewire/scopewire/gateway/internal/history"
 	"github.com/scopewire/scopewire/gateway/internal/login"
-	"github.com/scopewire/scopewire/gateway/internal/message"
-	"github.com/scopewire/scopewire/gateway/internal/metrics"
-	"github.com/scopewire/scopewire/gateway/internal/presence"
-	"github.com/scopewire/scopewire/gateway/internal/relay"
-	"github.com/scopewire/scopewire/gateway/internal/restore"
-	"github.com/scopewire/scopewire/gateway/internal/retained"
+	"github.com/scopewire/scopewire/gateway/internal/root"
 	"github.com/scopewire/scopewire/gateway/internal/session"
-	"github.com/scopewire/scopewire/gateway/internal/tenant"
-	"github.com/scopewire/scopewire/gateway/internal/webhook"
-	"github.com/scopewire/scopewire/internal/fault"
-	"github.com/scopewire/scopewire/internal/fleet"
+	"github.com/scopewire/scopewire/gateway/internal/socket"
 )
 
 func (g *Gateway) openLogins(context.Context) (err error) {
@@ -76,101 +65,32 @@ func (g *Gateway) openStore(ctx context.Context) (err error) {
 	return nil
 }
 
-func (g *Gateway) openServices(ctx context.Context) (err error) {
-	keys, log, backend, measured := g.broker.keys, g.settings.Log, g.store.Backend(), metrics.New()
-	services := &tenant.Services{EnforceClaims: g.settings.EnforceClaims, Config: relay.Config{
-		Store: g.store, Dial: g.dialRelay, Stamper: message.NewStamper(keys.Secret.Derive("stamps")), Metrics: measured, Log: log,
-	}}
+func (g *Gateway) openRoots(ctx context.Context) error {
+	s, keys := &g.settings, g.broker.keys
 	token, seed := keys.StoreSecret().GatewayUser(0)
-	stored, err := g.dialLasting(accounts.Lasting(g.settings.Name+" store", token, seed)...)
+	storeConn, err := g.dialLasting(accounts.Lasting(s.Name+" store", token, seed)...)
 	if err != nil {
 		return fmt.Errorf("open the store account: %w", err)
 	}
-	g.onClose(stored.Close)
-	g.store.Steer(stored)
-
-	services.Claims, err = claimbus.Open(ctx, claimbus.Config{Conn: backend.Control, Replicas: backend.Replicas, Gateway: backend.Gateway, Log: log})
-	if err != nil {
-		return fmt.Errorf("open the claim registry: %w", err)
-	}
-	g.closers = append(g.closers, services.Claims.Close)
-
-	services.Webhooks, err = webhook.Open(ctx, webhook.Config{
-		Conn: backend.Control, Replicas: backend.Replicas, Keys: keys, Allow: g.settings.webhookAllow, Log: log,
-		Observe: func(outcome string) { measured.Webhooks.WithLabelValues(outcome).Inc() },
+	g.onClose(storeConn.Close)
+	g.store.Steer(storeConn)
+	g.roots, err = root.Open(ctx, root.Config{
+		Store: g.store, Keys: keys, Logins: g.logins, StoreConn: storeConn, Dial: g.dialRelay,
+		EnforceClaims: s.EnforceClaims, WebhookAllow: s.webhookAllow, Log: s.Log,
+		OnClose: func(closer func(context.Context)) { g.closers = append(g.closers, closer) },
 	})
 	if err != nil {
-		return fmt.Errorf("open the webhook queue: %w", err)
+		return err
 	}
-	g.closers = append(g.closers, services.Webhooks.Close)
-
-	services.Presence = presence.Start(presence.Config{Heartbeats: fleet.Of(g.store).Heartbeats(), Gateway: backend.Gateway, Log: log})
-	g.onClose(services.Presence.Close)
-
-	services.History, err = history.Open(ctx, history.Config{
-		Conn: stored, Replicas: backend.Replicas, Log: log, Gateway: backend.Gateway, Secret: keys.Secret.Derive("cursors"),
-		Stamper: services.Stamper, Lookup: g.historyTopic, OnDrop: func(reason string) { measured.Drops.WithLabelValues(reason).Inc() },
-	})
-	if err != nil {
-		return fmt.Errorf("open history: %w", err)
-	}
-	g.onClose(services.History.Close)
-
-	services.Retained, err = retained.Open(ctx, retained.Config{Conn: stored, Replicas: backend.Replicas, Log: log})
-	if err != nil {
-		return fmt.Errorf("open retained values: %w", err)
-	}
-	g.onClose(services.Retained.Close)
-
-	g.records, err = restore.Open(ctx, restore.Config{Conn: stored, Gateway: backend.Gateway, Replicas: backend.Replicas, Log: log})
-	if err != nil {
-		return fmt.Errorf("open remembered subscriptions: %w", err)
-	}
-	g.onClose(g.records.Close)
-
-	g.tenants = tenant.NewSet(services)
-	g.onClose(g.tenants.Close)
-	measured.CountDeliveries(g.tenants.Delivered)
-	g.sessions = session.NewManager(g.tenants, g.logins, g.records)
+	g.sessions = session.NewServer(g.roots, socket.Config{})
 	g.closers = append(g.closers, g.sessions.Close)
-	return g.tenants.ServeUsage()
-}
-
-func (g *Gateway) historyTopic(account, addr string) (history.Topic, bool) {
-	state := g.store.State()
-	name, _ := state.RootOf(account)
-	root, err := state.ActiveRoot(name)
-	if err != nil {
-		return history.Topic{}, false
-	}
-	return tenant.HistoryTopic(root, addr)
+	// A client that is ended by its root knows which messages it still gets.
+	g.onClose(g.roots.EndClients)
+	return nil
 }
 
 func (g *Gateway) start(ctx context.Context) error {
-	t := g.tenants
-	err := g.store.Start(ctx, accounts.Hooks{
-		Changed: t.Changed, Disturbed: t.Disturbed,
-		// The others soon stop waiting for a gateway that NATS has lost, so it must
-		// deliver nothing until it has caught up with them.
-		Disconnected: func() {
-			for _, open := range t.All() {
-				open.Drop()
-			}
-		},
-		Stale: func() {
-			for _, member := range t.Members() {
-				member.End(fault.New(fault.BrokerUnavailable, "the gateway is cut off from control state: connect again"))
-			}
-		},
-		Pushed: func(complete bool) {
-			t.Metrics.Pushes.WithLabelValues(map[bool]string{true: "complete", false: "partial"}[complete]).Inc()
-		},
-		Erase: func(ctx context.Context, account string) error {
-			return errors.Join(t.History.Erase(ctx, account), t.Retained.Erase(ctx, account), g.records.Erase(ctx, account),
-				t.Webhooks.Erase(ctx, account), t.Claims.Erase(ctx, account))
-		},
-	})
-	if err != nil {
+	if err := g.store.Start(ctx, g.roots.Hooks()); err != nil {
 		return err
 	}
 	if err := g.applyProjects(ctx); err != nil {
@@ -218,11 +138,10 @@ func (g *Gateway) watchAuthFile(ctx context.Context) {
 	var watching sync.WaitGroup
 	watching.Go(func() {
 		g.logins.File.Watch(watchCtx, func() {
-			for _, member := range g.tenants.Members() {
-				member.Recheck()
-			}
+			g.roots.RecheckAll()
 			ensureRoots(watchCtx)
 		})
 	})
-	g.onClose(func() { stop(); watching.Wait() })
+	g.onClose(watching.Wait)
+	g.onClose(stop)
 }

@@ -26,14 +26,11 @@ var layers = []string{
 	`internal/control/nodes internal/fleet`,
 	`accounts`,
 	inGateway(`claimbus codec fanout guard history login message metrics oidc presence relay restore retained webhook`),
-	inGateway(`tenant`),
+	inGateway(`root`),
 	inGateway(`api console session socket`),
 	`gateway`,
 	`cmd/scopewire internal/demo`,
 }
-
-// socketUsers are the packages below the doors that still import socket. No other may start to.
-var socketUsers = strings.Fields(inGateway(`message presence`))
 
 func inGateway(names string) string {
 	return "gateway/internal/" + strings.Join(strings.Fields(names), " gateway/internal/")
@@ -75,7 +72,6 @@ func TestImportsPointOneWay(t *testing.T) {
 	layerOf := func(pkg string) int {
 		return slices.IndexFunc(layers, func(layer string) bool { return slices.Contains(strings.Fields(layer), pkg) })
 	}
-	const socket = "gateway/internal/socket"
 	imports := productImports(t)
 	for pkg, list := range imports {
 		if layerOf(pkg) < 0 {
@@ -84,15 +80,9 @@ func TestImportsPointOneWay(t *testing.T) {
 		}
 		for _, imported := range list {
 			own, isOurs := strings.CutPrefix(imported, module)
-			excused := own == socket && slices.Contains(socketUsers, pkg)
-			if isOurs && !excused && (layerOf(own) < 0 || layerOf(own) > layerOf(pkg)) {
+			if isOurs && (layerOf(own) < 0 || layerOf(own) > layerOf(pkg)) {
 				t.Errorf("%s must not import %s", pkg, own)
 			}
-		}
-	}
-	for _, pkg := range socketUsers {
-		if !slices.Contains(imports[pkg], module+socket) {
-			t.Errorf("%s no longer imports socket: take it out of socketUsers", pkg)
 		}
 	}
 }

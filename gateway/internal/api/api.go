@@ -15,14 +15,15 @@ import (
 	"github.com/scopewire/scopewire/accounts"
 	"github.com/scopewire/scopewire/gateway/internal/guard"
 	"github.com/scopewire/scopewire/gateway/internal/oidc"
+	"github.com/scopewire/scopewire/gateway/internal/root"
 	"github.com/scopewire/scopewire/internal/fault"
 	"github.com/scopewire/scopewire/internal/limit"
 )
 
-// Config is what New needs. Only Store and Runtime are required.
+// Config is what New needs. Only Roots is required.
 type Config struct {
-	Store   *accounts.Store
-	Runtime Runtime
+	// Roots is asked about a root only once the caller's key is known to reach it.
+	Roots *root.Set
 	// AdminKeys holds the current admin key, and the previous one during a rotation.
 	AdminKeys      []string
 	Origins        guard.Origins
@@ -41,7 +42,7 @@ type Config struct {
 type API struct {
 	cfg       Config
 	store     *accounts.Store
-	runtime   Runtime
+	roots     *root.Set
 	adminKeys []digest
 	routes    []route
 	openAPI   func() ([]byte, error)
@@ -61,7 +62,7 @@ func New(cfg Config) *API {
 	cfg.Log = cmp.Or(cfg.Log, slog.New(slog.DiscardHandler))
 	cfg.Brake = cmp.Or(cfg.Brake, guard.NewBrake())
 	a := &API{
-		cfg: cfg, store: cfg.Store, runtime: cfg.Runtime, verifier: oidc.New(cfg.Log, cfg.PrivateTargets),
+		cfg: cfg, store: cfg.Roots.Store, roots: cfg.Roots, verifier: oidc.New(cfg.Log, cfg.PrivateTargets),
 		intake: newIntake(), mounted: map[*http.ServeMux]bool{},
 	}
 	a.rates = limit.NewRates[digest](batchRate, batchRate, ratedKeys)

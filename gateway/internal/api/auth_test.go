@@ -6,6 +6,7 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -84,7 +85,7 @@ func TestNoRouteOpensToAForeignKey(t *testing.T) {
 			}
 		}
 	}
-	if f.outbox.take() != "" || f.want(200, admin, "GET /v1/audit", "").body != before {
+	if regexp.MustCompile(`"published":[1-9]`).MatchString(f.want(200, admin, "GET /v1/roots", "", `"published":0`).body) || f.want(200, admin, "GET /v1/audit", "").body != before {
 		t.Error("a refused call had an effect")
 	}
 }
@@ -177,7 +178,7 @@ func TestWrongKeysAreBrakedAndValidOnesAreNot(t *testing.T) {
 		t.Error("200 wrong keys met no brake")
 	}
 	f.want(200, admin, "GET /v1/projects", "")
-	f.want(200, "backend-key", "POST /v1/publish", batchOf(1, message))
+	f.want(200, "backend-key", "POST /v1/publish", batchOf(1, oneMessage))
 }
 
 func TestASlowBodyDoesNotOutliveItsKey(t *testing.T) {
@@ -213,7 +214,7 @@ func TestWithoutNATS(t *testing.T) {
 		t.Error("no Retry-After")
 	}
 	f.want(503, "", "GET /readyz", "")
-	f.want(503, admin, "POST /v1/publish", batchOf(1, message), "50300", "broker_unavailable")
+	f.want(503, admin, "POST /v1/publish", batchOf(1, oneMessage), "50300", "broker_unavailable")
 	f.want(200, "", "GET /health", "")
 	f.want(200, admin, "GET /metrics", "")
 	f.api.Close()
@@ -223,7 +224,7 @@ func TestWithoutNATS(t *testing.T) {
 func TestThePublicListenerHasNoControlRoutes(t *testing.T) {
 	f := start(t)
 	mux := http.NewServeMux()
-	New(Config{Store: f.store, Runtime: f.outbox, AdminKeys: []string{admin}}).Public(mux)
+	New(Config{Roots: f.roots, AdminKeys: []string{admin}}).Public(mux)
 	server := httptest.NewServer(mux)
 	defer server.Close()
 	operations := f.operations()

@@ -11,6 +11,9 @@ import (
 
 	"github.com/scopewire/scopewire/accounts"
 	"github.com/scopewire/scopewire/address"
+	"github.com/scopewire/scopewire/gateway/internal/login"
+	"github.com/scopewire/scopewire/gateway/internal/message"
+	"github.com/scopewire/scopewire/gateway/internal/root"
 	"github.com/scopewire/scopewire/internal/fault"
 	"github.com/scopewire/scopewire/internal/project"
 	"github.com/scopewire/scopewire/internal/wire"
@@ -97,7 +100,7 @@ func (b *batch) run() (answer batchAnswer, err error) {
 	if err := b.login(); err != nil { // again, since the body may have been slow
 		return answer, err
 	}
-	roots, checked := make([]*accounts.Root, len(messages)), make([]*Publication, len(messages))
+	roots, checked := make([]*accounts.Root, len(messages)), make([]*root.Publication, len(messages))
 	for i := range messages {
 		b.index = &i
 		roots[i], checked[i], err = b.check(&messages[i])
@@ -111,7 +114,7 @@ func (b *batch) run() (answer batchAnswer, err error) {
 	}
 	for i, p := range checked {
 		b.index = &i
-		id, err := b.runtime.Publish(b.ctx, roots[i], p)
+		id, err := b.roots.Publish(b.ctx, roots[i], p)
 		if err != nil {
 			return answer, err
 		}
@@ -131,7 +134,7 @@ func (b *batch) login() error {
 	if b.own {
 		return b.need(accounts.CanPublish)
 	}
-	b.fileKey = b.runtime.PublishKey(b.secret())
+	b.fileKey = b.roots.Logins.File.Current().APIKeys[b.secret()]
 	if b.fileKey != nil {
 		b.fileProject = b.fileKey.Project
 	}
@@ -166,7 +169,7 @@ func (b *batch) parse(data []byte) ([]batchMessage, error) {
 	return messages, nil
 }
 
-func (b *batch) check(m *batchMessage) (root *accounts.Root, p *Publication, err error) {
+func (b *batch) check(m *batchMessage) (stored *accounts.Root, p *root.Publication, err error) {
 	target, err := b.target(m)
 	if err != nil {
 		return nil, nil, err
@@ -175,63 +178,63 @@ func (b *batch) check(m *batchMessage) (root *accounts.Root, p *Publication, err
 		return nil, nil, invalid("topic", err)
 	}
 	if b.own {
-		root, err = b.state.Root(target.Root)
+		stored, err = b.state.Root(target.Root)
 	} else {
-		root, err = b.runtime.EnsureRoot(b.ctx, target.Root)
+		stored, err = b.store.EnsureRoot(b.ctx, target.Root, "")
 	}
 	switch {
 	case err != nil:
 		return nil, nil, err
-	case !root.Active:
-		return nil, nil, fault.New(fault.Inactive, "the root %s is inactive", root.Name)
-	case b.own && !root.Rules.HasApp(m.AppID):
+	case !stored.Active:
+		return nil, nil, fault.New(fault.Inactive, "the root %s is inactive", stored.Name)
+	case b.own && !stored.Rules.HasApp(m.AppID):
 		return nil, nil, fault.New(fault.NotFound, "the project has no app %.120q: with this key, appId, roomId and scopeId are slugs", m.AppID)
 	}
-	p = &Publication{Topic: target.Topic, From: target.KeyID, FromType: fromServer, Retain: m.Retain, Filter: m.Filter, Filters: m.Filters}
-	p.Data, err = wire.ParseJSON(m.Data, "")
+	p = &root.Publication{Topic: target.Topic, From: target.KeyID, FromType: message.FromServer, Retain: m.Retain, Filter: m.Filter, Filters: m.Filters}
+	p.Payload, err = wire.ParseJSON(m.Data, "")
 	if err != nil {
 		return nil, nil, err
 	}
-	if limit := min(cmp.Or(target.MaxMessageSize, maxBatchMessage), maxBatchMessage); int64(len(p.Data.Bytes)) > limit {
-		return nil, nil, fault.New(fault.MessageTooLarge, "data takes %d bytes and the most is %d", len(p.Data.Bytes), limit)
+	if limit := min(cmp.Or(target.MaxMessageSize, maxBatchMessage), maxBatchMessage); int64(len(p.Payload.Bytes)) > limit {
+		return nil, nil, fault.New(fault.MessageTooLarge, "data takes %d bytes and the most is %d", len(p.Payload.Bytes), limit)
 	}
-	return root, p, b.runtime.CheckPublish(root, p)
+	return stored, p, b.roots.Check(stored, p)
 }
 
-func (b *batch) target(m *batchMessage) (*Target, error) {
+func (b *batch) target(m *batchMessage) (login.Target, error) {
 	if b.own {
 		return b.ownTarget(m)
 	}
 	if key := b.fileKey; key != nil {
-		root, topic, ok := key.Target(m.AppID, m.RoomID, m.ScopeID, m.Topic)
+		name, topic, ok := key.Target(m.AppID, m.RoomID, m.ScopeID, m.Topic)
 		if !ok {
-			return nil, fault.New(fault.Forbidden, "none of the key's grants names this app, room, scope and topic")
+			return login.Target{}, fault.New(fault.Forbidden, "none of the key's grants names this app, room, scope and topic")
 		}
-		return &Target{Root: root, Topic: topic, KeyID: key.ID, MaxMessageSize: *cmp.Or(key.MaxMessageSizeBytes, new(int64))}, nil
+		return login.Target{Root: name, Topic: topic, KeyID: key.ID, MaxMessageSize: *cmp.Or(key.MaxMessageSizeBytes, new(int64))}, nil
 	}
-	target, err := b.runtime.AuthorizePublish(b.ctx, b.secret(), m.AppID, m.RoomID, m.ScopeID, m.Topic)
+	target, err := b.roots.Logins.AuthorizePublish(b.ctx, b.secret(), m.AppID, m.RoomID, m.ScopeID, m.Topic)
 	if errors.Is(err, fault.Unauthorized) {
 		b.index = nil
-		return nil, b.refuseKey()
+		return login.Target{}, b.refuseKey()
 	}
 	return target, err
 }
 
 // ownTarget reads the ids as slugs. What the key is bound to may be left out.
-func (b *batch) ownTarget(m *batchMessage) (*Target, error) {
+func (b *batch) ownTarget(m *batchMessage) (login.Target, error) {
 	own, _ := b.caller.ownRoot()
 	name := address.Root{Project: cmp.Or(m.ProjectID, b.caller.Project, own.Project), Scope: cmp.Or(m.ScopeID, own.Scope)}
 	if name.Project == "" {
-		return nil, fault.New(fault.InvalidRequest, "the admin key belongs to no project: add projectId to each message, or use a project's key")
+		return login.Target{}, fault.New(fault.InvalidRequest, "the admin key belongs to no project: add projectId to each message, or use a project's key")
 	}
 	name, err := b.reachRoot("projectId and scopeId", name.String())
 	if err != nil {
-		return nil, err
+		return login.Target{}, err
 	}
 	if strings.Contains(m.AppID+m.RoomID, "/") {
-		return nil, fault.New(fault.InvalidRequest, "appId and roomId are slugs, and cannot hold a slash")
+		return login.Target{}, fault.New(fault.InvalidRequest, "appId and roomId are slugs, and cannot hold a slash")
 	}
-	return &Target{Root: name, Topic: m.AppID + "/" + m.RoomID + "/" + m.Topic, KeyID: b.caller.ID}, nil
+	return login.Target{Root: name, Topic: m.AppID + "/" + m.RoomID + "/" + m.Topic, KeyID: b.caller.ID}, nil
 }
 
 // writeBatchError spells an error as NoLag does, and adds our hint.

@@ -2,7 +2,6 @@ package api
 
 import (
 	"bytes"
-	"encoding/json"
 	"errors"
 	"io"
 	"net/http"
@@ -124,4 +123,3 @@ func sameAsPath(field, inBody, inPath string) error {
 	}
 	return nil
 }
-func isNull(value json.RawMessage) bool { return string(value) == "null" }

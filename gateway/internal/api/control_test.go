@@ -12,6 +12,7 @@ import (
 	"github.com/nats-io/nkeys"
 
 	"github.com/scopewire/scopewire/accounts"
+	"github.com/scopewire/scopewire/gateway/internal/root"
 )
 
 func TestProjects(t *testing.T) {
@@ -140,7 +141,7 @@ func TestPendingNodesMakeIt202(t *testing.T) {
 }
 
 func TestOpenAPISchemas(t *testing.T) {
-	text, err := New(Config{}).openAPI()
+	text, err := New(Config{Roots: &root.Set{}}).openAPI()
 	if err != nil {
 		t.Fatal(err)
 	}

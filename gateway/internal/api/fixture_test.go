@@ -1,7 +1,6 @@
 package api
 
 import (
-	"context"
 	"encoding/json"
 	"io"
 	"log/slog"
@@ -10,22 +9,19 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"testing"
 
 	"github.com/nats-io/nats.go"
-	"go.uber.org/goleak"
 
 	"github.com/scopewire/scopewire/accounts"
-	"github.com/scopewire/scopewire/address"
 	"github.com/scopewire/scopewire/deploy"
 	"github.com/scopewire/scopewire/gateway/internal/guard"
-	"github.com/scopewire/scopewire/internal/apitypes"
-	"github.com/scopewire/scopewire/internal/fault"
-	"github.com/scopewire/scopewire/internal/project"
+	"github.com/scopewire/scopewire/gateway/internal/root"
+	"github.com/scopewire/scopewire/internal/testkit/natstest"
+	"github.com/scopewire/scopewire/internal/testkit/suite"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) { suite.Main(m, 4) }
 
 const admin = "the-admin-key-of-these-tests"
 
@@ -43,18 +39,19 @@ func document(slug, more string) string {
 // fixture is the API on a real store, with the project desk.
 type fixture struct {
 	*testing.T
-	nats   *deploy.Embedded
-	store  *accounts.Store
-	api    *API
-	url    string
-	outbox *outbox
+	nats  *deploy.Embedded
+	store *accounts.Store
+	api   *API
+	url   string
+	roots *root.Set
+	heard inbox
 }
 
 func start(t *testing.T) *fixture {
 	t.Parallel()
 	f := &fixture{T: t}
 	var err error
-	f.nats, err = deploy.StartEmbedded(t.Context(), deploy.EmbeddedConfig{DataDir: t.TempDir()})
+	f.nats, err = deploy.StartEmbedded(t.Context(), deploy.EmbeddedConfig{DataDir: suite.TempDir(t), Listen: "127.0.0.1:" + strconv.Itoa(natstest.FreePort(t))})
 	f.check(err)
 	t.Cleanup(func() { f.nats.Close() })
 	f.store, err = accounts.Open(t.Context(), accounts.Config{Keys: f.nats.Keys(), Name: "test", Log: slog.New(slog.DiscardHandler), Dial: func(options ...nats.Option) (*nats.Conn, error) {
@@ -62,12 +59,11 @@ func start(t *testing.T) *fixture {
 	}})
 	f.check(err)
 	t.Cleanup(f.store.Close)
-	f.check(f.store.Start(t.Context(), accounts.Hooks{}))
+	f.openRoots()
 	origins, err := guard.ParseOrigins([]string{"https://app.test"})
 	f.check(err)
-	f.outbox = &outbox{store: f.store}
 	f.api = New(Config{
-		Store: f.store, Runtime: f.outbox, AdminKeys: []string{admin, "the-previous-admin-key-here", ""}, Origins: origins, Pprof: true,
+		Roots: f.roots, AdminKeys: []string{admin, "the-previous-admin-key-here", ""}, Origins: origins, Pprof: true,
 		Metrics: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "up 1") }),
 	})
 	mux := http.NewServeMux()
@@ -140,65 +136,4 @@ func (f *fixture) want(status int, key, request, body string, texts ...string) r
 func (f *fixture) key(fields string) string {
 	f.Helper()
 	return f.want(201, admin, "POST /v1/keys", `{"name": "test", `+fields+`}`).field("key")
-}
-
-// outbox is the Runtime of these tests: it shows what the API hands to the gateway.
-type outbox struct {
-	Runtime
-	store *accounts.Store
-
-	mu   sync.Mutex
-	sent []string
-}
-
-func (o *outbox) take() string {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	sent := strings.Join(o.sent, "\n")
-	o.sent = nil
-	return sent
-}
-
-func (*outbox) Ready() error { return nil }
-
-func (*outbox) IsDeclared(_, actor string) bool { return actor == "in-auth-file" }
-
-func (*outbox) Usage(_ context.Context, roots []*accounts.Root) ([]apitypes.Usage, error) {
-	return make([]apitypes.Usage, len(roots)), nil
-}
-
-func (*outbox) CheckPublish(_ *accounts.Root, p *Publication) error {
-	if strings.Contains(p.Filter, "/") {
-		return fault.InvalidFilterChars
-	}
-	return nil
-}
-
-func (o *outbox) Publish(_ context.Context, root *accounts.Root, p *Publication) (string, error) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	o.sent = append(o.sent, strings.Join([]string{root.Name.String(), p.Topic, p.FromType, p.From, string(p.Data.Bytes)}, " "))
-	return strconv.Itoa(len(o.sent)), nil
-}
-
-func (*outbox) PublishKey(secret string) *project.PublishKey {
-	if secret != "file-key" {
-		return nil
-	}
-	grant := project.PublishGrant{AppID: "chat", RoomID: "general", Topics: []string{"messages"}}
-	return &project.PublishKey{ID: "file", Project: "static", MaxMessageSizeBytes: new(int64(10)), Grants: []project.PublishGrant{grant}}
-}
-
-func (*outbox) AuthorizePublish(_ context.Context, secret, _, _, _, topic string) (*Target, error) {
-	switch secret {
-	case "backend-key":
-		return &Target{Root: address.Root{Project: "hosted", Scope: "acme"}, Topic: "app/room/" + topic, KeyID: "backend"}, nil
-	case "key-in-an-outage":
-		return nil, fault.ConnectionFailed
-	}
-	return nil, fault.Unauthorized
-}
-
-func (o *outbox) EnsureRoot(ctx context.Context, name address.Root) (*accounts.Root, error) {
-	return o.store.EnsureRoot(ctx, name, name.Scope)
 }

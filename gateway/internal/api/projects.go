@@ -6,6 +6,7 @@ import (
 	"reflect"
 
 	"github.com/scopewire/scopewire/accounts"
+	"github.com/scopewire/scopewire/gateway/internal/webhook"
 	"github.com/scopewire/scopewire/internal/project"
 )
 
@@ -129,9 +130,11 @@ func (c *call) webhookFailures() (failures webhookFailures, err error) {
 	if _, err := c.state.Project(c.project); err != nil {
 		return failures, err
 	}
-	failures.Items, failures.Next, err = c.runtime.WebhookFailures(c.ctx, c.project, page.After, page.Limit)
-	if len(failures.Items) == 0 || isNull(failures.Items) {
-		failures.Items = json.RawMessage("[]")
+	items, next, err := c.roots.Webhooks.Failures(c.ctx, c.project, page.After, page.Limit)
+	if err != nil {
+		return failures, err
 	}
+	failures.Next = next
+	failures.Items, err = json.Marshal(append([]webhook.Failure{}, items...)) // [] for none, not null
 	return failures, err
 }

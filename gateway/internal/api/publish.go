@@ -6,14 +6,11 @@ import (
 
 	"github.com/scopewire/scopewire/accounts"
 	"github.com/scopewire/scopewire/address"
+	"github.com/scopewire/scopewire/gateway/internal/message"
+	"github.com/scopewire/scopewire/gateway/internal/root"
 	"github.com/scopewire/scopewire/internal/fault"
 	"github.com/scopewire/scopewire/internal/project"
 	"github.com/scopewire/scopewire/internal/wire"
-)
-
-const (
-	fromActor  = "actor"
-	fromServer = "server"
 )
 
 type publishRequest struct {
@@ -49,19 +46,19 @@ func (c *call) publish() (answer published, err error) {
 	if err := c.decode(&body); err != nil {
 		return answer, err
 	}
-	root, err := c.state.ActiveRoot(c.root)
+	stored, err := c.state.ActiveRoot(c.root)
 	if err != nil {
 		return answer, err
 	}
-	p := &Publication{
-		From: c.caller.ID, FromType: fromServer,
+	p := &root.Publication{
+		From: c.caller.ID, FromType: message.FromServer,
 		Retain: body.Retain, Filter: body.Filter, Filters: body.Filters, IdempotencyKey: body.IdempotencyKey,
 	}
 	p.Topic, err = c.address(body.Topic)
 	if err != nil {
 		return answer, err
 	}
-	p.Data, err = wire.ParseJSON(body.Data, body.Encoding)
+	p.Payload, err = wire.ParseJSON(body.Data, body.Encoding)
 	if err != nil {
 		return answer, err
 	}
@@ -69,12 +66,9 @@ func (c *call) publish() (answer published, err error) {
 		if err := project.CheckActorName(body.Actor); err != nil {
 			return answer, invalid("actor", err)
 		}
-		p.From, p.FromType = body.Actor, fromActor
+		p.From, p.FromType = body.Actor, message.FromActor
 	}
-	if err := c.runtime.CheckPublish(root, p); err != nil {
-		return answer, err
-	}
-	answer.ID, err = c.runtime.Publish(c.ctx, root, p)
+	answer.ID, err = c.roots.Publish(c.ctx, stored, p)
 	return answer, err
 }
 

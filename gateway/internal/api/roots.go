@@ -1,9 +1,11 @@
 package api
 
 import (
+	"encoding/json"
 	"reflect"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/scopewire/scopewire/accounts"
 	"github.com/scopewire/scopewire/address"
@@ -11,6 +13,7 @@ import (
 	"github.com/scopewire/scopewire/internal/apitypes"
 	"github.com/scopewire/scopewire/internal/fault"
 	"github.com/scopewire/scopewire/internal/project"
+	"github.com/scopewire/scopewire/internal/wire"
 )
 
 type rootInfo apitypes.RootInfo[apitypes.Usage]
@@ -95,10 +98,11 @@ func (c *call) listRoots(page accounts.Page) (list accounts.List[rootInfo], err 
 }
 
 func (c *call) describeRoots(roots []*accounts.Root) []rootInfo {
-	usage, err := c.runtime.Usage(c.ctx, roots)
-	if err != nil && c.ctx.Err() == nil {
-		c.cfg.Log.Warn("cannot read the usage of roots", "error", err)
+	keys := make([]string, len(roots))
+	for i, root := range roots {
+		keys[i] = root.Account
 	}
+	usage := c.roots.Usage(c.ctx, keys)
 	infos := make([]rootInfo, len(roots))
 	for i, root := range roots {
 		l := root.Limits
@@ -108,9 +112,7 @@ func (c *call) describeRoots(roots []*accounts.Root) []rootInfo {
 				MaxConnections: &l.MaxConnections, MaxMessageSizeBytes: &l.MaxMessageSize, SessionExpirySeconds: &l.SessionExpirySeconds,
 				RateLimit: &l.RateLimit, RootRateLimit: &l.RootRateLimit, MaxSubscriptions: &l.MaxSubscriptions, MaxHistoryBytes: &l.MaxHistoryBytes,
 			},
-		}
-		if err == nil {
-			infos[i].Usage = &usage[i]
+			Usage: &usage[i],
 		}
 	}
 	return infos
@@ -133,7 +135,7 @@ func (c *call) explain(root *accounts.Root) (apitypes.Answer, error) {
 	if err := project.CheckActorType(q.ActorType); err != nil && q.ActorType != "" {
 		return apitypes.Answer{}, invalid("actorType", err)
 	}
-	return c.runtime.Explain(c.ctx, root, q)
+	return c.roots.Explain(c.ctx, root, q)
 }
 
 func (c *call) presence(page accounts.Page) (list accounts.List[apitypes.Member], err error) {
@@ -145,27 +147,50 @@ func (c *call) presence(page accounts.Page) (list accounts.List[apitypes.Member]
 	if err := address.Check(room); err != nil {
 		return list, invalid("room, such as chat/general", err)
 	}
-	members, err := c.runtime.Presence(c.ctx, root, room)
+	present, err := c.roots.Members(c.ctx, root, room)
+	members := make([]apitypes.Member, len(present))
+	for i, m := range present {
+		members[i] = apitypes.Member{Actor: m.Actor, JoinedAt: time.UnixMilli(m.JoinedAt)}
+		members[i].Data, members[i].Encoding = jsonData(m.Data)
+	}
 	return pageOf(members, page, func(m apitypes.Member) string { return m.Actor }), err
 }
 
-func (c *call) history(root *accounts.Root) (HistoryPage, error) {
+// historyPage is the latest messages before a cursor, oldest first.
+type historyPage struct {
+	Items []apitypes.Message `json:"items"`
+	// Next is the cursor before which older messages lie, if there are any.
+	Next string `json:"next,omitzero"`
+}
+
+func (c *call) history(root *accounts.Root) (historyPage, error) {
 	page, err := c.page()
 	if err != nil {
-		return HistoryPage{}, err
+		return historyPage{}, err
 	}
 	if page.After != "" {
-		return HistoryPage{}, fault.New(fault.InvalidRequest, "after: history is read backwards, so pass next as before")
+		return historyPage{}, fault.New(fault.InvalidRequest, "after: history is read backwards, so pass next as before")
 	}
 	topic, err := c.address(c.query("topic"))
 	if err != nil {
-		return HistoryPage{}, err
+		return historyPage{}, err
 	}
-	history, err := c.runtime.History(c.ctx, root, topic, c.query("before"), page.Limit)
-	if history.Items == nil {
-		history.Items = []apitypes.Message{}
+	messages, next, err := c.roots.ReadHistory(c.ctx, root, topic, c.query("before"), page.Limit, nil)
+	items := make([]apitypes.Message, len(messages))
+	for i, m := range messages {
+		items[i] = apitypes.Message{ID: m.ID, Cursor: m.Cursor, Topic: m.Address, Time: m.Time.UTC(), From: m.From, FromType: m.FromType, Filter: m.Filter}
+		items[i].Data, items[i].Encoding = jsonData(m.Payload)
 	}
-	return history, err
+	return historyPage{Items: items, Next: next}, err
+}
+
+// jsonData returns a payload for a JSON answer, and its encoding.
+func jsonData(p wire.Payload) (json.RawMessage, string) {
+	p = p.As(wire.JSON)
+	if p.Format == wire.Bytes {
+		return p.JSONText(), "base64"
+	}
+	return p.JSONText(), ""
 }
 
 func (c *call) claims(page accounts.Page) (list accounts.List[claimbus.Entry], err error) {
@@ -173,12 +198,12 @@ func (c *call) claims(page accounts.Page) (list accounts.List[claimbus.Entry], e
 	if err != nil {
 		return list, err
 	}
-	entries, err := c.runtime.Claims(c.ctx, root)
+	entries, err := c.roots.ListClaims(c.ctx, root)
 	return pageOf(entries, page, func(e claimbus.Entry) string { return e.Prefix }), err
 }
 
 func (c *call) releaseClaim(root *accounts.Root) (accounts.Outcome, error) {
-	err := c.runtime.ReleaseClaim(c.ctx, root, c.param("prefix"))
+	err := c.roots.ForceRelease(c.ctx, root, c.param("prefix"))
 	if err == nil {
 		c.store.Audit(c.ctx, "claim.release", c.root, c.param("prefix"))
 	}

@@ -140,7 +140,7 @@ func (c *call) trade(body exchangeRequest) (*accounts.Token, error) {
 	}
 	declared := func() bool {
 		_, err := c.store.State().Actor(body.Project, id.Actor)
-		return err == nil || c.runtime.IsDeclared(body.Project, id.Actor)
+		return err == nil || c.roots.Logins.File.Declared(body.Project, id.Actor) != nil
 	}
 	ttl := max(time.Second, min(exchangedTTL, time.Until(id.ExpiresAt).Truncate(time.Second)))
 	request := accounts.TokenRequest{Root: root.String(), Actor: id.Actor, TTL: ttl.String()}

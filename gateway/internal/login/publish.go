@@ -27,9 +27,14 @@ type Target struct {
 	MaxMessageSize int64
 }
 
-// AuthorizePublish asks the backend about one target of an HTTP publish.
-func (b *Backend) AuthorizePublish(ctx context.Context, secret, appID, roomID, scopeID, topic string) (Target, error) {
+// AuthorizePublish asks the backend about one target of an HTTP publish. It refuses with
+// fault.Unauthorized (also when there is no backend), fault.NotFound or fault.Forbidden.
+func (s *Sources) AuthorizePublish(ctx context.Context, secret, appID, roomID, scopeID, topic string) (Target, error) {
 	const path = "/authorize-publish"
+	b := s.Backend
+	if b == nil {
+		return Target{}, fault.New(fault.Unauthorized, "the API key is unknown")
+	}
 	question := verdictKey("publish", secret, appID, roomID, scopeID, topic)
 	if known, ok := b.verdicts.get(question); ok {
 		return known.target, known.err

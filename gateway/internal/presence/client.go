@@ -6,8 +6,6 @@ import (
 
 	"golang.org/x/time/rate"
 
-	"github.com/scopewire/scopewire/gateway/internal/message"
-	"github.com/scopewire/scopewire/gateway/internal/socket"
 	"github.com/scopewire/scopewire/internal/fault"
 	"github.com/scopewire/scopewire/internal/wire"
 )
@@ -17,11 +15,10 @@ const MaxDataBytes = 8 << 10
 
 // Limits of one connection. A burst is enough to enter every room and lobby.
 const (
-	maxRooms        = 100
-	maxLobbies      = 20
-	maxIDBytes      = 512
-	framesPerSecond = 20
-	frameBurst      = maxRooms + maxLobbies + framesPerSecond
+	maxRooms          = 100
+	maxLobbies        = 20
+	requestsPerSecond = 20
+	requestBurst      = maxRooms + maxLobbies + requestsPerSecond
 )
 
 // Authority is a connection's current rights. It is asked from any goroutine,
@@ -33,12 +30,12 @@ type Authority interface {
 	Lobby(slug string) (rooms []string, ok bool)
 }
 
-// Client is one connection's presence.
+// Client is one connection's presence. Its errors are *fault.Error. A method that takes
+// a context blocks only while the root's members are first loaded.
 type Client struct {
 	// Fixed at creation.
 	root             *Rooms
-	conn             *socket.Conn
-	format           wire.Format
+	watcher          Watcher
 	actor, actorType string
 	auth             Authority
 	limiter          *rate.Limiter
@@ -52,49 +49,21 @@ type Client struct {
 }
 
 // Client begins a connection's presence, in no room yet.
-func (r *Rooms) Client(conn *socket.Conn, format wire.Format, actor, actorType string, auth Authority) *Client {
+func (r *Rooms) Client(actor, actorType string, auth Authority, watcher Watcher) *Client {
 	return &Client{
-		root: r, conn: conn, format: format, actor: actor, actorType: actorType, auth: auth,
-		limiter: rate.NewLimiter(framesPerSecond, frameBurst),
+		root: r, watcher: watcher, actor: actor, actorType: actorType, auth: auth,
+		limiter: rate.NewLimiter(requestsPerSecond, requestBurst),
 		rooms:   map[string]string{}, lobbies: map[string]*lobby{},
 	}
 }
 
-// Handle answers presence, leavePresence, getPresence, lobbySubscribe,
-// lobbyUnsubscribe and getLobbyPresence. The caller sends the error, which is a
-// *fault.Error. It blocks only while the root's members are first loaded.
-func (c *Client) Handle(ctx context.Context, req *wire.Request) error {
-	if len(req.RoomID) > maxIDBytes || len(req.LobbyID) > maxIDBytes {
-		return fault.New(fault.MalformedFrame, "roomId and lobbyId are at most %d bytes", maxIDBytes)
+// admit counts a request against the connection's rate, and waits for the root's
+// members. Leaving is always allowed, since entering again is what costs.
+func (c *Client) admit(ctx context.Context) error {
+	if !c.limiter.Allow() {
+		return fault.New(fault.RateLimitExceeded, "a connection may send %d presence and lobby frames a second", requestsPerSecond)
 	}
-	// Leaving is always allowed; entering again is what costs.
-	if req.Type != "leavePresence" && req.Type != "lobbyUnsubscribe" {
-		if !c.limiter.Allow() {
-			return fault.New(fault.RateLimitExceeded, "a connection may send %d presence and lobby frames a second", framesPerSecond)
-		}
-		if err := c.root.waitLoaded(ctx); err != nil {
-			return err
-		}
-	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.closed {
-		return errClosed()
-	}
-	switch req.Type {
-	case "presence":
-		return c.set(req)
-	case "leavePresence":
-		return c.leave(req)
-	case "getPresence":
-		return c.list(req)
-	case "lobbySubscribe", "getLobbyPresence":
-		return c.viewLobby(req)
-	case "lobbyUnsubscribe":
-		c.leaveLobby(req.LobbyID, msgRef(req))
-		return nil
-	}
-	return fault.New(fault.UnknownType, "this is not a presence frame")
+	return c.root.waitLoaded(ctx)
 }
 
 // Recheck leaves the rooms and lobbies that the actor no longer reaches, and
@@ -102,19 +71,19 @@ func (c *Client) Handle(ctx context.Context, req *wire.Request) error {
 func (c *Client) Recheck() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	reason := wire.String("reason", string(fault.NotAuthorized))
 	// Lobbies go first, or they would show the leaves below in forbidden rooms.
 	for slug, l := range c.lobbies {
 		if rooms, ok := c.lobbyRooms(slug); ok {
 			c.root.follow(l, rooms)
 		} else {
-			c.leaveLobby(slug, reason)
+			c.dropLobby(slug)
+			c.watcher.LobbyRevoked(slug)
 		}
 	}
 	for name, id := range c.rooms {
 		if resolved, ok := c.auth.Room(name); !ok || resolved != name {
 			c.leaveRoom(name)
-			c.send("presenceLeft", wire.String("roomId", id), reason)
+			c.watcher.RoomRevoked(id)
 		}
 	}
 }
@@ -132,19 +101,14 @@ func (c *Client) Close() {
 	}
 }
 
-func (c *Client) set(req *wire.Request) error {
-	if req.RoomID != "" { // NoLag's SDKs also send presence for no room, to no effect
-		if err := c.enter(req.RoomID, req.Data); err != nil {
-			return err
-		}
+// Enter puts the connection in a room, or replaces its data there. An empty id names
+// no room, and has no effect.
+func (c *Client) Enter(ctx context.Context, id string, data wire.Payload) error {
+	if err := c.admit(ctx); err != nil || id == "" {
+		return err
 	}
-	if req.MsgRef != "" {
-		c.send("presenceSet", wire.String("roomId", req.RoomID), msgRef(req))
-	}
-	return nil
-}
-
-func (c *Client) enter(id string, data wire.Payload) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	name, ok := c.auth.Room(id)
 	if !ok {
 		return errNoRoom()
@@ -158,7 +122,7 @@ func (c *Client) enter(id string, data wire.Payload) error {
 	data = shareable(data)
 	c.root.mu.Lock()
 	defer c.root.mu.Unlock()
-	if c.root.closed {
+	if c.closed || c.root.closed {
 		return errClosed()
 	}
 	c.rooms[name] = id
@@ -166,18 +130,16 @@ func (c *Client) enter(id string, data wire.Payload) error {
 	return nil
 }
 
-func (c *Client) leave(req *wire.Request) error {
-	if req.RoomID == "" {
-		return fault.New(fault.MalformedFrame, "leavePresence needs a roomId")
-	}
-	resolved, ok := c.auth.Room(req.RoomID)
-	for name, id := range c.rooms {
-		if id == req.RoomID || ok && name == resolved {
+// Leave takes the connection out of a room, if it is there.
+func (c *Client) Leave(id string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	resolved, ok := c.auth.Room(id)
+	for name, enteredAs := range c.rooms {
+		if enteredAs == id || ok && name == resolved {
 			c.leaveRoom(name)
 		}
 	}
-	c.send("presenceLeft", wire.String("roomId", req.RoomID), msgRef(req))
-	return nil
 }
 
 func (c *Client) leaveRoom(name string) {
@@ -187,34 +149,23 @@ func (c *Client) leaveRoom(name string) {
 	c.root.leaveLocked(c, name)
 }
 
-func (c *Client) list(req *wire.Request) error {
-	kind, id := wire.String("type", "presenceList"), wire.OptString("roomId", req.RoomID)
-	name, ok := "", false
-	if req.RoomID != "" {
-		name, ok = c.auth.Room(req.RoomID)
+// List passes a room's members, earliest first, to show. That runs under the same rules
+// as the Watcher, and takes its place among the events.
+func (c *Client) List(ctx context.Context, id string, show func([]Member)) error {
+	if err := c.admit(ctx); err != nil {
+		return err
 	}
-	if !ok {
-		if req.RoomID != "" && req.MsgRef != "" {
-			return errNoRoom()
-		}
-		// NoLag's SDKs cannot match an error to this request, and would wait.
-		c.send("presenceList", id, msgRef(req), wire.List("data"))
-		return nil
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	name, ok := c.auth.Room(id)
+	if !ok || id == "" {
+		return errNoRoom()
 	}
-	b := newBudget(c.format, kind, id, msgRef(req))
 	c.root.mu.Lock()
 	defer c.root.mu.Unlock()
-	members := b.members(c.root.rooms[name].list())
-	// Under the lock, so that the list takes its place among the events.
-	c.conn.Send(b.frame(kind, id, msgRef(req), wire.List("data", members...)))
+	show(c.root.rooms[name].list())
 	return nil
 }
-
-func (c *Client) send(kind string, fields ...wire.Field) {
-	c.conn.Send(message.Encode(c.format, append([]wire.Field{wire.String("type", kind)}, fields...)...))
-}
-
-func msgRef(req *wire.Request) wire.Field { return wire.OptString("msgRef", req.MsgRef) }
 
 func errNoRoom() error {
 	return fault.New(fault.NotAuthorized, "presence needs a grant in the room: name it by its slug, or as app/room")

@@ -1,10 +1,11 @@
-package presence
+package presence_test
 
 import (
 	"bytes"
 	"strings"
 	"testing"
 
+	"github.com/scopewire/scopewire/gateway/internal/presence"
 	"github.com/scopewire/scopewire/internal/wire"
 )
 
@@ -48,14 +49,14 @@ func TestSharedDataHidesWakeAndHasStringKeys(t *testing.T) {
 			`[1]`:            `[1]`,
 		} {
 			p := wire.Payload{Bytes: []byte(sent)}.As(format)
-			got := shareable(p)
+			got := presence.Shareable(p)
 			clear(p.Bytes) // as the next read would
 			if string(got.JSONText()) != want {
 				t.Errorf("%s in format %d is shared as %s, want %s", sent, format, got.JSONText(), want)
 			}
 		}
 	}
-	got := shareable(wire.Payload{Format: wire.MsgPack, Bytes: []byte{0x81, 1, 2}}).As(wire.MsgPack)
+	got := presence.Shareable(wire.Payload{Format: wire.MsgPack, Bytes: []byte{0x81, 1, 2}}).As(wire.MsgPack)
 	if !bytes.Equal(got.Bytes, []byte{0x81, 0xa1, '1', 2}) {
 		t.Errorf("a map with a number for a key is shared as % x", got.Bytes)
 	}
@@ -120,9 +121,9 @@ func TestLosingAGrantLeavesTheRoom(t *testing.T) {
 func TestLimits(t *testing.T) {
 	d := newWorld(t).gateway("a").root("acme")
 	alice := d.connect("alice", wire.JSON)
-	alice.send(`{"type":"presence","roomId":"general","data":%q}`, strings.Repeat("x", MaxDataBytes))
+	alice.send(`{"type":"presence","roomId":"general","data":%q}`, strings.Repeat("x", presence.MaxDataBytes))
 	alice.want(`"message_too_large"`)
-	for i := range maxRooms {
+	for i := range presence.MaxRooms {
 		alice.send(`{"type":"presence","roomId":"r%d"}`, i)
 		alice.wantArrival("alice")
 	}

@@ -1,4 +1,4 @@
-package presence
+package presence_test
 
 import (
 	"cmp"
@@ -19,7 +19,8 @@ import (
 	"github.com/coder/websocket"
 	"github.com/nats-io/nats.go"
 
-	"github.com/scopewire/scopewire/gateway/internal/message"
+	"github.com/scopewire/scopewire/gateway/internal/presence"
+	"github.com/scopewire/scopewire/gateway/internal/session"
 	"github.com/scopewire/scopewire/gateway/internal/socket"
 	"github.com/scopewire/scopewire/internal/fault"
 	"github.com/scopewire/scopewire/internal/fleet"
@@ -101,29 +102,29 @@ func (w *world) wantHooks(want ...string) {
 
 type node struct {
 	*world
-	service *Service
-	link    *natstest.Proxy
+	service *presence.Service
+	proxy   *natstest.Proxy
 	conn    *nats.Conn
 }
 
 func (w *world) gateway(name string) *node {
-	n := &node{world: w, link: natstest.NewProxy(w, w.cluster.NodeURL(0))}
+	n := &node{world: w, proxy: natstest.NewProxy(w, w.cluster.NodeURL(0))}
 	var err error
-	n.conn, err = nats.Connect(n.link.Addr(), nats.MaxReconnects(-1), nats.ReconnectWait(20*time.Millisecond),
+	n.conn, err = nats.Connect(n.proxy.Addr(), nats.MaxReconnects(-1), nats.ReconnectWait(20*time.Millisecond),
 		nats.IgnoreDiscoveredServers(), nats.NoCallbacksAfterClientClose())
 	must(w, err)
 	w.Cleanup(n.conn.Close)
 	beats, err := fleet.StartHeartbeats(n.conn, name, cmp.Or(w.beatInterval, time.Second))
 	must(w, err)
 	w.Cleanup(beats.Close)
-	n.service = Start(Config{Heartbeats: beats, Gateway: name, Log: slog.New(slog.DiscardHandler)})
+	n.service = presence.Start(presence.Config{Heartbeats: beats, Gateway: name, Log: slog.New(slog.DiscardHandler)})
 	w.Cleanup(n.service.Close)
 	return n
 }
 
 // door is one root on one gateway, with a WebSocket server.
 type door struct {
-	*Rooms
+	*presence.Rooms
 	t     *testing.T
 	bus   *natsBus
 	url   string
@@ -145,7 +146,11 @@ func (n *node) root(name string) *door {
 		tb := <-d.tabs
 		_ = sockets.Accept(w, r, func(conn *socket.Conn) socket.Handler {
 			conn.LoggedIn()
-			h := &handler{conn, d.Client(conn, tb.format, tb.actor, "user", tb.rights)}
+			h := &handler{conn: conn, format: tb.format}
+			h.frames = session.NewPresence(conn, tb.format, func(watcher presence.Watcher) *presence.Client {
+				h.Client = d.Client(tb.actor, "user", tb.rights, watcher)
+				return h.Client
+			})
 			tb.client <- h.Client
 			return h
 		})
@@ -170,18 +175,20 @@ func (d *door) wantMembers(want ...string) {
 }
 
 type handler struct {
-	conn *socket.Conn
-	*Client
+	conn   *socket.Conn
+	format wire.Format
+	frames *session.Presence
+	*presence.Client
 }
 
 func (h *handler) Frame(text bool, data []byte) {
 	var req wire.Request
 	err := wire.Decode(text, data, &req)
 	if err == nil {
-		err = h.Handle(context.Background(), &req)
+		err = h.frames.Handle(context.Background(), &req)
 	}
 	if f := (*fault.Error)(nil); errors.As(err, &f) {
-		h.conn.Send(message.Encode(h.format, wire.String("type", "error"), wire.String("error", string(f.Code))))
+		h.conn.Send(socket.NewFrame(text, wire.Append(nil, h.format, wire.String("type", "error"), wire.String("error", string(f.Code)))))
 	}
 }
 
@@ -212,17 +219,17 @@ type tab struct {
 	actor   string
 	format  wire.Format
 	rights  *rights
-	client  chan *Client
+	client  chan *presence.Client
 	recheck func()
 	ws      *websocket.Conn
 }
 
 func (d *door) connect(actor string, format wire.Format) *tab {
-	tb := &tab{t: d.t, actor: actor, format: format, rights: &rights{}, client: make(chan *Client, 1)}
+	tb := &tab{t: d.t, actor: actor, format: format, rights: &rights{}, client: make(chan *presence.Client, 1)}
 	d.tabs <- tb
 	ws, _, err := websocket.Dial(d.t.Context(), d.url, nil) //nolint:bodyclose // the library closes it
 	must(d.t, err)
-	ws.SetReadLimit(maxFrameBytes)
+	ws.SetReadLimit(1 << 20)
 	d.t.Cleanup(func() { ws.CloseNow() })
 	tb.ws, tb.recheck = ws, (<-tb.client).Recheck
 	return tb

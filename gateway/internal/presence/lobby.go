@@ -1,19 +1,20 @@
 package presence
 
 import (
+	"context"
 	"maps"
 	"slices"
 	"strings"
 
 	"github.com/scopewire/scopewire/internal/fault"
-	"github.com/scopewire/scopewire/internal/wire"
+	"github.com/scopewire/scopewire/internal/pause"
 )
 
 // lobby is one connection's subscription to a lobby.
 type lobby struct {
 	client *Client
 	slug   string
-	rooms  map[string]string // "app/room" to its id in frames; under the client's lock
+	rooms  map[string]string // "app/room" to its id as this client spells it; under the client's lock
 }
 
 // lobbyRooms names each room by its slug, or in full if the slug would lead this
@@ -34,48 +35,64 @@ func (c *Client) lobbyRooms(slug string) (map[string]string, bool) {
 	return rooms, true
 }
 
-func (c *Client) viewLobby(req *wire.Request) error {
-	if req.LobbyID == "" {
-		return fault.New(fault.MalformedFrame, "%s needs a lobbyId", req.Type)
+// LobbyRoom is one room of a lobby.
+type LobbyRoom struct {
+	ID      string
+	Members []Member
+}
+
+// ListLobby is List for those of a lobby's rooms that the actor reaches.
+func (c *Client) ListLobby(ctx context.Context, slug string, show func([]LobbyRoom)) error {
+	return c.viewLobby(ctx, slug, show, func(map[string]string) error { return nil })
+}
+
+// WatchLobby is ListLobby, after which the Watcher gets the events of those rooms.
+func (c *Client) WatchLobby(ctx context.Context, slug string, show func([]LobbyRoom)) error {
+	return c.viewLobby(ctx, slug, show, func(rooms map[string]string) error {
+		if c.lobbies[slug] == nil {
+			if len(c.lobbies) >= maxLobbies {
+				return fault.New(fault.TooManySubscriptions, "a connection may watch %d lobbies: unsubscribe from one first", maxLobbies)
+			}
+			c.lobbies[slug] = &lobby{client: c, slug: slug}
+		}
+		c.root.watchLocked(c.lobbies[slug], rooms)
+		return nil
+	})
+}
+
+// viewLobby runs first and then show, with no event in between.
+func (c *Client) viewLobby(ctx context.Context, slug string, show func([]LobbyRoom), first func(rooms map[string]string) error) error {
+	if err := c.admit(ctx); err != nil {
+		return err
 	}
-	rooms, ok := c.lobbyRooms(req.LobbyID)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	rooms, ok := c.lobbyRooms(slug)
 	if !ok {
 		return fault.New(fault.NotAuthorized, "there is no such lobby, or the actor reaches none of its rooms")
 	}
 	r := c.root
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.closed {
+	if c.closed || r.closed {
 		return errClosed()
 	}
-	kind, id := wire.String("type", "lobbyPresenceList"), wire.String("lobbyId", req.LobbyID)
-	if req.Type == "lobbySubscribe" {
-		kind = wire.String("type", "lobbySubscribed")
-		l := c.lobbies[req.LobbyID]
-		if l == nil {
-			if len(c.lobbies) >= maxLobbies {
-				return fault.New(fault.TooManySubscriptions, "a connection may watch %d lobbies: unsubscribe from one first", maxLobbies)
-			}
-			l = &lobby{client: c, slug: req.LobbyID}
-			c.lobbies[l.slug] = l
-		}
-		r.watchLocked(l, rooms)
+	if err := first(rooms); err != nil {
+		return err
 	}
-	b := newBudget(c.format, kind, id, msgRef(req))
-	var listed []wire.Field
+	var listed []LobbyRoom
 	for _, name := range slices.Sorted(maps.Keys(rooms)) {
-		fits := b.fits(wire.Object(rooms[name]))
-		if members := b.members(r.rooms[name].list()); fits {
-			listed = append(listed, wire.Object(rooms[name], members...))
-		}
+		listed = append(listed, LobbyRoom{ID: rooms[name], Members: r.rooms[name].list()})
 	}
-	c.conn.Send(b.frame(kind, id, msgRef(req), wire.Object("presence", listed...)))
+	show(listed)
 	return nil
 }
 
-func (c *Client) leaveLobby(slug string, detail wire.Field) {
+// LeaveLobby undoes WatchLobby.
+func (c *Client) LeaveLobby(slug string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	c.dropLobby(slug)
-	c.send("lobbyUnsubscribed", wire.String("lobbyId", slug), detail)
 }
 
 func (c *Client) dropLobby(slug string) {
@@ -112,18 +129,18 @@ func (r *Rooms) follow(l *lobby, rooms map[string]string) {
 	if r.closed {
 		return
 	}
-	announce := func(event string, these, except map[string]string) {
+	announce := func(kind string, these, except map[string]string) {
 		for name, id := range these {
 			if except[name] == id {
 				continue
 			}
 			for _, s := range r.rooms[name].list() {
-				l.client.conn.Queue(lobbyEvent(spelling{l.client.format, l.slug, id}, event, s), r.batch)
+				l.client.watcher.LobbyEvent(l.slug, id, &Event{Kind: kind, Member: s}, r.batch)
 			}
 		}
 	}
-	announce(eventLeave, l.rooms, rooms)
-	announce(eventJoin, rooms, l.rooms)
+	announce(Leave, l.rooms, rooms)
+	announce(Join, rooms, l.rooms)
 	r.watchLocked(l, rooms)
-	wake(r.wakeWriter)
+	pause.Wake(r.wakeWriter)
 }

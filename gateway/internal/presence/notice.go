@@ -6,6 +6,8 @@ import (
 	"maps"
 	"slices"
 	"time"
+
+	"github.com/scopewire/scopewire/internal/pause"
 )
 
 const (
@@ -20,11 +22,12 @@ const (
 	answerGrace = 400 * time.Millisecond
 )
 
-// change sets or removes the sender's seat for one member.
+// change sets or removes the sender's version of one member.
 type change struct {
-	seat
+	Member
 	Gone bool `json:"gone,omitzero"`
-	// Reported says that the sender took this for a first join or a last leave.
+	// Reported says that the sender took this for the actor's first join or last leave, and
+	// so has called its member webhook.
 	Reported bool `json:"reported,omitzero"`
 }
 
@@ -36,7 +39,7 @@ type notice struct {
 	Instance uint64   `json:"instance"`
 	Seq      uint64   `json:"seq"`
 	Changes  []change `json:"changes,omitzero"`
-	// The notices from Begin to End are a snapshot: all of the sender's seats.
+	// The notices from Begin to End are a snapshot: all of the sender's members.
 	Begin bool `json:"begin,omitzero"`
 	End   bool `json:"end,omitzero"`
 	// Knows lists the gateways whose members the sender holds.
@@ -48,18 +51,20 @@ type notice struct {
 
 // owed is what has yet to be published.
 type owed struct {
-	changes              []change
-	snapshot, ask, audit bool
+	changes []change
+	// snapshot sends all of this gateway's members, and ask requests everyone else's.
+	// progress sends a notice even if there is no change, so that peers see its Seq.
+	snapshot, ask, progress bool
 }
 
-func (o *owed) any() bool { return len(o.changes) > 0 || o.snapshot || o.ask || o.audit }
+func (o *owed) any() bool { return len(o.changes) > 0 || o.snapshot || o.ask || o.progress }
 
 func (r *Rooms) queueLocked(c change) {
 	if len(r.owed.changes) >= maxOwed {
 		r.owed.changes, r.owed.snapshot = nil, true
 	}
 	r.owed.changes = append(r.owed.changes, c)
-	wake(r.wakeSender)
+	pause.Wake(r.wakeSender)
 }
 
 // send is the only goroutine that waits on NATS. It also ends the loading.
@@ -88,7 +93,7 @@ func (r *Rooms) send() {
 		if !loading {
 			continue
 		}
-		asked, complete := r.progress(graceOver)
+		asked, complete := r.loadingState(graceOver)
 		if complete {
 			loading = false
 			close(r.loaded)
@@ -98,9 +103,9 @@ func (r *Rooms) send() {
 	}
 }
 
-// progress reports whether the request for snapshots is out, and whether all
+// loadingState reports whether the request for snapshots is out, and whether all
 // that can be expected have come.
-func (r *Rooms) progress(graceOver bool) (asked, complete bool) {
+func (r *Rooms) loadingState(graceOver bool) (asked, complete bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if !r.echoed {
@@ -138,8 +143,8 @@ func (r *Rooms) takeOwed() []notice {
 		var all []change
 		for _, rm := range r.rooms {
 			for _, m := range rm.members {
-				if s, ok := m.seats[r.self]; ok {
-					all = append(all, change{seat: s})
+				if s, ok := m.byGateway[r.self]; ok {
+					all = append(all, change{Member: s})
 				}
 			}
 		}

@@ -2,18 +2,21 @@ package presence
 
 import (
 	"encoding/json"
+
+	"github.com/scopewire/scopewire/internal/pause"
 )
 
 const (
-	// A root's gateways say now and then how far they are. That finds a lost last
-	// message, and a Rooms that closed unheard on a gateway that lives on.
-	auditBeats     = 20
-	forgottenBeats = 3*auditBeats + deadBeats
-	// buriedBeats is how long a gateway taken for dead is remembered.
-	buriedBeats = 3600
+	// Every progressBeats, a root's gateways send each other an empty notice. Its number
+	// shows a peer whether the last real one was lost. A peer that sends none for
+	// forgottenBeats has closed the root, and its goodbye was lost.
+	progressBeats  = 20
+	forgottenBeats = 3*progressBeats + deadBeats
+	// rememberDeadBeats is how long a gateway taken for dead is remembered.
+	rememberDeadBeats = 3600
 )
 
-type seatKey struct{ room, actor string }
+type memberKey struct{ room, actor string }
 
 // peer is the same root's Rooms on another gateway.
 type peer struct {
@@ -22,22 +25,23 @@ type peer struct {
 	inStep   bool // nothing was missed since its last snapshot
 	heardAt  int
 	knows    map[string]bool // the gateways whose members it has held
-	seats    map[seatKey]struct{}
-	stale    map[seatKey]struct{} // during a snapshot, the seats that it has not named yet
+	members  map[memberKey]struct{}
+	stale    map[memberKey]struct{} // during a snapshot, the members that it has not named yet
 }
 
-// grave remembers a gateway that was taken for dead.
-type grave struct {
-	at int
-	// led says that this gateway reported the leaves, and so must take them back.
-	led bool
+// presumedDead is a gateway whose members were dropped because it fell silent.
+type presumedDead struct {
+	at int // in beats
+	// reportedLeaves is set if this gateway called the member webhooks for those leaves.
+	// If the other turns out to live, this one then calls them for the members' return.
+	reportedLeaves bool
 }
 
 // replica is what a Rooms knows of its peers and owes them, under its lock.
 type replica struct {
 	beats  int
 	peers  map[string]*peer
-	buried map[string]grave
+	dead   map[string]presumedDead
 	owed   owed
 	echoed bool // this Rooms' first request has been through NATS
 }
@@ -56,15 +60,15 @@ func (r *Rooms) receive(_ string, data []byte) {
 		r.receiveLocked(&n)
 	case n.Ask && !r.echoed:
 		r.echoed = true
-		wake(r.wakeSender)
+		pause.Wake(r.wakeSender)
 	}
 }
 
 func (r *Rooms) receiveLocked(n *notice) {
 	p := r.peers[n.Gateway]
 	if p == nil {
-		p = &peer{instance: n.Instance, inStep: true, seats: map[seatKey]struct{}{}, knows: map[string]bool{}}
-		r.owed.audit = true // says that this gateway knows it
+		p = &peer{instance: n.Instance, inStep: true, members: map[memberKey]struct{}{}, knows: map[string]bool{}}
+		r.owed.progress = true // says that this gateway knows it
 		r.peers[n.Gateway] = p
 	}
 	if n.Instance < p.instance {
@@ -80,8 +84,8 @@ func (r *Rooms) receiveLocked(n *notice) {
 	p.instance, p.seq, p.heardAt = n.Instance, n.Seq, r.beats
 	switch {
 	case n.Begin:
-		p.stale = make(map[seatKey]struct{}, len(p.seats))
-		for key := range p.seats {
+		p.stale = make(map[memberKey]struct{}, len(p.members))
+		for key := range p.members {
 			p.stale[key] = struct{}{}
 		}
 	case missed:
@@ -93,53 +97,53 @@ func (r *Rooms) receiveLocked(n *notice) {
 	}
 	if n.End && p.stale != nil {
 		for key := range p.stale {
-			// Its gateway has reported it, unless others were still there.
-			r.changeLocked(n.Gateway, p, change{seat: seat{Room: key.room, Actor: key.actor}, Gone: true, Reported: true})
+			// The member left in a notice that was lost. Its own gateway has called the webhook.
+			r.changeLocked(n.Gateway, p, change{Member: Member{Room: key.room, Actor: key.actor}, Gone: true, Reported: true})
 		}
 		p.inStep, p.stale = true, nil
-		delete(r.buried, n.Gateway)
+		delete(r.dead, n.Gateway)
 	}
 	if n.Bye {
 		r.dropLocked(n.Gateway, p)
 		r.forgetLocked(n.Gateway)
 	}
 	r.owed.snapshot = r.owed.snapshot || n.Ask
-	wake(r.wakeSender)
+	pause.Wake(r.wakeSender)
 }
 
-// changeLocked applies a peer's change. The gateway where a member joins or
-// leaves reports that; here are the cases that it cannot see.
+// changeLocked applies a peer's change. The gateway where a member joins or leaves
+// calls the member webhook. The switch below covers the cases that it cannot see.
 func (r *Rooms) changeLocked(gateway string, p *peer, c change) {
-	key := seatKey{c.Room, c.Actor}
+	key := memberKey{c.Room, c.Actor}
 	delete(p.stale, key)
-	if _, held := p.seats[key]; c.Gone && !held {
+	if _, held := p.members[key]; c.Gone && !held {
 		return
 	}
 	if c.Gone {
-		delete(p.seats, key)
+		delete(p.members, key)
 	} else {
-		p.seats[key] = struct{}{}
+		p.members[key] = struct{}{}
 	}
 	rm := r.roomLocked(c.Room)
 	m := rm.member(c.Actor)
-	crossed := r.applyLocked(rm, m, gateway, c)
+	firstOrLast := r.applyLocked(rm, m, gateway, c)
 	switch {
-	case crossed && !c.Reported && c.Gone && r.leadsLocked(gateway):
+	case firstOrLast && !c.Reported && c.Gone && r.reportsLeavesLocked(gateway):
 		// The last two left at once, or their gateway died.
 		r.reportLocked(false, m.shown)
-	case crossed && !c.Reported && !c.Gone && r.buried[gateway].led:
+	case firstOrLast && !c.Reported && !c.Gone && r.dead[gateway].reportedLeaves:
 		// Their gateway had only seemed dead.
 		r.reportLocked(true, m.shown)
-	case c.Gone && c.Reported && p.stale == nil && m.shownBy == r.self && !crossed:
+	case c.Gone && c.Reported && p.stale == nil && m.shownBy == r.self && !firstOrLast:
 		// The actor was reported gone from there just as it came here.
 		r.reportLocked(true, m.shown)
 	}
 }
 
-// leadsLocked says whether this gateway is the one to report leaves from origin
-// that nobody has. It is unless a sound peer with a lower name sees them too,
-// which one that started after origin died does not.
-func (r *Rooms) leadsLocked(origin string) bool {
+// reportsLeavesLocked picks the one gateway that calls the webhook for leaves from origin
+// which nobody has reported. That is the one with the lowest id among those that are
+// heard from and held origin's members. One that started after origin died never did.
+func (r *Rooms) reportsLeavesLocked(origin string) bool {
 	for gateway, p := range r.peers {
 		if gateway < r.self && (gateway == origin || p.knows[origin]) && r.service.silentFor(gateway) < suspectBeats {
 			return false
@@ -150,8 +154,8 @@ func (r *Rooms) leadsLocked(origin string) bool {
 
 func (r *Rooms) dropLocked(gateway string, p *peer) {
 	delete(r.peers, gateway)
-	for key := range p.seats {
-		r.changeLocked(gateway, p, change{seat: seat{Room: key.room, Actor: key.actor}, Gone: true})
+	for key := range p.members {
+		r.changeLocked(gateway, p, change{Member: Member{Room: key.room, Actor: key.actor}, Gone: true})
 	}
 }
 
@@ -174,30 +178,31 @@ func (r *Rooms) tick() {
 		quiet := r.beats - p.heardAt
 		if quiet >= forgottenBeats || quiet >= suspectBeats && r.service.silentFor(gateway) >= deadBeats {
 			r.dropLocked(gateway, p)
-			r.buried[gateway] = grave{r.beats, r.leadsLocked(gateway)}
-			wake(r.wakeSender) // loading may have been waiting for it
+			r.dead[gateway] = presumedDead{r.beats, r.reportsLeavesLocked(gateway)}
+			pause.Wake(r.wakeSender) // loading may have been waiting for it
 		} else if !p.inStep {
 			r.owed.ask = true
 		}
 	}
-	for gateway, g := range r.buried {
-		if r.beats-g.at > buriedBeats {
-			delete(r.buried, gateway)
+	for gateway, g := range r.dead {
+		if r.beats-g.at > rememberDeadBeats {
+			delete(r.dead, gateway)
 			r.forgetLocked(gateway)
 		}
 	}
-	// The early audit introduces two Rooms that opened at the same moment.
-	if r.beats == 2 || r.beats%auditBeats == 0 && len(r.service.others()) > 0 {
-		r.owed.audit = true
+	// Two gateways that opened the root at the same moment can miss each other's first
+	// notice, so one more follows soon.
+	if r.beats == 2 || r.beats%progressBeats == 0 && len(r.service.others()) > 0 {
+		r.owed.progress = true
 	}
 	if r.owed.any() {
-		wake(r.wakeSender)
+		pause.Wake(r.wakeSender)
 	}
 }
 
 func (r *Rooms) gatewayAppeared(gateway string) {
 	r.mu.Lock()
-	_, revived := r.buried[gateway]
+	_, revived := r.dead[gateway]
 	r.mu.Unlock()
 	if revived {
 		r.Resync()

@@ -8,30 +8,19 @@ import (
 	"github.com/scopewire/scopewire/internal/wire"
 )
 
-// seat is an actor's place in a room, as one connection or one gateway has it.
-type seat struct {
-	Room      string       `json:"room"`
-	Actor     string       `json:"actor"`
-	ActorType string       `json:"type,omitzero"`
-	Data      wire.Payload `json:"data,omitzero"`
-	JoinedAt  int64        `json:"joinedAt,omitzero"` // Unix milliseconds
-	// Version is one more than the highest that its writer knew for the member.
-	Version int64 `json:"version,omitzero"`
-}
-
-// member merges an actor's seats in a room. Every gateway shows the same one:
-// that with the highest version, and among equals the lowest gateway's.
-type member struct {
-	tabs    map[*Client]seat // on this gateway
-	seats   map[string]seat  // by gateway, this one included
-	shown   seat
-	shownBy string
+// merged is one actor in a room, however many connections it has there. Every gateway
+// shows the same version of it: the highest, and among equals the lowest gateway's.
+type merged struct {
+	tabs      map[*Client]Member // on this gateway
+	byGateway map[string]Member  // this one included
+	shown     Member
+	shownBy   string
 }
 
 // room exists while it has members or listeners.
 type room struct {
 	name    string
-	members map[string]*member
+	members map[string]*merged
 	clients map[*Client]string // to the room's id as that client spells it
 	lobbies map[*lobby]string  // likewise
 }
@@ -39,7 +28,7 @@ type room struct {
 func (r *Rooms) roomLocked(name string) *room {
 	rm := r.rooms[name]
 	if rm == nil {
-		rm = &room{name, map[string]*member{}, map[*Client]string{}, map[*lobby]string{}}
+		rm = &room{name, map[string]*merged{}, map[*Client]string{}, map[*lobby]string{}}
 		r.rooms[name] = rm
 	}
 	return rm
@@ -51,44 +40,44 @@ func (r *Rooms) pruneLocked(rm *room) {
 	}
 }
 
-func (rm *room) member(actor string) *member {
+func (rm *room) member(actor string) *merged {
 	m := rm.members[actor]
 	if m == nil {
-		m = &member{seats: map[string]seat{}}
+		m = &merged{byGateway: map[string]Member{}}
 		rm.members[actor] = m
 	}
 	return m
 }
 
 // list returns the members, earliest first. A nil room has none.
-func (rm *room) list() []seat {
+func (rm *room) list() []Member {
 	if rm == nil {
 		return nil
 	}
-	seats := make([]seat, 0, len(rm.members))
+	members := make([]Member, 0, len(rm.members))
 	for _, m := range rm.members {
-		seats = append(seats, m.shown)
+		members = append(members, m.shown)
 	}
-	slices.SortFunc(seats, func(a, b seat) int {
+	slices.SortFunc(members, func(a, b Member) int {
 		return cmp.Or(cmp.Compare(a.JoinedAt, b.JoinedAt), cmp.Compare(a.Actor, b.Actor))
 	})
-	return seats
+	return members
 }
 
 // setLocked enters a connection into a room, or replaces its data there.
 func (r *Rooms) setLocked(c *Client, name, id string, data wire.Payload) {
 	rm := r.roomLocked(name)
 	m := rm.member(c.actor)
-	s := seat{name, c.actor, c.actorType, data, time.Now().UnixMilli(), m.shown.Version + 1}
-	if len(m.seats) > 0 {
+	s := Member{name, c.actor, c.actorType, data, time.Now().UnixMilli(), m.shown.Version + 1}
+	if len(m.byGateway) > 0 {
 		s.JoinedAt = m.shown.JoinedAt
 		if _, present := rm.clients[c]; !present {
 			// The room knows the actor already, but this connection expects its join.
-			c.conn.Queue(roomEvent(c.format, eventJoin, id, s), r.batch)
+			c.watcher.RoomEvent(id, &Event{Kind: Join, Member: s}, r.batch)
 		}
 	}
 	if m.tabs == nil {
-		m.tabs = map[*Client]seat{}
+		m.tabs = map[*Client]Member{}
 	}
 	rm.clients[c], m.tabs[c] = id, s
 	r.tabsChangedLocked(rm, m)
@@ -105,19 +94,19 @@ func (r *Rooms) leaveLocked(c *Client, name string) {
 	r.tabsChangedLocked(rm, m)
 }
 
-// tabsChangedLocked derives this gateway's seat from its connections', and
-// passes it on.
-func (r *Rooms) tabsChangedLocked(rm *room, m *member) {
-	var latest seat
+// tabsChangedLocked makes the latest of an actor's connections stand for this gateway,
+// and tells the other gateways.
+func (r *Rooms) tabsChangedLocked(rm *room, m *merged) {
+	var latest Member
 	for _, s := range m.tabs {
 		if s.Version > latest.Version {
 			latest = s
 		}
 	}
-	c := change{seat: latest}
+	c := change{Member: latest}
 	if len(m.tabs) == 0 {
-		c = change{seat: seat{Room: rm.name, Actor: m.shown.Actor}, Gone: true}
-	} else if latest.Version == m.seats[r.self].Version {
+		c = change{Member: Member{Room: rm.name, Actor: m.shown.Actor}, Gone: true}
+	} else if latest.Version == m.byGateway[r.self].Version {
 		return
 	}
 	c.Reported = r.applyLocked(rm, m, r.self, c)
@@ -127,24 +116,24 @@ func (r *Rooms) tabsChangedLocked(rm *room, m *member) {
 	r.queueLocked(c)
 }
 
-// applyLocked sets or removes one gateway's seat and tells the listeners. It
+// applyLocked sets or removes one gateway's version of a member, and tells the watchers. It
 // reports whether that was the member's first join or last leave.
-func (r *Rooms) applyLocked(rm *room, m *member, gateway string, c change) bool {
-	first := len(m.seats) == 0
+func (r *Rooms) applyLocked(rm *room, m *merged, gateway string, c change) bool {
+	first := len(m.byGateway) == 0
 	if c.Gone {
-		delete(m.seats, gateway)
+		delete(m.byGateway, gateway)
 	} else {
-		m.seats[gateway] = c.seat
+		m.byGateway[gateway] = c.Member
 	}
-	if len(m.seats) == 0 {
+	if len(m.byGateway) == 0 {
 		delete(rm.members, c.Actor)
-		r.emitLocked(rm, eventLeave, m.shown)
+		r.emitLocked(rm, Leave, m.shown)
 		r.pruneLocked(rm)
 		return true
 	}
-	var best seat
+	var best Member
 	var bestBy string
-	for by, s := range m.seats {
+	for by, s := range m.byGateway {
 		if bestBy == "" || s.Version > best.Version || s.Version == best.Version && by < bestBy {
 			best, bestBy = s, by
 		}
@@ -152,10 +141,10 @@ func (r *Rooms) applyLocked(rm *room, m *member, gateway string, c change) bool 
 	changed := best.Version != m.shown.Version || bestBy != m.shownBy || best.JoinedAt != m.shown.JoinedAt
 	m.shown, m.shownBy = best, bestBy
 	if first {
-		r.emitLocked(rm, eventJoin, best)
+		r.emitLocked(rm, Join, best)
 	}
 	if changed {
-		r.emitLocked(rm, eventUpdate, best)
+		r.emitLocked(rm, Update, best)
 	}
 	return first
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/scopewire/scopewire/gateway/internal/fanout"
 	"github.com/scopewire/scopewire/internal/fault"
+	"github.com/scopewire/scopewire/internal/pause"
 	"github.com/scopewire/scopewire/internal/wire"
 )
 
@@ -27,17 +28,10 @@ type Bus interface {
 	Sync(ctx context.Context) error
 }
 
-// Member is an actor in a room, however many connections it has there.
-type Member struct {
-	Actor, ActorType string
-	Data             wire.Payload
-	JoinedAt         time.Time
-}
-
 // report is a pending call of onMember.
 type report struct {
 	joined bool
-	seat   seat
+	member Member
 }
 
 // Rooms is the presence of one root. It is safe for concurrent use.
@@ -77,7 +71,7 @@ func (s *Service) Root(bus Bus, onMember func(joined bool, room, actor, actorTyp
 		loaded: make(chan struct{}), done: make(chan struct{}),
 		wakeSender: make(chan struct{}, 1), wakeWriter: make(chan struct{}, 1),
 		rooms: map[string]*room{}, batch: new(fanout.Batch),
-		replica: replica{peers: map[string]*peer{}, buried: map[string]grave{}},
+		replica: replica{peers: map[string]*peer{}, dead: map[string]presumedDead{}},
 	}
 	r.unsubscribe = bus.Subscribe(busSubject, r.receive)
 	r.Resync()
@@ -97,7 +91,7 @@ func (r *Rooms) Resync() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.owed.snapshot, r.owed.ask = true, true
-	wake(r.wakeSender)
+	pause.Wake(r.wakeSender)
 }
 
 // Close makes this gateway's members leave, and tells the other gateways. Call
@@ -136,11 +130,7 @@ func (r *Rooms) List(ctx context.Context, room string) ([]Member, error) {
 	if r.closed {
 		return nil, errClosed()
 	}
-	members := []Member{}
-	for _, s := range r.rooms[room].list() {
-		members = append(members, Member{s.Actor, s.ActorType, s.Data, time.UnixMilli(s.JoinedAt)})
-	}
-	return members, nil
+	return r.rooms[room].list(), nil
 }
 
 func errClosed() error {
@@ -182,25 +172,18 @@ func (r *Rooms) write() {
 		r.mu.Unlock()
 		spare.Flush()
 		for _, e := range reports {
-			r.onMember(e.joined, e.seat.Room, e.seat.Actor, e.seat.ActorType, e.seat.Data)
+			r.onMember(e.joined, e.member.Room, e.member.Actor, e.member.ActorType, e.member.Data)
 		}
 	}
 }
 
-func (r *Rooms) reportLocked(joined bool, s seat) {
+func (r *Rooms) reportLocked(joined bool, s Member) {
 	switch {
 	case r.onMember == nil:
 	case len(r.reports) >= maxReports:
 		r.service.config.Log.Error("a member webhook was dropped: too many are waiting", "room", s.Room)
 	default:
 		r.reports = append(r.reports, report{joined, s})
-		wake(r.wakeWriter)
-	}
-}
-
-func wake(worker chan<- struct{}) {
-	select {
-	case worker <- struct{}{}:
-	default:
+		pause.Wake(r.wakeWriter)
 	}
 }

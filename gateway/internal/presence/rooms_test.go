@@ -1,4 +1,4 @@
-package presence
+package presence_test
 
 import (
 	"bytes"
@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/scopewire/scopewire/gateway/internal/presence"
 	"github.com/scopewire/scopewire/internal/testkit/natstest"
 	"github.com/scopewire/scopewire/internal/wire"
 )
@@ -63,14 +64,14 @@ func TestLeavingTwoGatewaysAtOnceIsReportedOnce(t *testing.T) {
 	tabs = append(tabs, b.join("alice"))
 	tabs[0].wantEvent("update", "alice")
 	for _, n := range nodes {
-		n.link.Stall()
+		n.proxy.Stall()
 	}
 	for _, tb := range tabs {
 		tb.send(`{"type":"leavePresence","roomId":"general"}`)
 		tb.want(`"presenceLeft"`)
 	}
 	for _, n := range nodes {
-		n.link.Restore()
+		n.proxy.Restore()
 	}
 	a.wantMembers()
 	b.wantMembers()
@@ -82,8 +83,8 @@ func TestLeavingTwoGatewaysAtOnceIsReportedOnce(t *testing.T) {
 func TestMembersOfAKilledGatewayLeaveOnce(t *testing.T) {
 	w := newWorld(t)
 	w.beatInterval = 150 * time.Millisecond
-	doomed := w.gateway("a")
-	a, b, c := doomed.root("acme"), w.gateway("b").root("acme"), w.gateway("c").root("acme")
+	killed := w.gateway("a")
+	a, b, c := killed.root("acme"), w.gateway("b").root("acme"), w.gateway("c").root("acme")
 	bob := b.join("bob")
 	a.join("alice")
 	bob.wantArrival("alice")
@@ -91,7 +92,7 @@ func TestMembersOfAKilledGatewayLeaveOnce(t *testing.T) {
 	w.wantHooks("acme +alice chat/general", "acme +bob chat/general")
 
 	a.muted.Store(true)
-	doomed.link.Cut()
+	killed.proxy.Cut()
 	restarted := w.gateway("a2").root("acme")
 	bob.wantEvent("leave", "alice")
 	c.wantMembers("bob")
@@ -102,7 +103,7 @@ func TestMembersOfAKilledGatewayLeaveOnce(t *testing.T) {
 	a.wantMembers("alice", "bob")
 
 	// It had only seemed dead.
-	doomed.link.Restore()
+	killed.proxy.Restore()
 	bob.wantArrival("alice")
 	restarted.wantMembers("alice", "bob")
 	w.wantHooks("acme +alice chat/general", "acme +bob chat/general", "acme -alice chat/general", "acme +alice chat/general")
@@ -138,7 +139,7 @@ func TestLargeRoomsAreChunkedAndTruncated(t *testing.T) {
 	for i := range count {
 		actors = append(actors, fmt.Sprintf("u%03d", i))
 		tb := a.connect(actors[i], wire.JSON)
-		tb.send(`{"type":"presence","roomId":"general","data":%q}`, strings.Repeat("x", MaxDataBytes-2))
+		tb.send(`{"type":"presence","roomId":"general","data":%q}`, strings.Repeat("x", presence.MaxDataBytes-2))
 		tb.wantArrival(actors[i])
 	}
 	b := w.gateway("b").root("acme")

@@ -44,9 +44,7 @@ type call struct {
 func (r *Relay) await(timeout time.Duration, done func(*nats.Msg, error)) string {
 	c, prefix := &r.calls, natsauth.Inboxes+r.id+"."
 	c.inbox.Do(func() {
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		r.holdLocked(feedKey{subject: prefix + "*"}).handle = func(msg *nats.Msg, _ *fanout.Batch) { c.finish(msg.Subject, msg, nil) }
+		r.handle(prefix+"*", func(msg *nats.Msg, _ *fanout.Batch) { c.finish(msg.Subject, msg, nil) })
 	})
 	reply := prefix + rand.Text()
 	c.mu.Lock()
@@ -103,7 +101,7 @@ func (r *Relay) Request(ctx context.Context, m *message.Message, timeout time.Du
 
 // Reply answers a call at a Delivery's Reply, with data or else a failure.
 func (r *Relay) Reply(ctx context.Context, subject string, data wire.Payload, failure string) error {
-	link, err := r.link(ctx)
+	up, err := r.awaitUplink(ctx)
 	if err != nil {
 		return err
 	}
@@ -116,7 +114,7 @@ func (r *Relay) Reply(ctx context.Context, subject string, data wire.Payload, fa
 	if strings.HasPrefix(subject, natsauth.LinkReplies) {
 		msg.Header.Set(message.ReplyHeader, "1")
 	}
-	return publishError(link.conn.PublishMsg(msg))
+	return publishError(up.conn.PublishMsg(msg))
 }
 
 // errorText makes a responder's words safe as one header value.

@@ -27,18 +27,16 @@ const (
 func (r *Relay) drop(reason string) { r.cfg.Metrics.Drops.WithLabelValues(reason).Inc() }
 
 // dispatch hands one message to its feed. It runs on the connection's reader.
-func (r *Relay) dispatch(msg *nats.Msg, now time.Time, batch *fanout.Batch) {
+func (r *Relay) dispatch(from *uplink, msg *nats.Msg, now time.Time, batch *fanout.Batch) {
 	r.mu.Lock()
-	f := r.bySub[msg.Sub]
-	if f == nil || f.handle != nil {
-		var handle func(*nats.Msg, *fanout.Batch)
-		if f != nil {
-			handle = f.handle
-		}
+	f := r.feeds[feedKey{msg.Sub.Subject, msg.Sub.Queue}]
+	if f == nil || from != r.reading {
 		r.mu.Unlock()
-		if handle != nil {
-			handle(msg, batch)
-		}
+		return
+	}
+	if handle := f.handle; handle != nil {
+		r.mu.Unlock()
+		handle(msg, batch)
 		return
 	}
 	d := r.read(f, msg, now, batch)
@@ -61,8 +59,8 @@ func (f *feed) deliver(d *Delivery) bool {
 		return true // every pool gets every message, and this one is another's
 	}
 	for range f.receivers {
-		f.turn++
-		if f.receivers[f.turn%len(f.receivers)].Deliver(d) {
+		f.next++
+		if f.receivers[f.next%len(f.receivers)].Deliver(d) {
 			return true
 		}
 	}
@@ -87,7 +85,7 @@ func (r *Relay) read(f *feed, msg *nats.Msg, now time.Time, batch *fanout.Batch)
 	}
 	d := &Delivery{Batch: batch}
 	origin := message.Origin{Account: r.account, Address: addr, Reply: msg.Reply}
-	var fromRoot, claimedRoot, path string
+	var fromRoot, allegedRoot, path string
 	switch app := address.App(addr); {
 	case app == address.Shared || app == address.Scopes:
 		// The other root chose the reply subject, so it is ignored.
@@ -99,14 +97,16 @@ func (r *Relay) read(f *feed, msg *nats.Msg, now time.Time, batch *fanout.Batch)
 		if app == address.Scopes && message.CallerAccount(msg) != route.Account {
 			return nil // a partner's call to that scope, which is not the scope speaking
 		}
-		fromRoot, origin.Account, origin.Address, path = route.From, route.Account, farAddress, app
+		fromRoot, path = route.From, app
+		origin.Account, origin.Address = route.Account, farAddress
 	case strings.HasPrefix(msg.Reply, natsauth.LinkReplies):
 		account := message.CallerAccount(msg)
 		if account == "" {
 			r.drop(dropBadCaller)
 			return nil
 		}
-		fromRoot, origin.Account, origin.Reply = r.rootName(account), account, ""
+		fromRoot = r.rootName(account)
+		origin.Account, origin.Reply = account, ""
 		d.Call, d.Reply = true, msg.Reply
 	case msg.Reply != "":
 		d.Call = true
@@ -117,13 +117,14 @@ func (r *Relay) read(f *feed, msg *nats.Msg, now time.Time, batch *fanout.Batch)
 		// A plain publish over a service link names its account too, but so can any
 		// local client. Only a stamp that fits makes it true.
 		if account := message.CallerAccount(msg); account != "" {
-			claimedRoot, origin.Account = r.rootName(account), account
+			allegedRoot = r.rootName(account)
+			origin.Account = account
 		}
 	}
 	m, mark := r.cfg.Stamper.Read(msg, addr, origin, now)
-	local := fromRoot == "" && claimedRoot == ""
+	local := fromRoot == "" && allegedRoot == ""
 	if mark.Writer == "" {
-		claimedRoot = ""
+		allegedRoot = ""
 	} else {
 		mark.Writer += path // one message may come by two links
 		if !f.advance(mark) {
@@ -134,7 +135,8 @@ func (r *Relay) read(f *feed, msg *nats.Msg, now time.Time, batch *fanout.Batch)
 		}
 		r.cfg.Metrics.Latency.Observe(now.Sub(m.Time).Seconds())
 	}
-	d.Message, m.FromRoot = m, cmp.Or(fromRoot, claimedRoot)
+	m.FromRoot = cmp.Or(fromRoot, allegedRoot)
+	d.Message = m
 	d.InHistory = local && (m.Stored || mark.Writer == "" && r.Root().Rules.History(addr) != nil)
 	return d
 }

@@ -1,6 +1,7 @@
 package relay
 
 import (
+	"encoding/hex"
 	"encoding/json"
 	"strings"
 	"time"
@@ -34,14 +35,30 @@ type handed struct {
 	Reply   string
 }
 
+// holdPoolLocked returns a pool's two feeds: its messages, and the hand-overs among its
+// gateways. The queue group is named by a keyed hash, so that neither a direct client nor
+// a root at the other end of a link can join it.
+func (r *Relay) holdPoolLocked(subject string, pool Pool) []*feed {
+	kind := "messages"
+	if pool.Calls {
+		kind = "calls"
+	}
+	f := r.holdLocked(feedKey{subject, hex.EncodeToString(r.poolSecret.Derive(kind, subject, pool.Group, pool.Filter)[:16])})
+	f.pool = &pool
+	handovers := r.holdLocked(feedKey{subject: r.handoverSubject(f, "*")})
+	handovers.handle = func(msg *nats.Msg, batch *fanout.Batch) { r.takeOver(f, msg, batch) }
+	return []*feed{f, handovers}
+}
+
+// offer looks for another gateway to take a message that no member here did.
 func (r *Relay) offer(f *feed, d *Delivery) {
-	link := r.status.Load().link
+	up := r.status.Load().uplink
 	body := d.Payload.Bytes
 	d.Payload.Bytes = nil
 	rest, err := json.Marshal(handed{Message: d.Message, Call: d.Call, Reply: d.Reply})
 	weight := int64(messageWeight + len(body))
 	// Only the connection's reader adds to the weight.
-	if link == nil || err != nil || r.offered.Load()+weight > maxOffered {
+	if up == nil || err != nil || r.offered.Load()+weight > maxOffered {
 		r.lose(f)
 		return
 	}
@@ -49,17 +66,17 @@ func (r *Relay) offer(f *feed, d *Delivery) {
 	reply := r.await(handoverWait, func(answer *nats.Msg, err error) {
 		r.offered.Add(-weight)
 		if err == nil {
-			err = link.conn.PublishMsg(&nats.Msg{Subject: f.handoverSubject(string(answer.Data)), Data: body, Header: nats.Header{handedHeader: {string(rest)}}})
+			err = up.conn.PublishMsg(&nats.Msg{Subject: r.handoverSubject(f, string(answer.Data)), Data: body, Header: nats.Header{handedHeader: {string(rest)}}})
 		}
 		if err != nil {
 			r.lose(f)
 		}
 	})
-	_ = link.conn.PublishRequest(f.handoverSubject(askEveryone), reply, []byte(r.id)) // a failure ends in the time-out
+	_ = up.conn.PublishRequest(r.handoverSubject(f, askEveryone), reply, []byte(r.id)) // a failure ends in the time-out
 }
 
-func (f *feed) handoverSubject(to string) string {
-	return strings.TrimSuffix(f.handover.subject, "*") + to
+func (r *Relay) handoverSubject(f *feed, to string) string {
+	return r.private + "pool." + f.queue + "." + to
 }
 
 // lose gives up a pool's message. If the pool has members on other gateways, the
@@ -73,8 +90,8 @@ func (r *Relay) lose(f *feed) {
 
 func (r *Relay) reportLoss(f *feed) {
 	f.lossOwed.Store(false)
-	link := r.status.Load().link
-	if link != nil && link.conn.Publish(f.handoverSubject(tellLoss), []byte(r.id)) == nil {
+	up := r.status.Load().uplink
+	if up != nil && up.conn.Publish(r.handoverSubject(f, tellLoss), []byte(r.id)) == nil {
 		return
 	}
 	select {
@@ -89,7 +106,10 @@ func (r *Relay) reportLoss(f *feed) {
 func (r *Relay) takeOver(f *feed, msg *nats.Msg, batch *fanout.Batch) {
 	switch msg.Subject[strings.LastIndexByte(msg.Subject, '.')+1:] {
 	case askEveryone:
-		if string(msg.Data) != r.id {
+		r.mu.Lock()
+		hasMembers := len(f.receivers) > 0
+		r.mu.Unlock()
+		if hasMembers && string(msg.Data) != r.id {
 			_ = msg.Respond([]byte(r.id)) // the asker counts a lost answer
 		}
 	case tellLoss:

@@ -22,23 +22,23 @@ const (
 // Publish stamps m and hands it to NATS. If it returns nil and ack is not nil,
 // ack is called exactly once.
 func (r *Relay) Publish(ctx context.Context, m *message.Message, ack Ack) error {
-	link, err := r.send(ctx, m, "")
+	up, err := r.send(ctx, m, "")
 	if err == nil && ack != nil {
-		link.after(ack)
+		up.after(awaited{ack, m.ID})
 	}
 	return err
 }
 
 func (r *Relay) send(ctx context.Context, m *message.Message, reply string) (*uplink, error) {
-	link, err := r.link(ctx)
+	up, err := r.awaitUplink(ctx)
 	if err != nil {
 		return nil, err
 	}
-	if link.unconfirmed.Add(int64(messageWeight+len(m.Payload.Bytes))) > maxUnconfirmed {
-		if err := link.sync(ctx); err != nil {
+	if up.unconfirmed.Add(int64(messageWeight+len(m.Payload.Bytes))) > maxUnconfirmed {
+		if err := up.sync(ctx); err != nil {
 			return nil, err
 		}
-		link.unconfirmed.Store(0)
+		up.unconfirmed.Store(0)
 	}
 	origin := message.Origin{Account: r.account, Address: m.Address, Reply: reply}
 	if address.App(m.Address) == address.Services {
@@ -46,11 +46,11 @@ func (r *Relay) send(ctx context.Context, m *message.Message, reply string) (*up
 		origin.Reply = ""
 	}
 	msg := nats.Msg{Subject: r.name.Subject(m.Address), Reply: reply, Data: m.Payload.Bytes}
-	r.stampMu.Lock()
-	defer r.stampMu.Unlock()
+	r.stamping.Lock()
+	defer r.stamping.Unlock()
 	r.lastStamp = max(time.Now().UnixMicro(), r.lastStamp+1)
 	msg.Header = r.cfg.Stamper.Header(m, origin, message.Mark{Writer: r.id, Micros: r.lastStamp})
-	return link, publishError(link.conn.PublishMsg(&msg))
+	return up, publishError(up.conn.PublishMsg(&msg))
 }
 
 func publishError(err error) error {

@@ -9,8 +9,10 @@ import (
 	"encoding/hex"
 	"errors"
 	"log/slog"
+	"maps"
 	mathrand "math/rand/v2"
 	"net"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -22,6 +24,7 @@ import (
 	"github.com/scopewire/scopewire/gateway/internal/message"
 	"github.com/scopewire/scopewire/gateway/internal/metrics"
 	"github.com/scopewire/scopewire/internal/fault"
+	"github.com/scopewire/scopewire/internal/pause"
 	"github.com/scopewire/scopewire/natsauth"
 )
 
@@ -31,11 +34,13 @@ const (
 	failoverWait = 3 * time.Second
 )
 
+// Dialer connects to NATS, reading through the connection that wrap returns.
+type Dialer func(ctx context.Context, wrap func(net.Conn) net.Conn, options ...nats.Option) (*nats.Conn, error)
+
 // Config is shared by the relays of a gateway.
 type Config struct {
-	Store *accounts.Store
-	// Dial connects to NATS, reading through the connection that wrap returns.
-	Dial    func(ctx context.Context, wrap func(net.Conn) net.Conn, options ...nats.Option) (*nats.Conn, error)
+	Store   *accounts.Store
+	Dial    Dialer
 	Stamper *message.Stamper
 	Metrics *metrics.Set
 	Log     *slog.Logger
@@ -68,14 +73,19 @@ type Relay struct {
 	status atomic.Pointer[status]
 	routes atomic.Pointer[routes]
 
-	// mu guards feeds, and is held while a message is handed to its receivers.
+	// mu guards feeds and reading, and is held while a message is handed to its
+	// receivers. It is not held across I/O.
 	mu    sync.Mutex
 	feeds map[feedKey]*feed
-	bySub map[*nats.Subscription]*feed
+	// reading is the connection whose messages are delivered. It is set before status
+	// offers that connection to others, while the feeds subscribe again.
+	reading *uplink
 
-	// stampMu keeps stamps in the order in which they go out.
-	stampMu   sync.Mutex
-	lastStamp int64
+	// These two are turns at writing to the connection, and guard nothing that a delivery
+	// or a revocation needs. subscribing keeps each feed's SUB and UNSUB in order, and
+	// stamping keeps stamps in the order in which they go out.
+	subscribing, stamping sync.Mutex
+	lastStamp             int64
 
 	calls   calls
 	offered atomic.Int64 // against maxOffered
@@ -83,7 +93,7 @@ type Relay struct {
 
 // status is replaced whole when the connection comes or goes.
 type status struct {
-	link    *uplink // nil while down
+	uplink  *uplink // nil while down
 	since   time.Time
 	changed chan struct{} // closed when this status is replaced
 }
@@ -93,7 +103,7 @@ func Open(cfg *Config, root *accounts.Root, hooks Hooks) *Relay {
 	ctx, stop := context.WithCancel(context.Background())
 	r := &Relay{
 		cfg: cfg, name: root.Name, account: root.Account, id: rand.Text()[:16], poolSecret: root.Secret("pools"), hooks: hooks,
-		stop: stop, done: make(chan struct{}), feeds: map[feedKey]*feed{}, bySub: map[*nats.Subscription]*feed{},
+		stop: stop, done: make(chan struct{}), feeds: map[feedKey]*feed{},
 	}
 	r.private = "_SCOPEWIRE." + hex.EncodeToString(root.Secret("subjects")[:12]) + "."
 	r.root.Store(root)
@@ -117,8 +127,8 @@ func (r *Relay) Close() {
 
 // Drop breaks the connection. It comes back once control state is confirmed.
 func (r *Relay) Drop() {
-	if link := r.status.Load().link; link != nil {
-		link.sever()
+	if up := r.status.Load().uplink; up != nil {
+		up.sever()
 	}
 }
 
@@ -128,15 +138,15 @@ func unavailable() error {
 
 // Ready waits briefly for the connection.
 func (r *Relay) Ready(ctx context.Context) error {
-	_, err := r.link(ctx)
+	_, err := r.awaitUplink(ctx)
 	return err
 }
 
-func (r *Relay) link(ctx context.Context) (*uplink, error) {
+func (r *Relay) awaitUplink(ctx context.Context) (*uplink, error) {
 	for {
 		now := r.status.Load()
-		if now.link != nil {
-			return now.link, nil
+		if now.uplink != nil {
+			return now.uplink, nil
 		}
 		select {
 		case <-now.changed:
@@ -148,8 +158,8 @@ func (r *Relay) link(ctx context.Context) (*uplink, error) {
 	}
 }
 
-func (r *Relay) setLink(link *uplink) {
-	close(r.status.Swap(&status{link: link, since: time.Now(), changed: make(chan struct{})}).changed)
+func (r *Relay) setUplink(up *uplink) {
+	close(r.status.Swap(&status{uplink: up, since: time.Now(), changed: make(chan struct{})}).changed)
 }
 
 // run makes a new NATS connection for each attempt instead of letting the client
@@ -159,29 +169,27 @@ func (r *Relay) run(ctx context.Context) {
 	defer close(r.done)
 	for failures, first := 0, true; ctx.Err() == nil; {
 		before := r.status.Load()
-		link, err := r.connect(ctx)
+		up, err := r.connect(ctx)
 		if err != nil {
-			first = first && r.status.Load() == before // clients may have used a link that then failed
+			first = first && r.status.Load() == before // clients may have used a connection that then failed
 			failures++
 			if failures == 5 && !errors.Is(err, fault.BrokerUnavailable) {
 				r.cfg.Log.Warn("cannot connect to a root's account", "root", r.name, "error", err)
 			}
-			select {
-			case <-time.After(50*time.Millisecond + mathrand.N(time.Duration(min(failures, 10))*50*time.Millisecond)):
-			case <-ctx.Done():
-			}
+			pause.For(ctx, 50*time.Millisecond+mathrand.N(time.Duration(min(failures, 10))*50*time.Millisecond))
 			continue
 		}
 		if !first {
 			r.Gap()
 			r.hooks.Restored()
 		}
-		failures, first = 0, false
+		failures = 0
+		first = false
 		select {
-		case <-link.closed:
+		case <-up.closed:
 		case <-ctx.Done():
 		}
-		r.disconnect(link)
+		r.disconnect(up)
 	}
 }
 
@@ -194,7 +202,7 @@ func (r *Relay) connect(ctx context.Context) (*uplink, error) {
 		return nil, unavailable() // its clients are being closed
 	}
 	r.hooks.Connecting(ctx)
-	link, err := dial(ctx, r, root)
+	up, err := dial(ctx, r, root)
 	if errors.Is(err, nats.ErrAuthorization) {
 		err = errors.Join(err, r.cfg.Store.Repair(ctx, root))
 	}
@@ -202,44 +210,43 @@ func (r *Relay) connect(ctx context.Context) (*uplink, error) {
 		return nil, err
 	}
 	r.mu.Lock()
-	for _, f := range r.feeds {
-		r.subscribeLocked(link, f)
-	}
-	resubscribed := len(r.feeds) > 0
-	r.setLink(link)
+	r.reading = up
+	feeds := slices.Collect(maps.Values(r.feeds))
 	r.mu.Unlock()
+	r.updateNATS(feeds...)
+	r.setUplink(up)
 	// A Drop that came during the dial found nothing to break.
 	err = r.cfg.Store.Ready()
-	if err == nil && resubscribed {
-		err = r.confirm(ctx, link)
+	if err == nil && len(feeds) > 0 {
+		err = r.confirm(ctx, up)
 	}
 	if err != nil {
-		r.disconnect(link)
+		r.disconnect(up)
 		return nil, err
 	}
-	return link, nil
+	return up, nil
 }
 
-func (r *Relay) disconnect(link *uplink) {
+func (r *Relay) disconnect(up *uplink) {
+	r.setUplink(nil)
 	r.mu.Lock()
-	r.setLink(nil)
-	clear(r.bySub)
+	r.reading = nil
 	r.mu.Unlock()
-	link.close()
+	up.close()
 	r.calls.failAll()
 }
 
 // Sync returns once NATS has all earlier subscriptions and publishes.
 func (r *Relay) Sync(ctx context.Context) error {
-	link, err := r.link(ctx)
+	up, err := r.awaitUplink(ctx)
 	if err != nil {
 		return err
 	}
-	return r.confirm(ctx, link)
+	return r.confirm(ctx, up)
 }
 
-func (r *Relay) confirm(ctx context.Context, link *uplink) error {
-	if err := link.sync(ctx); err != nil {
+func (r *Relay) confirm(ctx context.Context, up *uplink) error {
+	if err := up.sync(ctx); err != nil {
 		return err
 	}
 	r.cfg.Store.Barrier(ctx)

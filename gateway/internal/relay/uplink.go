@@ -28,9 +28,15 @@ const (
 	ackPatience = 10 * time.Second
 )
 
-// Ack learns whether NATS has a message. Frames that it adds to the batch go out
-// with those delivered alongside. It must not block.
-type Ack func(err error, batch *fanout.Batch)
+// Ack learns whether NATS has the message with an id. What it adds to the batch, which
+// can be nil, goes out with the messages delivered alongside. It must not block.
+type Ack func(id string, err error, batch *fanout.Batch)
+
+// awaited is a message whose Ack is still to be called.
+type awaited struct {
+	ack Ack
+	id  string
+}
 
 // uplink is one life of a relay's NATS connection.
 //
@@ -57,7 +63,7 @@ type uplink struct {
 	// A marker comes back after everything sent before it. One is out at a time,
 	// for the acks in waiting; those in next share the one after.
 	mu            sync.Mutex
-	waiting, next []Ack
+	waiting, next []awaited
 	failed        bool
 	watchdog      *time.Timer
 	markerSent    time.Time
@@ -66,7 +72,11 @@ type uplink struct {
 
 func dial(ctx context.Context, r *Relay, root *accounts.Root) (*uplink, error) {
 	u := &uplink{relay: r, queue: make(chan *nats.Msg, queueSize), closed: make(chan struct{}), marker: r.private + "marker." + r.id}
-	conn, err := r.cfg.Dial(ctx, func(raw net.Conn) net.Conn { u.Conn = raw; return u },
+	readThrough := func(raw net.Conn) net.Conn {
+		u.Conn = raw
+		return u
+	}
+	conn, err := r.cfg.Dial(ctx, readThrough,
 		nats.Name("scopewire gateway"), nats.UserJWTAndSeed(root.GatewayUser()), nats.NoReconnect(),
 		nats.PingInterval(15*time.Second), nats.FlusherTimeout(ackPatience),
 		nats.ClosedHandler(func(*nats.Conn) { close(u.closed) }),
@@ -100,7 +110,7 @@ func (u *uplink) Read(p []byte) (n int, err error) {
 			if msg := <-u.queue; msg.Subject == u.marker {
 				u.markerReturned()
 			} else {
-				u.relay.dispatch(msg, now, &u.batch)
+				u.relay.dispatch(u, msg, now, &u.batch)
 			}
 		}
 	}
@@ -140,7 +150,8 @@ func (u *uplink) close() {
 	<-u.closed
 	u.mu.Lock()
 	acks := append(u.waiting, u.next...) //nolint:gocritic // both lists end here
-	u.waiting, u.next, u.failed = nil, nil, true
+	u.waiting, u.next = nil, nil
+	u.failed = true
 	if u.watchdog != nil {
 		u.watchdog.Stop()
 	}
@@ -148,23 +159,23 @@ func (u *uplink) close() {
 	failAcks(acks...)
 }
 
-func failAcks(acks ...Ack) {
+func failAcks(acks ...awaited) {
 	var batch fanout.Batch
-	for _, ack := range acks {
-		ack(unavailable(), &batch)
+	for _, a := range acks {
+		a.ack(a.id, unavailable(), &batch)
 	}
 	batch.Flush()
 }
 
-// after calls ack once NATS has everything that was sent before.
-func (u *uplink) after(ack Ack) {
+// after calls the Ack once NATS has everything that was sent before.
+func (u *uplink) after(a awaited) {
 	u.mu.Lock()
 	if u.failed {
 		u.mu.Unlock()
-		failAcks(ack)
+		failAcks(a)
 		return
 	}
-	u.next = append(u.next, ack)
+	u.next = append(u.next, a)
 	send := len(u.waiting) == 0 && u.advanceLocked()
 	u.mu.Unlock()
 	if send {
@@ -180,7 +191,8 @@ func (u *uplink) advanceLocked() bool {
 	}
 	u.markerSent = time.Now()
 	if !u.watching {
-		u.watching, u.watchdog = true, time.AfterFunc(ackPatience, u.checkOverdue)
+		u.watching = true
+		u.watchdog = time.AfterFunc(ackPatience, u.checkOverdue)
 	}
 	return true
 }
@@ -213,14 +225,14 @@ func (u *uplink) markerReturned() {
 	if send {
 		u.sendMarker()
 	}
-	for _, ack := range done {
-		ack(nil, &u.batch)
+	for _, a := range done {
+		a.ack(a.id, nil, &u.batch)
 	}
 }
 
 func (u *uplink) sync(ctx context.Context) error {
 	done := make(chan error, 1)
-	u.after(func(err error, _ *fanout.Batch) { done <- err })
+	u.after(awaited{ack: func(_ string, err error, _ *fanout.Batch) { done <- err }})
 	select {
 	case err := <-done:
 		return err

@@ -3,66 +3,15 @@ package session_test
 import (
 	"fmt"
 	"net/http"
-	"reflect"
 	"strings"
-	"sync"
 	"testing"
 
 	"github.com/scopewire/scopewire/accounts"
 	"github.com/scopewire/scopewire/address"
-	"github.com/scopewire/scopewire/gateway/internal/fanout"
-	"github.com/scopewire/scopewire/gateway/internal/message"
-	"github.com/scopewire/scopewire/gateway/internal/session"
-	"github.com/scopewire/scopewire/gateway/internal/tenant"
 	"github.com/scopewire/scopewire/internal/testkit/gatewaytest"
 	"github.com/scopewire/scopewire/internal/testkit/natstest"
 	"github.com/scopewire/scopewire/internal/testkit/wiretest"
 )
-
-// History does not wait for a delivery in progress when a subscription closes. Its
-// own pace seldom shows that, so the test delivers in its place, as it does from a
-// goroutine for each topic. These queue for the one socket while the reader ends them.
-func TestNothingFromHistoryFollowsUnsubscribed(t *testing.T) {
-	t.Parallel()
-	const rounds, topics, most = 10, 16, 500
-	s := newSite(t, gatewaytest.Start(t), unlimited, "")
-	ann := s.join("ann")
-	tenants := (*tenant.Set)(reflect.ValueOf(s.gw.Gateway).Elem().FieldByName("tenants").UnsafePointer())
-	annsSession := tenants.Members()[0].(*session.Session)
-	topic := func(n int) string { return fmt.Sprint("chat/general/t", n) }
-	for range rounds {
-		var delivering sync.WaitGroup
-		start := make(chan struct{})
-		for n := range topics {
-			ann.Subscribe(topic(n))
-			sink := annsSession.HistorySink(topic(n))
-			delivering.Go(func() {
-				<-start
-				m := &message.Message{Address: topic(n), Cursor: "stored"}
-				var batch fanout.Batch
-				for range most {
-					sink.Live(m, &batch)
-					batch.Flush()
-				}
-			})
-		}
-		ann.Drain() // by now none of them holds messages back
-		for n := range topics {
-			if n == 1 {
-				close(start)
-			}
-			ann.Send(build("unsubscribe", topic(n), nil))
-		}
-		delivering.Wait()
-		ended := map[string]bool{}
-		for _, f := range ann.Drain() {
-			if ended[f.String("topic")] {
-				t.Fatalf("after unsubscribed came a %s on %s", f["type"], f["topic"])
-			}
-			ended[f.String("topic")] = f["type"] == "unsubscribed"
-		}
-	}
-}
 
 // A restore lasts long enough for a right to go between the opening of a
 // subscription and the answer that lists it.

@@ -49,8 +49,8 @@ type Conn struct {
 	raw    syscall.RawConn // nil if writes cannot be made without blocking
 	ws     *websocket.Conn
 
-	// The reader's own, but for link.Conn.
-	link       link
+	// The reader's own, but for transport.Conn.
+	transport  transport
 	reader     *bufio.Reader
 	handler    Handler
 	settled    bool // the handler has been told of the close
@@ -125,8 +125,8 @@ func (c *Conn) beginCloseLocked(grace time.Duration) bool {
 		return false
 	}
 	c.deadline = time.Now().Add(grace)
-	_ = c.link.SetWriteDeadline(c.deadline)
-	_ = c.link.SetReadDeadline(time.Unix(1, 0)) // wakes the reader, to settle
+	_ = c.transport.SetWriteDeadline(c.deadline)
+	_ = c.transport.SetReadDeadline(time.Unix(1, 0)) // wakes the reader, to settle
 	c.wakeLocked()
 	return true
 }
@@ -148,7 +148,7 @@ func (c *Conn) settle() {
 	c.settled = true
 	c.mu.Lock()
 	why := c.cause
-	_ = c.link.SetReadDeadline(c.deadline)
+	_ = c.transport.SetReadDeadline(c.deadline)
 	c.mu.Unlock()
 
 	if why != nil {
@@ -171,7 +171,7 @@ func (c *Conn) settle() {
 
 // drop cuts the socket, beneath TLS because its goodbye can block.
 func (c *Conn) drop() {
-	socket := c.link.Conn
+	socket := c.transport.Conn
 	if secure, ok := socket.(*tls.Conn); ok {
 		socket = secure.NetConn()
 	}

@@ -55,7 +55,7 @@ func TestControlFramesStayWholeAmongData(t *testing.T) {
 				if frame := NewFrame(false, []byte(numbered(i))); i%3 == 0 {
 					e.Send(frame)
 				} else {
-					e.Conn.Queue(frame, &b)
+					e.Queue(frame, &b)
 				}
 			}
 		})
@@ -256,8 +256,8 @@ func TestBatchReachesEveryConnection(t *testing.T) {
 	for i := range peers {
 		var e *echo
 		peers[i], e = f.dial()
-		e.Conn.Queue(NewFrame(true, []byte("one")), &b)
-		e.Conn.Queue(NewFrame(true, []byte("two")), &b)
+		e.Queue(NewFrame(true, []byte("one")), &b)
+		e.Queue(NewFrame(true, []byte("two")), &b)
 	}
 	b.Flush()
 	for _, p := range peers {
@@ -281,7 +281,7 @@ func BenchmarkBatch(b *testing.B) {
 	for b.Loop() {
 		for range window {
 			for _, e := range conns {
-				e.Conn.Queue(frame, &batch)
+				e.Queue(frame, &batch)
 			}
 		}
 		batch.Flush()

@@ -38,7 +38,7 @@ func (c *Conn) await() {
 			c.finish(err)
 			return
 		}
-		c.link.flowing = false
+		c.transport.flowing = false
 		if !c.busy() {
 			go c.await()
 			return
@@ -65,7 +65,7 @@ func growStack() {
 	runtime.KeepAlive(&room)
 }
 
-func (c *Conn) inputWaiting() bool { return c.reader.Buffered() > 0 || len(c.link.unread) > 0 }
+func (c *Conn) inputWaiting() bool { return c.reader.Buffered() > 0 || len(c.transport.unread) > 0 }
 
 func (c *Conn) readBurst() error {
 	for c.inputWaiting() {
@@ -158,7 +158,7 @@ func (c *Conn) deliver(text bool, data []byte) {
 
 // finish ends a connection from which no more can be read.
 func (c *Conn) finish(err error) {
-	breached := !c.link.down && websocket.CloseStatus(err) == -1
+	breached := !c.transport.down && websocket.CloseStatus(err) == -1
 	if breached {
 		c.fail(breach)
 	} else {
@@ -169,12 +169,12 @@ func (c *Conn) finish(err error) {
 	if breached {
 		// The peer's close frame can no longer be told from noise, so wait for
 		// the end of its stream instead.
-		if half, ok := c.link.Conn.(interface{ CloseWrite() error }); ok {
+		if half, ok := c.transport.Conn.(interface{ CloseWrite() error }); ok {
 			_ = half.CloseWrite()
 		}
-		_, _ = io.Copy(io.Discard, &c.link)
+		_, _ = io.Copy(io.Discard, &c.transport)
 	}
 	_ = c.ws.CloseNow() // removes a finalizer that would keep it alive for ever
-	_ = c.link.Conn.Close()
+	_ = c.transport.Conn.Close()
 	c.server.release(c)
 }

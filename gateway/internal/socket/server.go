@@ -102,7 +102,7 @@ func (s *Server) Accept(w http.ResponseWriter, r *http.Request, open func(*Conn)
 	}
 	ws.SetReadLimit(-1) // the reader enforces its own, so that it can say why
 	c.ws = ws
-	c.reader.Reset(&c.link)
+	c.reader.Reset(&c.transport)
 	c.pinged = s.now()
 	c.heard.Store(int64(c.pinged))
 	s.register(c)

@@ -187,7 +187,7 @@ func (c *Conn) drain() {
 		pending := c.queue.peek(s.buffer)
 		c.advanceLocked(len(pending))
 		c.mu.Unlock()
-		_, err := c.link.Conn.Write(pending)
+		_, err := c.transport.Conn.Write(pending)
 		c.mu.Lock()
 		if err != nil {
 			c.breakLocked()
@@ -203,6 +203,6 @@ func (c *Conn) breakLocked() {
 	c.queue.reset()
 	c.wakeLocked()
 	if !c.closing.Load() {
-		_ = c.link.SetReadDeadline(time.Now().Add(closeGrace))
+		_ = c.transport.SetReadDeadline(time.Now().Add(closeGrace))
 	}
 }

@@ -1,7 +1,9 @@
 package natstest
 
 import (
+	"context"
 	"errors"
+	"net"
 	"strings"
 	"testing"
 	"time"
@@ -93,4 +95,22 @@ func Next(t testing.TB, sub *nats.Subscription, data string) *nats.Msg {
 		t.Fatalf("got %.200q on %s, want %.200q", msg.Data, msg.Subject, data)
 	}
 	return msg
+}
+
+// WrappingDialer connects to url as a gateway connects to a root's account: the client
+// library reads and writes through what wrap makes of the socket.
+func WrappingDialer(url string) func(ctx context.Context, wrap func(net.Conn) net.Conn, options ...nats.Option) (*nats.Conn, error) {
+	return func(_ context.Context, wrap func(net.Conn) net.Conn, options ...nats.Option) (*nats.Conn, error) {
+		return nats.Connect(url, append(options, nats.IgnoreDiscoveredServers(), nats.SetCustomDialer(wrapper(wrap)))...)
+	}
+}
+
+type wrapper func(net.Conn) net.Conn
+
+func (wrap wrapper) Dial(network, hostPort string) (net.Conn, error) {
+	conn, err := new(net.Dialer).DialContext(context.Background(), network, hostPort)
+	if err != nil {
+		return nil, err
+	}
+	return wrap(conn), nil
 }

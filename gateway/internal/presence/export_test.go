@@ -1,0 +1,5 @@
+package presence
+
+const MaxRooms = maxRooms
+
+var Shareable = shareable

@@ -1,0 +1,75 @@
+package root
+
+import (
+	"context"
+
+	"github.com/scopewire/scopewire/accounts"
+	"github.com/scopewire/scopewire/address"
+	"github.com/scopewire/scopewire/gateway/internal/history"
+	"github.com/scopewire/scopewire/gateway/internal/message"
+	"github.com/scopewire/scopewire/gateway/internal/restore"
+	"github.com/scopewire/scopewire/internal/fault"
+)
+
+// historyTopic returns the history settings of an address, if it has history.
+func historyTopic(stored *accounts.Root, addr string) (history.Topic, bool) {
+	policy := stored.Rules.History(addr)
+	if policy == nil {
+		return history.Topic{}, false
+	}
+	return history.Topic{
+		Account: stored.Account, Address: addr, Policy: *policy,
+		MaxRootBytes: stored.Limits.MaxHistoryBytes, MaxMessageBytes: stored.Limits.MaxMessageSize,
+	}, true
+}
+
+// lookUpTopic is historyTopic for the active root that has an account.
+func (s *Set) lookUpTopic(account, addr string) (history.Topic, bool) {
+	state := s.Store.State()
+	name, _ := state.RootOf(account)
+	stored, err := state.ActiveRoot(name)
+	if err != nil {
+		return history.Topic{}, false
+	}
+	return historyTopic(stored, addr)
+}
+
+// ReadHistory returns the page of an address's history before a cursor, oldest first,
+// and the cursor of the page before that. A nil keep accepts every message.
+func (s *Set) ReadHistory(ctx context.Context, stored *accounts.Root, addr, before string, limit int, keep func(*message.Message) bool) ([]*message.Message, string, error) {
+	// A page must fit in the 1 MiB frame that NoLag's Python SDK accepts.
+	const defaultPage, maxPage, maxPageBytes = 50, 1000, 512 << 10
+	topic, hasHistory := historyTopic(stored, addr)
+	if !hasHistory {
+		return nil, "", fault.New(fault.NoHistory, "this topic keeps no history: set topicConfigs.<topic>.history in its app")
+	}
+	if limit <= 0 {
+		limit = defaultPage
+	}
+	return s.history.Read(ctx, topic, before, min(limit, maxPage), keep, maxPageBytes)
+}
+
+// ReadHistory is [Set.ReadHistory] under the grants and claims of a subscription, and
+// under the filters given or, if they are nil, those that the client has on the topic.
+func (c *Client) ReadHistory(topic string, filters [][]string, before string, limit int) ([]*message.Message, string, error) {
+	if _, err := resolve(address.Root{}, topic, address.Check); err != nil {
+		return nil, "", err
+	}
+	if live := c.find(subscriptionKey{topic: topic}); live != nil && filters == nil {
+		filters = live.wanted.Filters
+	}
+	reader, err := c.newSubscription(restore.Subscription{Topic: topic, Filters: filters}, subscribing)
+	if err != nil {
+		return nil, "", err
+	}
+	set := c.root.set
+	messages, next, err := set.ReadHistory(set.ctx, c.Identity().Root, reader.pattern, before, limit, reader.mayHave)
+	if err != nil {
+		return nil, "", err
+	}
+	// Rights may have changed during the read.
+	if err := reader.checkGrants(); err != nil {
+		return nil, "", err
+	}
+	return messages, next, nil
+}

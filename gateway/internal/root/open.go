@@ -1,0 +1,145 @@
+package root
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/netip"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/scopewire/scopewire/accounts"
+	"github.com/scopewire/scopewire/gateway/internal/claimbus"
+	"github.com/scopewire/scopewire/gateway/internal/history"
+	"github.com/scopewire/scopewire/gateway/internal/login"
+	"github.com/scopewire/scopewire/gateway/internal/message"
+	"github.com/scopewire/scopewire/gateway/internal/metrics"
+	"github.com/scopewire/scopewire/gateway/internal/presence"
+	"github.com/scopewire/scopewire/gateway/internal/relay"
+	"github.com/scopewire/scopewire/gateway/internal/restore"
+	"github.com/scopewire/scopewire/gateway/internal/retained"
+	"github.com/scopewire/scopewire/gateway/internal/webhook"
+	"github.com/scopewire/scopewire/internal/fault"
+	"github.com/scopewire/scopewire/internal/fleet"
+	"github.com/scopewire/scopewire/natsauth"
+)
+
+// Config is what Open needs.
+type Config struct {
+	Store  *accounts.Store
+	Keys   *natsauth.Keys
+	Logins *login.Sources
+	// StoreConn is a lasting connection to the store account.
+	StoreConn *nats.Conn
+	// Dial makes a root's own connection.
+	Dial relay.Dialer
+	// EnforceClaims applies to projects that do not say.
+	EnforceClaims bool
+	// WebhookAllow lists the private IP ranges that webhooks may call.
+	WebhookAllow []netip.Prefix
+	Log          *slog.Logger
+	// OnClose is given a function for each part that Open starts. The caller must run them
+	// last to first, even if Open fails. A part stops waiting for NATS when the context ends.
+	OnClose func(func(context.Context))
+}
+
+// Open starts every feature, and returns a Set with no root open yet. Pass its Hooks to
+// the Store's Start.
+func Open(ctx context.Context, cfg Config) (_ *Set, err error) {
+	backend, measured, log := cfg.Store.Backend(), metrics.New(), cfg.Log
+	onClose := func(closer func()) { cfg.OnClose(func(context.Context) { closer() }) }
+	s := &Set{
+		Config: relay.Config{Store: cfg.Store, Dial: cfg.Dial, Stamper: message.NewStamper(cfg.Keys.Secret.Derive("stamps")), Metrics: measured, Log: log},
+		Logins: cfg.Logins, enforceClaims: cfg.EnforceClaims, open: map[string]*Root{}, kept: map[string]*kept{},
+	}
+
+	s.Claims, err = claimbus.Open(ctx, claimbus.Config{Conn: backend.Control, Replicas: backend.Replicas, Gateway: backend.Gateway, Log: log})
+	if err != nil {
+		return nil, fmt.Errorf("open the claim registry: %w", err)
+	}
+	cfg.OnClose(s.Claims.Close)
+
+	s.Webhooks, err = webhook.Open(ctx, webhook.Config{
+		Conn: backend.Control, Replicas: backend.Replicas, Keys: cfg.Keys, Allow: cfg.WebhookAllow, Log: log,
+		Observe: func(outcome string) { measured.Webhooks.WithLabelValues(outcome).Inc() },
+	})
+	if err != nil {
+		return nil, fmt.Errorf("open the webhook queue: %w", err)
+	}
+	cfg.OnClose(s.Webhooks.Close)
+
+	s.presence = presence.Start(presence.Config{Heartbeats: fleet.Of(cfg.Store).Heartbeats(), Gateway: backend.Gateway, Log: log})
+	onClose(s.presence.Close)
+
+	s.history, err = history.Open(ctx, history.Config{
+		Conn: cfg.StoreConn, Replicas: backend.Replicas, Log: log, Gateway: backend.Gateway, Secret: cfg.Keys.Secret.Derive("cursors"),
+		Stamper: s.Stamper, Lookup: s.lookUpTopic, OnDrop: func(reason string) { measured.Drops.WithLabelValues(reason).Inc() },
+	})
+	if err != nil {
+		return nil, fmt.Errorf("open history: %w", err)
+	}
+	onClose(s.history.Close)
+
+	s.retained, err = retained.Open(ctx, retained.Config{Conn: cfg.StoreConn, Replicas: backend.Replicas, Log: log})
+	if err != nil {
+		return nil, fmt.Errorf("open retained values: %w", err)
+	}
+	onClose(s.retained.Close)
+
+	s.remembered, err = restore.Open(ctx, restore.Config{Conn: cfg.StoreConn, Gateway: backend.Gateway, Replicas: backend.Replicas, Log: log})
+	if err != nil {
+		return nil, fmt.Errorf("open remembered subscriptions: %w", err)
+	}
+	onClose(s.remembered.Close)
+
+	s.ctx, s.stop = context.WithCancel(context.Background())
+	onClose(s.close)
+	measured.CountDeliveries(s.delivered)
+	return s, fleet.Of(cfg.Store).Serve(usageQuestion, s.answerUsage)
+}
+
+// Hooks returns what the Set must be told by its Store.
+func (s *Set) Hooks() accounts.Hooks {
+	return accounts.Hooks{
+		Recheck: s.recheck, Disturbed: s.reportGaps, Disconnected: s.dropConnections, Stale: s.endStaleClients, Pushed: s.countPush, Erase: s.erase,
+	}
+}
+
+// reportGaps tells every subscriber that messages may have been missed.
+func (s *Set) reportGaps() {
+	for _, r := range s.all() {
+		r.relay.Gap()
+		r.resyncPresence()
+	}
+	s.history.Resync()
+}
+
+// dropConnections breaks every root's connection to NATS. The other gateways soon stop
+// waiting for one that NATS has lost, so it must deliver nothing until it has caught up.
+func (s *Set) dropConnections() {
+	for _, r := range s.all() {
+		r.relay.Drop()
+	}
+}
+
+// endStaleClients closes every client, since their rights can no longer be confirmed.
+func (s *Set) endStaleClients() {
+	for _, c := range s.clients() {
+		c.door.End(fault.New(fault.BrokerUnavailable, "the gateway is cut off from control state: connect again"))
+	}
+}
+
+func (s *Set) countPush(complete bool) {
+	result := "partial"
+	if complete {
+		result = "complete"
+	}
+	s.Metrics.Pushes.WithLabelValues(result).Inc()
+}
+
+// erase removes what the features keep for a deleted root's account.
+func (s *Set) erase(ctx context.Context, account string) error {
+	return errors.Join(s.history.Erase(ctx, account), s.retained.Erase(ctx, account), s.remembered.Erase(ctx, account),
+		s.Webhooks.Erase(ctx, account), s.Claims.Erase(ctx, account))
+}

@@ -1,0 +1,116 @@
+package root
+
+import (
+	"time"
+
+	"github.com/scopewire/scopewire/address"
+	"github.com/scopewire/scopewire/gateway/internal/fanout"
+)
+
+// receiptPatience is how long a working connection may take to confirm a cursor.
+const receiptPatience = 2 * time.Second
+
+// position is how far a client has come in a topic with history, and so where a
+// reconnect resumes. Queueing a message is not enough, since a phone that has gone to
+// sleep still seems to take them. So the door asks for receipts. Each field is a
+// cursor, and each trails the one before it. The subscription's lock guards them.
+type position struct {
+	queued   string // the last message that was queued for the client, or that it did not want
+	asked    string // the last for which a receipt was asked
+	received string // the last for which a receipt has come
+	saved    string // received, as of the last Checkpoint
+
+	// behindSince is when the receipts last fell behind queued, or zero if they have not.
+	behindSince time.Time
+	// replayed counts the messages that were sent before live ones.
+	replayed int
+}
+
+func startingAt(cursor string) *position {
+	return &position{queued: cursor, received: cursor, saved: cursor}
+}
+
+func (p *position) lastSaved() string { return p.saved }
+
+// final is where a reconnect resumes after the connection has closed. An orderly
+// close of a working connection delivers what is queued, so it needs no receipt.
+func (p *position) final(orderly bool) string {
+	if orderly && time.Since(p.behindSince) < receiptPatience {
+		return p.queued
+	}
+	return p.received
+}
+
+// cursor picks one of the position's cursors. It is empty without history.
+func (sub *subscription) cursor(pick func(*position) string) string {
+	if sub.position == nil {
+		return ""
+	}
+	sub.mu.Lock()
+	defer sub.mu.Unlock()
+	return pick(sub.position)
+}
+
+func (sub *subscription) queuedCursor() string {
+	return sub.cursor(func(p *position) string { return p.queued })
+}
+
+// advanceLocked moves the position, after the messages up to it have been queued.
+func (sub *subscription) advanceLocked(cursor string, batch *fanout.Batch) {
+	if cursor == "" || sub.client.door.Closing() || address.HasWildcard(sub.pattern) {
+		return
+	}
+	p := sub.position
+	p.queued = cursor
+	if p.behindSince.IsZero() {
+		p.behindSince = time.Now()
+	}
+	sub.askReceiptLocked(batch)
+}
+
+func (sub *subscription) askReceiptLocked(batch *fanout.Batch) {
+	if p := sub.position; !p.behindSince.IsZero() && p.asked != p.queued && sub.subscriber.AskReceipt(p.queued, batch) {
+		p.asked = p.queued
+	}
+}
+
+// Received takes a receipt for a cursor, on the topics for which isAbout is true.
+func (c *Client) Received(cursor string, isAbout func(topic string) bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, sub := range c.subs {
+		p := sub.position
+		if p == nil || !isAbout(sub.key.topic) {
+			continue
+		}
+		sub.mu.Lock()
+		p.received, p.behindSince = cursor, time.Now()
+		if p.received == p.queued {
+			p.behindSince = time.Time{}
+		}
+		sub.askReceiptLocked(nil)
+		sub.mu.Unlock()
+	}
+}
+
+// Checkpoint stores the receipts, for a reconnect that comes after this gateway was
+// killed or before it has noticed the loss. Call it at each heartbeat.
+func (c *Client) Checkpoint() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	moved := false
+	for _, sub := range c.subs {
+		p := sub.position
+		if p == nil {
+			continue
+		}
+		sub.mu.Lock()
+		moved = moved || p.saved != p.received
+		p.saved = p.received
+		sub.askReceiptLocked(nil)
+		sub.mu.Unlock()
+	}
+	if moved {
+		c.saveLocked()
+	}
+}

@@ -1,0 +1,100 @@
+package root
+
+import "sync/atomic"
+
+// A change of state reaches clients here. Each root that it touches rechecks its
+// clients on a goroutine of its own, so a root with many of them delays neither the
+// next change nor the acknowledgement of a change to another root.
+
+// recheck makes the roots with these accounts follow a change of state. It does not
+// block, and calls done once all their clients have lost what they may no longer do.
+func (s *Set) recheck(changed []string, done func()) {
+	var touched []*Root
+	s.mu.Lock()
+	for _, account := range changed {
+		if r := s.open[account]; r != nil {
+			s.refreshLocked(r)
+			touched = append(touched, r)
+		}
+		s.forgetIfDeletedLocked(account)
+	}
+	s.mu.Unlock()
+
+	// The extra one is this function's own, and covers a change that touches no open root.
+	var left atomic.Int64
+	left.Store(int64(len(touched)) + 1)
+	oneDone := func() {
+		if left.Add(-1) == 0 {
+			done()
+		}
+	}
+	for _, r := range touched {
+		r.recheckSoon(oneDone)
+	}
+	oneDone()
+}
+
+// RecheckAll rechecks every client, without waiting, after a change outside control state
+// such as to the auth file.
+func (s *Set) RecheckAll() {
+	for _, r := range s.all() {
+		r.recheckSoon(func() {})
+	}
+}
+
+// refreshLocked gives an open root the latest of what is stored about it.
+func (s *Set) refreshLocked(r *Root) {
+	old := r.stored()
+	stored, err := s.Store.State().Root(old.Name)
+	if err != nil || stored.Account != old.Account {
+		return // its clients are about to be closed
+	}
+	r.update(stored)
+	if stored.Limits.MaxConnections > 0 && old.Limits.MaxConnections == 0 {
+		s.backgroundLocked(func() { s.settleReservation(s.ctx, &r.reservation) })
+	}
+}
+
+func (s *Set) forgetIfDeletedLocked(account string) {
+	k := s.kept[account]
+	if k == nil {
+		return
+	}
+	if _, exists := s.Store.State().RootOf(account); !exists {
+		s.deliveredToDeleted += k.usage.delivered.Load()
+		delete(s.kept, account)
+	}
+}
+
+// recheckSoon calls done after a recheck that begins later than this call. Changes
+// that come during one recheck share the next.
+func (r *Root) recheckSoon(done func()) {
+	r.mu.Lock()
+	r.awaitingRecheck = append(r.awaitingRecheck, done)
+	running := r.rechecking
+	r.rechecking = true
+	r.mu.Unlock()
+	if !running && !r.set.background(r.recheckUntilCurrent) {
+		r.recheckUntilCurrent() // the gateway is stopping, and hardly a client is left
+	}
+}
+
+func (r *Root) recheckUntilCurrent() {
+	for {
+		r.mu.Lock()
+		awaiting := r.awaitingRecheck
+		r.awaitingRecheck = nil
+		r.rechecking = len(awaiting) > 0
+		r.mu.Unlock()
+		if len(awaiting) == 0 {
+			return
+		}
+		for _, c := range r.clients() {
+			c.recheck()
+		}
+		r.endClientsOverLimit()
+		for _, done := range awaiting {
+			done()
+		}
+	}
+}

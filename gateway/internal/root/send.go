@@ -1,0 +1,154 @@
+package root
+
+import (
+	"cmp"
+
+	"github.com/scopewire/scopewire/gateway/internal/fanout"
+	"github.com/scopewire/scopewire/gateway/internal/message"
+)
+
+// maxHeldBytes bounds what one client's subscriptions hold back together.
+const maxHeldBytes = 4 << 20
+
+// event is a message, a call if it has an id, or a gap if it has no message.
+type event struct {
+	message *message.Message
+	callID  string
+}
+
+// size is about what the event takes in memory.
+func (e event) size() int {
+	const overhead = 256
+	if e.message == nil {
+		return overhead
+	}
+	return overhead + len(e.message.Address) + len(e.message.Filter) + len(e.message.Payload.Bytes)
+}
+
+type heldEvents struct {
+	events     []event
+	messageIDs map[string]bool
+	bytes      int
+	overflowed bool
+	cursor     string // of the last message that has one
+}
+
+// send passes a live message or call to the subscriber, or holds it back. It reports
+// false if the subscription has ended.
+func (sub *subscription) send(e event, batch *fanout.Batch) bool {
+	// The relay's messages need no lock here, because stop waits for the relay. It
+	// does not wait for history, so those are sent under the lock that stop takes.
+	cursor := e.message.Cursor
+	if cursor != "" || sub.holding.Load() {
+		sub.mu.Lock()
+		defer sub.mu.Unlock()
+		if sub.ended {
+			return false
+		}
+		if sub.holding.Load() {
+			sub.holdLocked(e)
+			return true
+		}
+	}
+	sub.emit(e, Live, batch)
+	if cursor != "" {
+		sub.advanceLocked(cursor, batch)
+	}
+	return true
+}
+
+func (sub *subscription) sendGap() {
+	sub.mu.Lock()
+	defer sub.mu.Unlock()
+	switch {
+	case sub.ended:
+	case sub.holding.Load():
+		sub.holdLocked(event{})
+	default:
+		sub.emit(event{}, Live, nil)
+	}
+}
+
+// emit hands an event to the subscriber, and counts it.
+func (sub *subscription) emit(e event, how Arrival, batch *fanout.Batch) {
+	r := sub.client.root
+	switch {
+	case e.message == nil:
+		r.set.Metrics.Gaps.Inc()
+		sub.subscriber.Gap(batch)
+		return
+	case e.callID != "":
+		sub.subscriber.Call(e.callID, e.message, batch)
+	default:
+		sub.subscriber.Message(e.message, how, batch)
+	}
+	r.usage.delivered.Add(1)
+}
+
+// skip moves the position past a stored message that the client does not want.
+// Otherwise a reconnect would replay its own unechoed messages, or report a gap once
+// messages that its filters refused have expired.
+func (sub *subscription) skip(cursor string, batch *fanout.Batch) {
+	sub.mu.Lock()
+	defer sub.mu.Unlock()
+	switch {
+	case sub.held == nil:
+		sub.advanceLocked(cursor, batch)
+	case !sub.held.overflowed:
+		sub.held.cursor = cursor
+	}
+}
+
+func (sub *subscription) holdLocked(e event) {
+	if sub.held == nil {
+		sub.held = &heldEvents{messageIDs: map[string]bool{}}
+	}
+	h, total := sub.held, &sub.client.heldBytes
+	if h.overflowed || total.Load() > maxHeldBytes {
+		h.overflowed = true
+		return
+	}
+	total.Add(int64(e.size()))
+	h.bytes += e.size()
+	h.events = append(h.events, e)
+	if m := e.message; m != nil {
+		h.messageIDs[m.ID] = true
+		h.cursor = cmp.Or(m.Cursor, h.cursor)
+	}
+}
+
+// isHolding reports whether the message with this id is among those held back.
+func (sub *subscription) isHolding(id string) bool {
+	sub.mu.Lock()
+	defer sub.mu.Unlock()
+	return sub.held != nil && sub.held.messageIDs[id]
+}
+
+// release sends what was held, and lets events flow.
+func (sub *subscription) release() {
+	sub.mu.Lock()
+	defer sub.mu.Unlock()
+	if sub.ended {
+		return
+	}
+	if h := sub.held; h != nil {
+		var batch fanout.Batch
+		for _, e := range h.events {
+			sub.emit(e, Delayed, &batch)
+		}
+		if h.overflowed {
+			sub.emit(event{}, Delayed, &batch)
+		}
+		sub.advanceLocked(h.cursor, &batch)
+		batch.Flush()
+	}
+	sub.forgetHeldLocked()
+	sub.holding.Store(false)
+}
+
+func (sub *subscription) forgetHeldLocked() {
+	if sub.held != nil {
+		sub.client.heldBytes.Add(-int64(sub.held.bytes))
+		sub.held = nil
+	}
+}
