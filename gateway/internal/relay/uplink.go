@@ -11,15 +11,17 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/scopewire/scopewire/accounts"
+	"github.com/scopewire/scopewire/address"
 	"github.com/scopewire/scopewire/gateway/internal/fanout"
 )
 
 const (
-	// maxRead, with one TLS record of slack, bounds what is parsed between two
-	// drains. No message is under 24 bytes, so queueSize always has room.
+	// maxRead bounds one read, and maxParsed what the client library can parse before
+	// the next: over TLS, the rest of a record that was read earlier comes on top.
 	maxRead   = 32 << 10
-	queueSize = (maxRead + 16<<10) / 24
-	// serverBuffer divides the size of every write buffer in nats-server.
+	maxParsed = maxRead + 16<<10
+	// serverBuffer divides the size of every write buffer in nats-server, so a read of a
+	// multiple of it suggests that more is on its way.
 	serverBuffer = 512
 	maxUnflushed = 64 << 10
 	crowd        = 256 // connections
@@ -42,8 +44,9 @@ type awaited struct {
 //
 // It has no dispatcher goroutine. The client library's reader calls Read when it
 // has parsed all that it has, and Read first delivers that. So each read is one
-// batch, nothing is ever dropped, and a root that is behind stops reading, which
-// leaves the backlog to NATS and holds up no other root.
+// batch, the queue does not overflow, and a root that is behind stops reading, which
+// leaves the backlog to NATS and holds up no other root. The library does not promise
+// this order, so TestTheClientLibraryQueuesAllItHasReadBeforeItReadsAgain pins it.
 type uplink struct {
 	net.Conn
 	relay  *Relay
@@ -70,8 +73,15 @@ type uplink struct {
 	watching      bool
 }
 
+// queueSize has room for all that can be parsed between two reads, even if each message
+// is the shortest that the root can have. The gateways' own subjects are over 40 bytes.
+func queueSize(root address.Root) int {
+	const framing = len("MSG  1 0\r\n\r\n")
+	return maxParsed/(framing+min(len(root.Subject("a")), 40)) + 1
+}
+
 func dial(ctx context.Context, r *Relay, root *accounts.Root) (*uplink, error) {
-	u := &uplink{relay: r, queue: make(chan *nats.Msg, queueSize), closed: make(chan struct{}), marker: r.private + "marker." + r.id}
+	u := &uplink{relay: r, queue: make(chan *nats.Msg, queueSize(r.name)), closed: make(chan struct{}), marker: r.private + "marker." + r.id}
 	readThrough := func(raw net.Conn) net.Conn {
 		u.Conn = raw
 		return u

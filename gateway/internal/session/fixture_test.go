@@ -12,17 +12,17 @@ import (
 	"testing"
 
 	"github.com/coder/websocket"
-	"go.uber.org/goleak"
 
 	"github.com/scopewire/scopewire/accounts"
 	"github.com/scopewire/scopewire/address"
 	"github.com/scopewire/scopewire/gateway"
 	"github.com/scopewire/scopewire/internal/testkit/gatewaytest"
 	"github.com/scopewire/scopewire/internal/testkit/natstest"
+	"github.com/scopewire/scopewire/internal/testkit/suite"
 	"github.com/scopewire/scopewire/internal/testkit/wiretest"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) { suite.Main(m, 8) }
 
 type (
 	frame  = wiretest.Frame
