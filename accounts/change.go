@@ -92,3 +92,22 @@ func changeAndGet[V, T any](ctx context.Context, s *Store, to func(V) T, edit fu
 func (s *Store) accountsOnNodes(ctx context.Context) state.AccountLookup {
 	return func(account string) (*jwt.AccountClaims, error) { return s.cluster.NewestAccount(ctx, account) }
 }
+
+// reserveConnection is control.Parts.ReserveConnection.
+func (s *Store) reserveConnection(ctx context.Context, account string, reserved bool) error {
+	latest := s.journal.State()
+	name, _ := latest.RootOf(account)
+	root, err := latest.Root(name)
+	if err != nil || root.Account != account {
+		return nil //nolint:nilerr // the root has been deleted, and its reservations with it
+	}
+	admits := reserved && root.Limits.MaxConnections > 0
+	if state.AdmitsGateway(root, s.fleet.ID()) == admits {
+		return nil
+	}
+	_, err = s.change(ctx, func(t *state.Tx) error {
+		t.SetAdmitsGateway(name, s.fleet.ID(), admits)
+		return nil
+	})
+	return err
+}

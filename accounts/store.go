@@ -17,6 +17,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/scopewire/scopewire/internal/control"
 	"github.com/scopewire/scopewire/internal/control/journal"
 	"github.com/scopewire/scopewire/internal/control/nodes"
 	"github.com/scopewire/scopewire/internal/control/startup"
@@ -47,7 +48,7 @@ type Config struct {
 // Store is one gateway's copy of control state, and the way to change it. It is
 // safe for concurrent use.
 type Store struct {
-	fleetOwner
+	partsOwner
 
 	// Fixed by Open and Start.
 	keys       *natsauth.Keys
@@ -68,8 +69,8 @@ type Store struct {
 	loops   sync.WaitGroup
 }
 
-// fleetOwner is an alias so that the field which embeds it is not exported.
-type fleetOwner = fleet.Owner
+// partsOwner is an alias so that the field which embeds it is not exported.
+type partsOwner = control.Owner
 
 // Open waits until ctx ends for NATS to be reachable, sets up the control
 // account on first use and reads all state. Call Start before serving.
@@ -79,6 +80,9 @@ func Open(ctx context.Context, cfg Config) (*Store, error) {
 	if err := s.open(ctx, cfg); err != nil {
 		s.Close()
 		return nil, err
+	}
+	*control.Of(s) = control.Parts{
+		Conn: s.control, Replicas: s.replicas, Cluster: s.cluster, Reconciler: s.reconciler, Fleet: s.fleet, ReserveConnection: s.reserveConnection,
 	}
 	return s, nil
 }
@@ -104,7 +108,6 @@ func (s *Store) open(ctx context.Context, cfg Config) (err error) {
 	if err != nil {
 		return err
 	}
-	s.fleetOwner = s.fleet.Owner()
 	err = s.retry(ctx, "learn how large a token NATS accepts", func(context.Context) (err error) {
 		s.maxToken, err = s.cluster.LargestToken(cfg.Dial)
 		return err

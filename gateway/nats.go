@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/scopewire/scopewire/deploy"
+	"github.com/scopewire/scopewire/internal/control"
 	"github.com/scopewire/scopewire/natsauth"
 )
 
@@ -110,7 +111,7 @@ func (g *Gateway) dialRoot(ctx context.Context, wrap func(net.Conn) net.Conn, op
 		return nil, err
 	}
 	defer g.broker.cold.Release(1)
-	url := g.store.Backend().Control.ConnectedUrl()
+	url := control.Of(g.store).Conn.ConnectedUrl()
 	if url == "" {
 		return nil, nats.ErrDisconnected
 	}

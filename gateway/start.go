@@ -12,6 +12,8 @@ import (
 	"github.com/scopewire/scopewire/gateway/internal/root"
 	"github.com/scopewire/scopewire/gateway/internal/session"
 	"github.com/scopewire/scopewire/gateway/internal/socket"
+	"github.com/scopewire/scopewire/internal/control"
+	"github.com/scopewire/scopewire/internal/control/nodes"
 )
 
 func (g *Gateway) openLogins(context.Context) (err error) {
@@ -68,12 +70,12 @@ func (g *Gateway) openStore(ctx context.Context) (err error) {
 func (g *Gateway) openRoots(ctx context.Context) error {
 	s, keys := &g.settings, g.broker.keys
 	token, seed := keys.StoreSecret().GatewayUser(0)
-	storeConn, err := g.dialLasting(accounts.Lasting(s.Name+" store", token, seed)...)
+	storeConn, err := g.dialLasting(nodes.Lasting(s.Name+" store", token, seed)...)
 	if err != nil {
 		return fmt.Errorf("open the store account: %w", err)
 	}
 	g.onClose(storeConn.Close)
-	g.store.Steer(storeConn)
+	control.Of(g.store).Cluster.KeepOnMajority(storeConn)
 	g.roots, err = root.Open(ctx, root.Config{
 		Store: g.store, Keys: keys, Logins: g.logins, StoreConn: storeConn, Dial: g.dialRelay,
 		EnforceClaims: s.EnforceClaims, WebhookAllow: s.webhookAllow, Log: s.Log,

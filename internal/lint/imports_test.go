@@ -24,6 +24,7 @@ var layers = []string{
 	`internal/control/state internal/control/startup internal/cursor`,
 	`internal/control/journal`,
 	`internal/control/nodes internal/fleet`,
+	`internal/control`,
 	`accounts`,
 	inGateway(`claimbus codec fanout guard history login message metrics oidc presence relay restore retained webhook`),
 	inGateway(`root`),

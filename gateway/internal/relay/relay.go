@@ -23,6 +23,7 @@ import (
 	"github.com/scopewire/scopewire/address"
 	"github.com/scopewire/scopewire/gateway/internal/message"
 	"github.com/scopewire/scopewire/gateway/internal/metrics"
+	"github.com/scopewire/scopewire/internal/control"
 	"github.com/scopewire/scopewire/internal/fault"
 	"github.com/scopewire/scopewire/internal/pause"
 	"github.com/scopewire/scopewire/natsauth"
@@ -204,7 +205,7 @@ func (r *Relay) connect(ctx context.Context) (*uplink, error) {
 	r.hooks.Connecting(ctx)
 	up, err := dial(ctx, r, root)
 	if errors.Is(err, nats.ErrAuthorization) {
-		err = errors.Join(err, r.cfg.Store.Repair(ctx, root))
+		err = errors.Join(err, control.Of(r.cfg.Store).Reconciler.RepairRoot(ctx, r.name, r.account))
 	}
 	if err != nil {
 		return nil, err
@@ -249,6 +250,6 @@ func (r *Relay) confirm(ctx context.Context, up *uplink) error {
 	if err := up.sync(ctx); err != nil {
 		return err
 	}
-	r.cfg.Store.Barrier(ctx)
+	control.Of(r.cfg.Store).Cluster.Barrier(ctx)
 	return nil
 }

@@ -20,8 +20,8 @@ import (
 	"github.com/scopewire/scopewire/gateway/internal/restore"
 	"github.com/scopewire/scopewire/gateway/internal/retained"
 	"github.com/scopewire/scopewire/gateway/internal/webhook"
+	"github.com/scopewire/scopewire/internal/control"
 	"github.com/scopewire/scopewire/internal/fault"
-	"github.com/scopewire/scopewire/internal/fleet"
 	"github.com/scopewire/scopewire/natsauth"
 )
 
@@ -47,21 +47,21 @@ type Config struct {
 // Open starts every feature, and returns a Set with no root open yet. Pass its Hooks to
 // the Store's Start.
 func Open(ctx context.Context, cfg Config) (_ *Set, err error) {
-	backend, measured, log := cfg.Store.Backend(), metrics.New(), cfg.Log
+	parts, measured, log := control.Of(cfg.Store), metrics.New(), cfg.Log
 	onClose := func(closer func()) { cfg.OnClose(func(context.Context) { closer() }) }
 	s := &Set{
 		Config: relay.Config{Store: cfg.Store, Dial: cfg.Dial, Stamper: message.NewStamper(cfg.Keys.Secret.Derive("stamps")), Metrics: measured, Log: log},
 		Logins: cfg.Logins, enforceClaims: cfg.EnforceClaims, open: map[string]*Root{}, kept: map[string]*kept{},
 	}
 
-	s.Claims, err = claimbus.Open(ctx, claimbus.Config{Conn: backend.Control, Replicas: backend.Replicas, Gateway: backend.Gateway, Log: log})
+	s.Claims, err = claimbus.Open(ctx, claimbus.Config{Conn: parts.Conn, Replicas: parts.Replicas, Gateway: parts.Fleet.ID(), Log: log})
 	if err != nil {
 		return nil, fmt.Errorf("open the claim registry: %w", err)
 	}
 	cfg.OnClose(s.Claims.Close)
 
 	s.Webhooks, err = webhook.Open(ctx, webhook.Config{
-		Conn: backend.Control, Replicas: backend.Replicas, Keys: cfg.Keys, Allow: cfg.WebhookAllow, Log: log,
+		Conn: parts.Conn, Replicas: parts.Replicas, Keys: cfg.Keys, Allow: cfg.WebhookAllow, Log: log,
 		Observe: func(outcome string) { measured.Webhooks.WithLabelValues(outcome).Inc() },
 	})
 	if err != nil {
@@ -69,11 +69,11 @@ func Open(ctx context.Context, cfg Config) (_ *Set, err error) {
 	}
 	cfg.OnClose(s.Webhooks.Close)
 
-	s.presence = presence.Start(presence.Config{Heartbeats: fleet.Of(cfg.Store).Heartbeats(), Gateway: backend.Gateway, Log: log})
+	s.presence = presence.Start(presence.Config{Heartbeats: parts.Fleet.Heartbeats(), Gateway: parts.Fleet.ID(), Log: log})
 	onClose(s.presence.Close)
 
 	s.history, err = history.Open(ctx, history.Config{
-		Conn: cfg.StoreConn, Replicas: backend.Replicas, Log: log, Gateway: backend.Gateway, Secret: cfg.Keys.Secret.Derive("cursors"),
+		Conn: cfg.StoreConn, Replicas: parts.Replicas, Log: log, Gateway: parts.Fleet.ID(), Secret: cfg.Keys.Secret.Derive("cursors"),
 		Stamper: s.Stamper, Lookup: s.lookUpTopic, OnDrop: func(reason string) { measured.Drops.WithLabelValues(reason).Inc() },
 	})
 	if err != nil {
@@ -81,13 +81,13 @@ func Open(ctx context.Context, cfg Config) (_ *Set, err error) {
 	}
 	onClose(s.history.Close)
 
-	s.retained, err = retained.Open(ctx, retained.Config{Conn: cfg.StoreConn, Replicas: backend.Replicas, Log: log})
+	s.retained, err = retained.Open(ctx, retained.Config{Conn: cfg.StoreConn, Replicas: parts.Replicas, Log: log})
 	if err != nil {
 		return nil, fmt.Errorf("open retained values: %w", err)
 	}
 	onClose(s.retained.Close)
 
-	s.remembered, err = restore.Open(ctx, restore.Config{Conn: cfg.StoreConn, Gateway: backend.Gateway, Replicas: backend.Replicas, Log: log})
+	s.remembered, err = restore.Open(ctx, restore.Config{Conn: cfg.StoreConn, Gateway: parts.Fleet.ID(), Replicas: parts.Replicas, Log: log})
 	if err != nil {
 		return nil, fmt.Errorf("open remembered subscriptions: %w", err)
 	}
@@ -96,7 +96,7 @@ func Open(ctx context.Context, cfg Config) (_ *Set, err error) {
 	s.ctx, s.stop = context.WithCancel(context.Background())
 	onClose(s.close)
 	measured.CountDeliveries(s.delivered)
-	return s, fleet.Of(cfg.Store).Serve(usageQuestion, s.answerUsage)
+	return s, parts.Fleet.Serve(usageQuestion, s.answerUsage)
 }
 
 // Hooks returns what the Set must be told by its Store.

@@ -8,6 +8,7 @@ import (
 
 	"github.com/scopewire/scopewire/accounts"
 	"github.com/scopewire/scopewire/address"
+	"github.com/scopewire/scopewire/internal/control"
 	"github.com/scopewire/scopewire/internal/jstream"
 	"github.com/scopewire/scopewire/internal/pause"
 )
@@ -69,8 +70,5 @@ func (s *Set) storeReservation(ctx context.Context, res *reservation) error {
 	s.mu.Lock()
 	isOpen := s.open[res.account] != nil
 	s.mu.Unlock()
-	if stored, err := s.Store.State().Root(res.name); err == nil && stored.Account == res.account {
-		return s.Store.Seat(ctx, stored, isOpen)
-	}
-	return nil // the root has been deleted, and its reservations with it
+	return control.Of(s.Store).ReserveConnection(ctx, res.account, isOpen)
 }

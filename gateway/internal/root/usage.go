@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/scopewire/scopewire/internal/apitypes"
-	"github.com/scopewire/scopewire/internal/fleet"
+	"github.com/scopewire/scopewire/internal/control"
 )
 
 // usage is what one gateway tells another of a root. It is apitypes.Usage without the
@@ -79,7 +79,7 @@ func (s *Set) Usage(ctx context.Context, accounts []string) []apitypes.Usage {
 	}
 	add(s.localUsage(accounts))
 	question, _ := json.Marshal(accounts) // strings always encode
-	for _, answer := range fleet.Of(s.Store).AskOthers(ctx, usageQuestion, question) {
+	for _, answer := range control.Of(s.Store).Fleet.AskOthers(ctx, usageQuestion, question) {
 		var theirs []usage
 		if answer.Err == nil && json.Unmarshal(answer.Data, &theirs) == nil && len(theirs) == len(total) {
 			add(theirs)

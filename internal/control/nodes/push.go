@@ -26,11 +26,11 @@ func (r *Reconciler) Enforce(ctx context.Context, accounts []string, unsigned []
 }
 
 // RepairRoot pushes a root's account to any node that lacks it.
-func (r *Reconciler) RepairRoot(ctx context.Context, root *state.Root) error {
-	if _, err := r.sign(ctx, []address.Root{root.Name}); err != nil {
+func (r *Reconciler) RepairRoot(ctx context.Context, name address.Root, account string) error {
+	if _, err := r.sign(ctx, []address.Root{name}); err != nil {
 		return err
 	}
-	_, err := r.repair(ctx, root.Account)
+	_, err := r.repair(ctx, account)
 	return err
 }
 

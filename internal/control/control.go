@@ -1,0 +1,34 @@
+// Package control gives the rest of the gateway what it needs from inside an
+// accounts.Store. That type is public, so it must not export any of this itself.
+package control
+
+import (
+	"context"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/scopewire/scopewire/internal/control/nodes"
+	"github.com/scopewire/scopewire/internal/fleet"
+)
+
+// Parts is the inside of one Store.
+type Parts struct {
+	// Conn is the connection to the control account.
+	Conn *nats.Conn
+	// Replicas is how many copies a stream should have.
+	Replicas   int
+	Cluster    *nodes.Cluster
+	Reconciler *nodes.Reconciler
+	Fleet      *fleet.Fleet
+	// ReserveConnection makes room for this gateway's own connection in an account that
+	// limits connections, or with false gives that room back.
+	ReserveConnection func(ctx context.Context, account string, reserved bool) error
+}
+
+// Owner is embedded in the Store, which thereby gets a method that only Of can call.
+type Owner struct{ owned Parts }
+
+func (o *Owner) parts() *Parts { return &o.owned }
+
+// Of returns the parts of a Store.
+func Of(store interface{ parts() *Parts }) *Parts { return store.parts() }
