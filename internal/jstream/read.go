@@ -144,6 +144,8 @@ func (s *Stream) LastUpTo(ctx context.Context, subject string, seq uint64) (Entr
 	return page.Entries[0], nil
 }
 
+// direct reads a batch from any replica. orbit.go's jetstreamext would do the same, but
+// it hides the batch's end marker, without which a page that was cut looks whole.
 func (s *Stream) direct(ctx context.Context, request map[string]any) (Page, error) {
 	ctx, cancel := context.WithTimeout(ctx, attemptTime)
 	defer cancel()

@@ -58,10 +58,7 @@ func (a *API) systemRoutes() []route {
 }
 
 func (c *call) ready() (health, error) {
-	err := c.store.Ready()
-	if err == nil {
-		err = c.roots.Ready()
-	}
+	err := c.roots.Ready()
 	if err != nil && fault.From(err).Code.Status() != http.StatusServiceUnavailable {
 		err = fault.New(fault.BrokerUnavailable, "the gateway cannot serve clients now")
 	}

@@ -55,8 +55,9 @@ type Journal struct {
 	confirmed atomic.Pointer[confirmation]
 	newer     atomic.Pointer[newerAccount]
 	marked    struct {
-		sync.Mutex
-		Mark // the latest that was written
+		sync.Mutex // a turn at writing the mark
+		Mark       // the latest that was written
+		trouble    jstream.Trouble
 	}
 
 	// writing and reading are turns at I/O: one transaction at a time, and within it or

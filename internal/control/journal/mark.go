@@ -34,11 +34,13 @@ func (j *Journal) markHead(ctx context.Context) {
 	if mark == j.marked.Mark {
 		return
 	}
-	if err := j.cfg.Marks.Write(ctx, mark); err != nil {
+	err := j.cfg.Marks.Write(ctx, mark)
+	if j.marked.trouble.Begins(ctx, err) {
 		j.cfg.Log.Warn("could not note how far control state has come; the gateway keeps trying", "error", err)
-		return
 	}
-	j.marked.Mark = mark
+	if err == nil {
+		j.marked.Mark = mark
+	}
 }
 
 // MarkFile keeps the mark in the file of that name, for an embedded NATS.
