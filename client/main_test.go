@@ -1,16 +1,10 @@
 package client_test
 
 import (
-	"flag"
 	"testing"
 
-	"go.uber.org/goleak"
+	"github.com/scopewire/scopewire/internal/testkit/suite"
 )
 
-func TestMain(m *testing.M) {
-	// Many tests only wait for a token to expire, so more can overlap than there are processors.
-	if err := flag.Set("test.parallel", "6"); err != nil {
-		panic(err)
-	}
-	goleak.VerifyTestMain(m)
-}
+// Many tests only wait for a token to expire, so more can overlap than there are processors.
+func TestMain(m *testing.M) { suite.Main(m, 8) }

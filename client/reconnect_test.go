@@ -61,7 +61,7 @@ func TestWakingWithAnOldToken(t *testing.T) {
 	w.publish(bob, live, "missed", nil)
 	w.publish(bob, stored, 2, nil)
 	w.check(bobRoom.Update(w.ctx, 9))
-	time.Sleep(10 * time.Second) // the outage
+	time.Sleep(5500 * time.Millisecond) // the outage outlasts the token
 	link.Restore()
 
 	w.publish(ann, live, "back", nil) // waits for the connection

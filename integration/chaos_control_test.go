@@ -23,8 +23,8 @@ import (
 // catchUpTime is how long a node or gateway that a 202 named may take, once it is back.
 const catchUpTime = 10 * time.Second
 
-// ledger makes changes through both gateways, and remembers the acknowledged ones.
-type ledger struct {
+// changeLog makes changes through both gateways, and remembers the acknowledged ones.
+type changeLog struct {
 	*chaos
 	actors []string
 
@@ -79,7 +79,7 @@ func knockGateway(g *rig.Gateway, token string) error {
 	return client.Code(answer.String("error"))
 }
 
-func (l *ledger) keepChanging(ctx context.Context) {
+func (l *changeLog) keepChanging(ctx context.Context) {
 	for i := 0; pause.For(ctx, 500*time.Millisecond); i++ {
 		root, name := chaosRoot(i), fmt.Sprintf("hand-%d", i)
 		_, scope, _ := strings.Cut(root, ".")
@@ -106,7 +106,7 @@ func (l *ledger) keepChanging(ctx context.Context) {
 }
 
 // keepProbing tries revoked tokens, mostly the latest.
-func (l *ledger) keepProbing(ctx context.Context, d door) {
+func (l *changeLog) keepProbing(ctx context.Context, d door) {
 	for pause.For(ctx, 300*time.Millisecond) {
 		l.revokedMu.Lock()
 		revoked := l.revoked
@@ -118,7 +118,7 @@ func (l *ledger) keepProbing(ctx context.Context, d door) {
 }
 
 // probe reports whether the door refused the token.
-func (l *ledger) probe(d door, r revocation) bool {
+func (l *changeLog) probe(d door, r revocation) bool {
 	// Each further fault may hold up a repair, so only calm time counts.
 	excused := time.Since(r.at) < time.Second || len(r.pending) > 0 && l.calm()-r.calmThen < catchUpTime
 	switch err := d.try(r.token); {
@@ -134,7 +134,7 @@ func (l *ledger) probe(d door, r revocation) bool {
 	return false
 }
 
-func (l *ledger) verify() {
+func (l *changeLog) verify() {
 	for _, d := range l.doors() {
 		for _, r := range l.revoked {
 			rig.Eventually(l.t, d.name+" refuses a revoked token", func() bool { return l.probe(d, r) })

@@ -105,7 +105,7 @@ func TestFaults(t *testing.T) {
 	for _, f := range flows {
 		workers.Go(func() { f.publish(working) })
 	}
-	book := &ledger{chaos: c}
+	book := &changeLog{chaos: c}
 	workers.Go(func() { book.keepChanging(working) })
 	for _, d := range c.doors() {
 		workers.Go(func() { book.keepProbing(working, d) })

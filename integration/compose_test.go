@@ -129,7 +129,7 @@ func (c *compose) published(name string) string {
 }
 
 func TestCompose(t *testing.T) {
-	t.Parallel()
+	takeTurn(t)
 	var file struct{ Services map[string]service }
 	rig.Check(t, yaml.Unmarshal(must(os.ReadFile("../docker-compose.yml")), &file))
 	c := &compose{t: t, dir: suite.TempDir(t), services: file.Services, ports: map[string]string{}, processes: map[string]*rig.Process{}}

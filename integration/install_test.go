@@ -31,7 +31,7 @@ func wantDemoRuns(t *testing.T, binary string) {
 }
 
 func TestDemoRunsAnywhere(t *testing.T) {
-	t.Parallel()
+	takeTurn(t)
 	wantDemoRuns(t, programs.Scopewire)
 }
 

@@ -84,7 +84,7 @@ var (
 )
 
 func TestJoinsAnotherOperator(t *testing.T) {
-	t.Parallel()
+	takeTurn(t)
 	g, other := foreign{publish: systemPublish, subscribe: systemSubscribe}.start(t)
 	conn, err := nats.Connect(other.url, other.user, nats.NoReconnect(), nats.Timeout(rig.Patience))
 	rig.Check(t, err)
@@ -137,18 +137,20 @@ func TestNamesWhatAClusterLacks(t *testing.T) {
 		"the right to hear":  {foreign{subscribe: []string{"_INBOX.>"}}, systemSubscribe[0]},
 	} {
 		t.Run(name, func(t *testing.T) {
+			takeTurn(t)
 			g, _ := c.start(t)
 			g.Exits(1, "cannot start", c.prints)
 		})
 	}
 	t.Run("the operator of the keys", func(t *testing.T) {
+		takeTurn(t)
 		_, other := foreign{}.start(t)
 		programs.Serve(t, "--nats-url", other.url, "--keys", programs.Cluster(t, 1).KeysFile).Exits(1, "refuses the system user")
 	})
 }
 
 func TestTLSCluster(t *testing.T) {
-	t.Parallel()
+	takeTurn(t)
 	cluster := programs.Cluster(t, 3, "--tls").Up()
 	cluster.Gateway().Exits(1, "--nats-ca")
 

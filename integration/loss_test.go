@@ -98,7 +98,7 @@ func TestDamagedStateStopsTheGateway(t *testing.T) {
 	t.Parallel()
 	for name, damage := range damages {
 		t.Run(name, func(t *testing.T) {
-			t.Parallel()
+			takeTurn(t)
 			g := programs.Embedded(t).Up()
 			importHarbor(t, g.API)
 			revoked, good := revokeAndGrow(t, g)
@@ -128,7 +128,7 @@ func snapshot(t *testing.T, folder string) (putBack func()) {
 }
 
 func TestALossThatWasMendedIsNotAccepted(t *testing.T) {
-	t.Parallel()
+	takeTurn(t)
 	g := programs.Embedded(t).Up()
 	importHarbor(t, g.API)
 	revoked, good := revokeAndGrow(t, g)
@@ -145,7 +145,7 @@ func TestALossThatWasMendedIsNotAccepted(t *testing.T) {
 func TestOlderStateOnAClusterStopsTheGateway(t *testing.T) {
 	t.Parallel()
 	start := func(t *testing.T) (cluster *rig.Cluster, g *rig.Gateway, rollBack func()) {
-		t.Parallel()
+		takeTurn(t)
 		cluster = programs.Cluster(t, 1).Up()
 		node, g := cluster.Nodes[0], cluster.Gateway().Up()
 		importHarbor(t, g.API)
@@ -168,7 +168,7 @@ func TestOlderStateOnAClusterStopsTheGateway(t *testing.T) {
 		wantLossRefused(t, g) // the flag is still there, and was for the first loss
 	})
 	t.Run("and one that is running admits nobody", func(t *testing.T) {
-		t.Parallel()
+		takeTurn(t)
 		cluster := programs.Cluster(t, 1).Up()
 		node, g := cluster.Nodes[0], cluster.Gateway().Up()
 		importHarbor(t, g.API)
@@ -217,7 +217,7 @@ func TestOlderStateOnAClusterStopsTheGateway(t *testing.T) {
 }
 
 func TestAnotherDeploymentsKeysAreRefused(t *testing.T) {
-	t.Parallel()
+	takeTurn(t)
 	g, other := programs.Embedded(t).Up(), programs.Embedded(t).Up()
 	tokens := importHarbor(t, g.API)
 	g.Stop()

@@ -7,7 +7,6 @@ package integration
 import (
 	"context"
 	"errors"
-	"flag"
 	"fmt"
 	"net"
 	"net/http"
@@ -17,10 +16,12 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/scopewire/scopewire/client"
 	"github.com/scopewire/scopewire/integration/internal/rig"
 	"github.com/scopewire/scopewire/internal/testkit/natstest"
+	"github.com/scopewire/scopewire/internal/testkit/suite"
 	"github.com/scopewire/scopewire/internal/testkit/wiretest"
 )
 
@@ -38,9 +39,7 @@ var programs rig.Programs
 func TestMain(m *testing.M) { os.Exit(run(m)) }
 
 func run(m *testing.M) int {
-	// These tests mostly wait, so more can run at once than there are cores.
-	_ = flag.Set("test.parallel", "5") // the flag exists, and the command line overrides it
-	flag.Parse()
+	suite.Prepare(100) // takeTurn sets the real limit
 	dir, err := os.MkdirTemp("", "scopewire-integration")
 	if err == nil {
 		defer os.RemoveAll(dir) //nolint:errcheck // it is a temporary folder
@@ -51,6 +50,23 @@ func run(m *testing.M) int {
 		return 1
 	}
 	return m.Run()
+}
+
+// testsAtOnce is more than there are cores, because these tests mostly wait.
+const testsAtOnce = 7
+
+var turns = semaphore.NewWeighted(testsAtOnce)
+
+// takeTurn is t.Parallel with a limit. The longest tests call t.Parallel instead,
+// so that they start first. So does a test whose subtests take turns.
+func takeTurn(t *testing.T) {
+	t.Parallel()
+	holdTurns(t, 1)
+}
+
+func holdTurns(t *testing.T, count int64) {
+	rig.Check(t, turns.Acquire(t.Context(), count))
+	t.Cleanup(func() { turns.Release(count) })
 }
 
 func bounded(t *testing.T) context.Context {

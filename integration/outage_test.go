@@ -81,7 +81,7 @@ func TestLeavesANodeThatFails(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			t.Parallel()
+			takeTurn(t)
 			cluster := programs.Cluster(t, 3)
 			routes := cluster.ProxyRoutes()
 			cluster.Up()
@@ -164,6 +164,10 @@ func TestReconciler(t *testing.T) {
 	cluster.Up()
 	rig.Eventually(t, "every node enforces all four edits", enforced)
 
+	// A node that starts without accounts asks its peers for them, once. On a busy machine
+	// it may ask before its routes are ready, and then gives a stream up until its next start.
+	holdTurns(t, testsAtOnce)
+
 	// No client asks for this account, so only a gateway's push brings it back.
 	idle, err := one.API.Root(bounded(t), west)
 	rig.Check(t, err)
@@ -179,7 +183,7 @@ func TestReconciler(t *testing.T) {
 }
 
 func TestEveryResolverFolderIsLost(t *testing.T) {
-	t.Parallel()
+	takeTurn(t)
 	cluster := programs.Cluster(t, 1).Up()
 	node, g := cluster.Nodes[0], cluster.Gateway().Up()
 	edda := login(t, g, importHarbor(t, g.API)["edda"])
@@ -199,7 +203,7 @@ func TestEveryResolverFolderIsLost(t *testing.T) {
 }
 
 func TestNoNodeIsReachable(t *testing.T) {
-	t.Parallel()
+	takeTurn(t)
 	cluster := programs.Cluster(t, 1).Up()
 	connected := cluster.Gateway()
 	g, links := cluster.ProxiedGateway()
@@ -209,9 +213,9 @@ func TestNoNodeIsReachable(t *testing.T) {
 	reader := login(t, g, tokens["emil"])
 	emil.Subscribe(calls)
 	reader.Subscribe(logbook)
-	doomed := mint(t, g.API, east, "doomed")
-	doomedConn := login(t, g, doomed.Token)
-	doomedConn.Subscribe(calls)
+	revoked := mint(t, g.API, east, "revoked")
+	revokedConn := login(t, g, revoked.Token)
+	revokedConn.Subscribe(calls)
 
 	links.Cut()
 	g.Until("was no longer ready", func() bool { return !g.Ready() })
@@ -225,7 +229,7 @@ func TestNoNodeIsReachable(t *testing.T) {
 	if !errors.Is(mintErr, client.ErrBrokerUnavailable) || !errors.Is(revokeErr, client.ErrBrokerUnavailable) {
 		t.Errorf("minting gave %v and revoking %v, want broker_unavailable", mintErr, revokeErr)
 	}
-	revoke(t, connected.API, east, "doomed")
+	revoke(t, connected.API, east, "revoked")
 	for n := 1; n <= 10; n++ {
 		edda.Publish(calls, n)
 		edda.Publish(logbook, n)
@@ -236,7 +240,7 @@ func TestNoNodeIsReachable(t *testing.T) {
 	for n := 1; n <= 10; n++ {
 		reader.Message(logbook, n)
 	}
-	doomedConn.Expect(frame{"type": "disconnect", "reason": client.ErrTokenRevoked})
+	revokedConn.Expect(frame{"type": "disconnect", "reason": client.ErrTokenRevoked})
 	edda.Publish(calls, "again")
 	wiretest.Match(t, await(emil, "message"), frame{"data": "again"})
 }
@@ -274,7 +278,7 @@ func TestFailsClosedWithoutControlState(t *testing.T) {
 }
 
 func TestStopsWhileNATSIsFrozen(t *testing.T) {
-	t.Parallel()
+	takeTurn(t)
 	cluster := programs.Cluster(t, 1).Up()
 	g := cluster.Gateway().Up()
 	importHarbor(t, g.API)

@@ -68,7 +68,7 @@ func keepsRootsApart(t *testing.T, gateways []*rig.Gateway, directDoors ...strin
 }
 
 func TestScopes(t *testing.T) {
-	t.Parallel()
+	takeTurn(t)
 	g := programs.Embedded(t).Up()
 	tokens := importHarbor(t, g.API)
 	doors := []string{g.NATSURL, g.NATSWebSocketURL}
@@ -213,7 +213,7 @@ func TestScopes(t *testing.T) {
 }
 
 func TestAuthFileTokensStayInTheirScope(t *testing.T) {
-	t.Parallel()
+	takeTurn(t)
 	file := filepath.Join(t.TempDir(), "auth.yaml")
 	rig.Check(t, os.WriteFile(file, []byte(`tokens:
   the-secret-of-edda:

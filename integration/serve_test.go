@@ -45,7 +45,7 @@ func wantRevoked(t *testing.T, g *rig.Gateway, token client.MintedToken, directD
 }
 
 func TestAcknowledgedStateSurvivesKill(t *testing.T) {
-	t.Parallel()
+	takeTurn(t)
 	g := programs.Embedded(t).Up()
 	tokens := importHarbor(t, g.API)
 	kept, lost := mint(t, g.API, east, "kept"), mint(t, g.API, east, "lost")
@@ -74,7 +74,7 @@ func TestAcknowledgedStateSurvivesKill(t *testing.T) {
 }
 
 func TestFirstStartNeedsNoSetup(t *testing.T) {
-	t.Parallel()
+	takeTurn(t)
 	document, err := filepath.Abs("testdata/harbor.yaml")
 	rig.Check(t, err)
 	g := programs.Embedded(t, "--project", document)
@@ -103,7 +103,7 @@ func TestFirstStartNeedsNoSetup(t *testing.T) {
 }
 
 func TestExitStatus(t *testing.T) {
-	t.Parallel()
+	takeTurn(t)
 	good, err := filepath.Abs("testdata/harbor.yaml")
 	rig.Check(t, err)
 	bad := filepath.Join(t.TempDir(), "bad.yaml")
@@ -155,7 +155,7 @@ func trusting(t *testing.T, caFile string) *http.Transport {
 }
 
 func TestTLSAndAdminAddress(t *testing.T) {
-	t.Parallel()
+	takeTurn(t)
 	// init issues a certificate for 127.0.0.1, which serves a gateway as well.
 	certs, adminAddr := filepath.Join(programs.Cluster(t, 1, "--tls").Dir, "tls"), rig.Address(t)
 	cert, key, ca := filepath.Join(certs, "nats-1.pem"), filepath.Join(certs, "nats-1.key"), filepath.Join(certs, "ca.pem")
@@ -188,7 +188,7 @@ func TestTLSAndAdminAddress(t *testing.T) {
 }
 
 func TestWaitsForNATS(t *testing.T) {
-	t.Parallel()
+	takeTurn(t)
 	cluster := programs.Cluster(t, 1)
 	patient, impatient := cluster.Gateway(), cluster.Gateway()
 	for _, g := range []*rig.Gateway{patient, impatient} {
@@ -210,7 +210,7 @@ func pair(t *testing.T) (cluster *rig.Cluster, one, two *rig.Gateway, tokens map
 }
 
 func TestTwoGateways(t *testing.T) {
-	t.Parallel()
+	takeTurn(t)
 	cluster, one, two, tokens := pair(t)
 	node := cluster.Nodes[0].URL
 
@@ -274,7 +274,7 @@ func holderAndStandby(t *testing.T, one, two *rig.Gateway) (holder, standby *wir
 }
 
 func TestStandbyTakesOverFromAKilledGateway(t *testing.T) {
-	t.Parallel()
+	takeTurn(t)
 	_, one, two, _ := pair(t)
 	_, standby, fence := holderAndStandby(t, one, two)
 	one.Kill()
@@ -284,7 +284,7 @@ func TestStandbyTakesOverFromAKilledGateway(t *testing.T) {
 }
 
 func TestKilledAndRestartedAtOnce(t *testing.T) {
-	t.Parallel()
+	takeTurn(t)
 	cluster, one, two, tokens := pair(t)
 	edda, emil := login(t, one, tokens["edda"]), login(t, two, tokens["emil"])
 	edda.Subscribe(calls)
@@ -317,7 +317,7 @@ func TestKilledAndRestartedAtOnce(t *testing.T) {
 }
 
 func TestDrain(t *testing.T) {
-	t.Parallel()
+	takeTurn(t)
 	const clients, over = 80, 8 * time.Second
 	cluster := programs.Cluster(t, 1).Up()
 	one, two := cluster.Gateway(), cluster.Gateway()

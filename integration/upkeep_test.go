@@ -15,6 +15,7 @@ import (
 
 	"github.com/scopewire/scopewire/client"
 	"github.com/scopewire/scopewire/integration/internal/rig"
+	"github.com/scopewire/scopewire/internal/testkit/suite"
 	"github.com/scopewire/scopewire/internal/testkit/wiretest"
 	"github.com/scopewire/scopewire/natsauth"
 )
@@ -49,7 +50,7 @@ func wantLinkWorks(t *testing.T, g *rig.Gateway, exporter, importer client.Minte
 }
 
 func TestBackupAndRestore(t *testing.T) {
-	t.Parallel()
+	takeTurn(t)
 	cluster := programs.Cluster(t, 1).Up()
 	node, g, file := cluster.Nodes[0], cluster.Gateway().Up(), filepath.Join(t.TempDir(), "backup.json")
 	command := func(name string, g *rig.Gateway) *rig.Process {
@@ -85,7 +86,7 @@ func TestBackupAndRestore(t *testing.T) {
 }
 
 func TestRestoreOntoEmbeddedNATS(t *testing.T) {
-	t.Parallel()
+	takeTurn(t)
 	old, fresh := programs.Embedded(t).Up(), programs.Embedded(t)
 	importHarbor(t, old.API)
 	token := mint(t, old.API, east, "guest")
@@ -99,12 +100,12 @@ func TestRestoreOntoEmbeddedNATS(t *testing.T) {
 }
 
 func TestRotateOperatorKey(t *testing.T) {
-	t.Parallel()
+	takeTurn(t)
 	cluster, one, two, tokens := pair(t)
 	node := cluster.Nodes[0]
 	linkEastToWest(t, one.API)
 	exporter, importer, lost := mint(t, one.API, east, "gauge", "tides/#"), mint(t, one.API, west, "chart", "$shared/tides/#"), mint(t, one.API, east, "lost")
-	oldKeys := filepath.Join(t.TempDir(), "old.keys")
+	oldKeys := filepath.Join(suite.TempDir(t), "old.keys")
 	rig.Check(t, os.Link(cluster.KeysFile, oldKeys))
 	rotate := programs.Run(t, "rotate-operator-key", "--dir", cluster.Dir, "--operator-key", filepath.Join(cluster.Dir, "operator.key"))
 	restartNode := func() {
@@ -138,7 +139,7 @@ func TestRotateOperatorKey(t *testing.T) {
 }
 
 func TestRotateAdminKey(t *testing.T) {
-	t.Parallel()
+	takeTurn(t)
 	const newKey = "the-next-admin-key-of-the-deployment"
 	_, one, two, tokens := pair(t)
 	roll := func(oldKeyGets int, env ...string) {
@@ -155,7 +156,7 @@ func TestRotateAdminKey(t *testing.T) {
 }
 
 func TestNewerStateIsRefusedUntouched(t *testing.T) {
-	t.Parallel()
+	takeTurn(t)
 	cluster := programs.Cluster(t, 1).Up()
 	g := cluster.Gateway().Up()
 	importHarbor(t, g.API)

@@ -10,6 +10,7 @@ import (
 
 	"github.com/scopewire/scopewire/client"
 	"github.com/scopewire/scopewire/gateway"
+	"github.com/scopewire/scopewire/internal/testkit/suite"
 )
 
 const deskDocument = `
@@ -56,7 +57,7 @@ func printed(t *testing.T, line string) string {
 
 func startDesk(t *testing.T) (want func(status int, line, text string)) {
 	t.Helper()
-	t.Chdir(t.TempDir())
+	t.Chdir(suite.TempDir(t))
 	startControlled(t)
 	saveFile(t, "desk.yaml", deskDocument)
 	want = func(status int, line, text string) {
@@ -151,7 +152,7 @@ func TestTokenAndKeyCommands(t *testing.T) {
 }
 
 func TestTheLocalAdminKeyStaysOnLoopback(t *testing.T) {
-	t.Chdir(t.TempDir())
+	t.Chdir(suite.TempDir(t))
 	if err := os.Mkdir(filepath.Dir(localAdminKey), 0o700); err != nil {
 		t.Fatal(err)
 	}
@@ -176,7 +177,7 @@ func TestBackupAndRestoreCommands(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	t.Chdir(t.TempDir())
+	t.Chdir(suite.TempDir(t))
 	if err := os.Mkdir("scopewire-data", 0o700); err != nil {
 		t.Fatal(err)
 	}

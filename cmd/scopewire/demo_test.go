@@ -2,18 +2,21 @@ package main
 
 import (
 	"bufio"
+	"errors"
 	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"github.com/scopewire/scopewire/internal/testkit/suite"
 )
 
 func TestDemoPrintsCommandsThatWork(t *testing.T) {
-	program, temp := filepath.Join(t.TempDir(), "it's here", "scopewire"), t.TempDir()
-	if out, err := exec.CommandContext(t.Context(), "go", "build", "-o", program, ".").CombinedOutput(); err != nil {
-		t.Fatalf("build: %v\n%s", err, out)
+	program, temp := filepath.Join(t.TempDir(), "it's here", "scopewire"), suite.TempDir(t)
+	if err := errors.Join(os.Mkdir(filepath.Dir(program), 0o700), suite.Build(".", program)); err != nil {
+		t.Fatal(err)
 	}
 	var logged strings.Builder
 	server := exec.CommandContext(t.Context(), program, "demo", "--listen", "127.0.0.1:0", "--nats-listen", "off")

@@ -13,6 +13,8 @@ import (
 	"time"
 
 	"golang.org/x/text/encoding/unicode"
+
+	"github.com/scopewire/scopewire/internal/testkit/suite"
 )
 
 const (
@@ -73,7 +75,7 @@ func hangUp(t *testing.T) string {
 }
 
 func TestSecretInAnyFlagIsNotShown(t *testing.T) {
-	t.Chdir(t.TempDir())
+	t.Chdir(suite.TempDir(t))
 	const mark = "Zq7"
 	secrets := []string{
 		"the-admin-key-" + mark + "-of-some-words",
@@ -106,7 +108,7 @@ func TestSecretInAnyFlagIsNotShown(t *testing.T) {
 }
 
 func TestMalformedSecretIsRefusedByNameAndNotShown(t *testing.T) {
-	t.Chdir(t.TempDir())
+	t.Chdir(suite.TempDir(t))
 	host := hangUp(t)
 	const external = quietServe + " --keys gateway.keys --admin-key " + adminKey
 	printed(t, "init --out . --node 127.0.0.1:1:2")
@@ -146,7 +148,7 @@ func TestMalformedSecretIsRefusedByNameAndNotShown(t *testing.T) {
 }
 
 func TestSettingsAsPeopleSupplyThem(t *testing.T) {
-	t.Chdir(t.TempDir())
+	t.Chdir(suite.TempDir(t))
 	saveFile(t, "desk.yaml", deskDocument)
 	asked := make(chan string, 1)
 	backend := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -179,7 +181,7 @@ func TestSettingsAsPeopleSupplyThem(t *testing.T) {
 }
 
 func TestVariablesAreNamedInWarningsAndErrors(t *testing.T) {
-	t.Chdir(t.TempDir())
+	t.Chdir(suite.TempDir(t))
 	// The last flag is refused, so that no gateway starts.
 	const serve = "serve --drain-time=-1s"
 	for variable, want := range map[string]string{
@@ -210,7 +212,7 @@ func TestProjectVariableStillNamesAProject(t *testing.T) {
 }
 
 func TestUnexpandedSecretInAFileIsWarnedOf(t *testing.T) {
-	t.Chdir(t.TempDir())
+	t.Chdir(suite.TempDir(t))
 	saveFile(t, "auth.yaml", "tokens:\n  ${TOKEN}: {actorTokenId: a, projectId: p}")
 	saveFile(t, "desk.yaml", strings.Replace(deskDocument, "accessMode:", "webhookSigningSecrets: ['${HOOK}'], accessMode:", 1))
 	for file, want := range map[string]string{"auth.yaml": "tokens[0]: it holds a reference", "desk.yaml": "apps[0].webhookSigningSecrets: it holds a reference"} {

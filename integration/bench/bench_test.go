@@ -9,12 +9,11 @@ import (
 	"testing"
 	"time"
 
-	"go.uber.org/goleak"
-
 	"github.com/scopewire/scopewire/integration/internal/rig"
+	"github.com/scopewire/scopewire/internal/testkit/suite"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) { suite.Main(m, 4) }
 
 func TestEveryScenarioYieldsItsFigures(t *testing.T) {
 	programs, err := rig.Build(t.TempDir())
@@ -22,7 +21,7 @@ func TestEveryScenarioYieldsItsFigures(t *testing.T) {
 	tiny := bench{systems: []string{scopewire, natsWebSocket}, runs: 1, scale: 0.001, scopewire: programs.Scopewire, nats: programs.NATS, progress: io.Discard}
 	run := func(t *testing.T, b bench) string {
 		var out strings.Builder
-		b.out = &out
+		b.out, b.dir = &out, suite.TempDir(t)
 		rig.Check(t, b.run(t.Context()))
 		return out.String()
 	}

@@ -40,7 +40,7 @@ type bench struct {
 	profiles      string
 
 	scopewire, centrifugo, nats string // paths of programs
-	dir                         string // for everything temporary
+	dir                         string // for everything temporary; run makes its own inside any that is set
 	out, progress               io.Writer
 }
 
@@ -97,7 +97,7 @@ func (b *bench) check(args []string) error {
 }
 
 func (b *bench) run(ctx context.Context) (err error) {
-	b.dir, err = os.MkdirTemp("", "scopewire-bench")
+	b.dir, err = os.MkdirTemp(b.dir, "scopewire-bench")
 	if err != nil {
 		return err
 	}

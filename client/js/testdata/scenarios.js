@@ -235,7 +235,7 @@ const scenarios = {
     const queued = ann.publish(LIVE, 'back', { timeoutMs: 60_000 });
     for (const n of [1, 2]) await bob.publish(STORED, n);
     await bobRoom.update(9);
-    await sleep(10_000);
+    await sleep(5500); // the outage outlasts the token
     await control('restore');
 
     await queued;

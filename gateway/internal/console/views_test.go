@@ -14,13 +14,21 @@ import (
 func TestViews(t *testing.T) {
 	t.Parallel()
 	w := start(t)
-	for name, test := range map[string]func(*testing.T){
-		"roots": w.roots, "scopes": w.scopes, "tokens": w.tokens, "tail": w.tail, "presence": w.presence,
-		"claims": w.claims, "federation": w.federation, "explain": w.explain,
-	} {
-		t.Run(name, test)
-	}
+	t.Run("scopes", w.scopes)
+	t.Run("tokens", w.tokens)
+	t.Run("tail", w.tail)
+	t.Run("presence", w.presence)
+	t.Run("explain", w.explain)
 	t.Run("many", w.manyScopes) // last, since it pushes the other roots off the first page
+}
+
+// These wait for the page to load its data again, which it does every two seconds.
+func TestViewsFollowChanges(t *testing.T) {
+	t.Parallel()
+	w := start(t)
+	t.Run("roots", w.roots)
+	t.Run("claims", w.claims)
+	t.Run("federation", w.federation)
 }
 
 func (w *world) roots(t *testing.T) {

@@ -5,12 +5,15 @@
 package rig
 
 import (
+	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
+
+	"github.com/scopewire/scopewire/internal/testkit/suite"
 )
 
 // Programs are the paths of the built binaries, and of their source.
@@ -29,10 +32,9 @@ func Build(dir string) (Programs, error) {
 		Scopewire: filepath.Join(dir, "scopewire"), NATS: filepath.Join(dir, "nats-server"),
 		Module: filepath.Dir(strings.TrimSpace(string(goMod))),
 	}
-	build := exec.Command("go", "build", "-o", dir+"/", "./cmd/scopewire", "github.com/nats-io/nats-server/v2")
-	build.Dir = p.Module
-	if output, err := build.CombinedOutput(); err != nil {
-		return Programs{}, fmt.Errorf("go build: %w\n%s", err, output)
+	err = errors.Join(suite.Build("github.com/scopewire/scopewire/cmd/scopewire", p.Scopewire), suite.Build("github.com/nats-io/nats-server/v2", p.NATS))
+	if err != nil {
+		return Programs{}, err
 	}
 	return p, noteSources(p.Module)
 }

@@ -45,6 +45,7 @@ func (p Programs) Cluster(t testing.TB, nodes int, flags ...string) *Cluster {
 			monitor: fmt.Sprintf("http://127.0.0.1:%d", monitor), routeAddr: fmt.Sprintf("127.0.0.1:%d", route),
 		}
 		n.URL, n.Process = "nats://"+n.Addr, Command(t, name, p.NATS, "-c", n.Config)
+		n.Env = []string{"GOMAXPROCS=1"} // dozens run at once, and idle threads spin
 		c.Nodes = append(c.Nodes, n)
 		args = append(args, fmt.Sprintf("--node=%s:%d", n.Addr, route), fmt.Sprintf("--monitor-port=%d", monitor))
 	}

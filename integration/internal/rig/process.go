@@ -59,7 +59,9 @@ func (p *Process) Start() *Process {
 	Check(p.t, err)
 	defer log.Close()
 	cmd, exited := exec.Command(p.path, p.Args...), make(chan struct{})
-	cmd.Env = append(slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "SCOPEWIRE_") }), p.Env...)
+	inherited := slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "SCOPEWIRE_") })
+	// With so small a heap, the default would spend much of a start on collecting garbage.
+	cmd.Env = slices.Concat([]string{"GOGC=400"}, inherited, p.Env)
 	cmd.Dir, cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = p.dir, log, log, dieWithParent()
 	Check(p.t, cmd.Start())
 	p.cmd, p.exited = cmd, exited

@@ -17,6 +17,9 @@ import (
 	"github.com/scopewire/scopewire/internal/testkit/suite"
 )
 
+// Blank is the URL of an empty page.
+const Blank = "about:blank"
+
 // patience bounds one step in a page.
 const patience = 4 * time.Minute
 
@@ -53,7 +56,11 @@ const unusedFeatures = "Translate,InitialWebUI,WebUIReloadButton,WebUIOmniboxPop
 	"PreloadTopChromeWebUI,SpareRendererForSitePerProcess,BackForwardCache,OptimizationHints,MediaRouter"
 
 // Browser is a Chromium with an empty profile.
-type Browser struct{ ctx context.Context }
+type Browser struct {
+	ctx context.Context
+	// idle holds the tabs that no test is using. Opening one costs more than most tests do.
+	idle chan context.Context
+}
 
 // Start runs a browser until the test ends.
 func Start(t testing.TB) *Browser {
@@ -63,7 +70,7 @@ func Start(t testing.TB) *Browser {
 	options = append(options, chromedp.ExecPath(findChromium(t)), chromedp.WindowSize(1280, 800), chromedp.WSURLReadTimeout(patience),
 		chromedp.UserDataDir(dir), chromedp.Env("TMPDIR="+dir), chromedp.Flag("disable-features", unusedFeatures),
 		chromedp.Flag("no-sandbox", os.Geteuid() == 0)) // as root it does not start otherwise
-	for _, flag := range strings.Fields("disable-gpu disable-software-rasterizer disable-quic disable-component-update") {
+	for _, flag := range strings.Fields("disable-gpu disable-software-rasterizer disable-site-isolation-trials disable-quic disable-component-update") {
 		options = append(options, chromedp.Flag(flag, true))
 	}
 	allocator, stopAllocator := chromedp.NewExecAllocator(context.Background(), options...)
@@ -73,7 +80,9 @@ func Start(t testing.TB) *Browser {
 	if err := chromedp.Do(ctx); err != nil {
 		t.Fatalf("start Chromium: %v", err)
 	}
-	return &Browser{ctx}
+	b := &Browser{ctx: ctx, idle: make(chan context.Context, 16)}
+	b.idle <- ctx // the tab that it starts with
+	return b
 }
 
 // Page is a tab. Its methods fail the test on an error.
@@ -82,16 +91,29 @@ type Page struct {
 	ctx context.Context
 }
 
-// Open loads a URL in a tab that lasts until the test ends.
+// Open loads a URL in a tab that is the test's own until it ends.
 func (b *Browser) Open(t testing.TB, url string) *Page {
 	t.Helper()
-	ctx, closeTab := chromedp.NewContext(b.ctx)
-	t.Cleanup(closeTab)
-	if err := chromedp.Do(ctx); err != nil {
-		t.Fatalf("open a tab: %v", err)
+	page := &Page{t: t}
+	select {
+	case page.ctx = <-b.idle:
+	default:
+		page.ctx, _ = chromedp.NewContext(b.ctx) // it closes with the browser
+		if err := chromedp.Do(page.ctx); err != nil {
+			t.Fatalf("open a tab: %v", err)
+		}
 	}
-	page := &Page{t, ctx}
-	page.Do(chromedp.Navigate(url))
+	t.Cleanup(func() {
+		page.Eval(`try { sessionStorage.clear() } catch {}`, nil) // not every page may have storage
+		page.Do(chromedp.Navigate(Blank))
+		select {
+		case b.idle <- page.ctx:
+		default:
+		}
+	})
+	if url != Blank {
+		page.Do(chromedp.Navigate(url))
+	}
 	return page
 }
 

@@ -32,7 +32,7 @@ type User struct {
 // security policy or asks another host for anything.
 func Open(t *testing.T, browser *browsertest.Browser, url string) User {
 	t.Helper()
-	u := User{browser.Open(t, "about:blank"), t, "body"}
+	u := User{browser.Open(t, browsertest.Blank), t, "body"}
 	ctx, stop := context.WithCancel(u.Context())
 	var watching sync.WaitGroup
 	messages := chromedp.Console(ctx)
