@@ -9,7 +9,7 @@ import (
 )
 
 // State is all control state at one moment. It never changes, so it needs no
-// lock, and neither may anything that its methods return.
+// lock. Callers must not change what its methods return.
 type State state.State
 
 func (s *State) inner() *state.State { return (*state.State)(s) }
@@ -53,7 +53,8 @@ func (s *State) RemovedScopes(slug string, page Page) (List[RemovedScope], error
 	return toList(list, toRemovedScope), err
 }
 
-// RootNames lists the roots of one project, or with slug "" of all, that keep picks.
+// RootNames lists the roots of one project, or with slug "" of all, for which keep
+// returns true.
 func (s *State) RootNames(slug string, page Page, keep func(address.Root) bool) List[address.Root] {
 	return List[address.Root](s.inner().RootNames(slug, state.Page(page), keep))
 }
@@ -79,7 +80,8 @@ func (s *State) Rooms(slug, app string, page Page) (List[Room], error) {
 // Room looks one declared room up.
 func (s *State) Room(slug, app, room string) (Room, error) { return s.inner().Room(slug, app, room) }
 
-// Keys lists the API keys that keep picks.
+// Keys lists the API keys for which keep
+// returns true.
 func (s *State) Keys(page Page, keep func(Key) bool) List[Key] {
 	return toList(s.inner().Keys(state.Page(page), func(k state.Key) bool { return keep(Key(k)) }), toKey)
 }

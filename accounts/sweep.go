@@ -54,7 +54,7 @@ func (t *sweepTimer) wait(ctx context.Context) bool {
 }
 
 // keepSweeping applies what the passing of time changes: links expire, revocations
-// come into force, spent ones are pruned and removed scopes are erased.
+// come into force, expired ones are pruned and removed scopes are erased.
 func (s *Store) keepSweeping(ctx context.Context) {
 	for s.sweep.wait(ctx) {
 		if err := s.sweepOnce(ctx); err != nil {
@@ -71,7 +71,7 @@ func (s *Store) keepSweeping(ctx context.Context) {
 
 func (s *Store) sweepOnce(ctx context.Context) error {
 	latest := s.journal.State()
-	s.sweep.bringForward(state.NextDeadline(latest, state.RecordKeys(latest), time.Now()))
+	s.sweep.bringForward(state.NextDeadline(latest, state.KindPrefixes(), time.Now()))
 	if err := s.reconciler.SignOutdated(ctx); err != nil {
 		return err
 	}

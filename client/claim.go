@@ -49,39 +49,40 @@ func (c *Client) Claim(ctx context.Context, prefix string, options *ClaimOptions
 	}
 	path := claimPath(c.unscoped(prefix))
 	var claim *Claim
-	var bidding, answered, made bool
-	withdraw := func() {
-		if bidding {
-			bidding, c.bids[path] = false, c.bids[path]-1
-			if c.bids[path] == 0 {
-				delete(c.bids, path)
+	var waiting, answered, made bool
+	stopWaiting := func() {
+		if waiting {
+			waiting = false
+			c.claimCallers[path]--
+			if c.claimCallers[path] == 0 {
+				delete(c.claimCallers, path)
 			}
 		}
 	}
-	err := c.insist(ctx, func(l *link, done func(error)) {
-		bidding, answered = true, false
-		c.bids[path]++
-		l.askLocked(frame, func(in *incoming, err error) {
+	err := c.doAcrossReconnects(ctx, func(conn *connection, done func(error)) {
+		waiting, answered = true, false
+		c.claimCallers[path]++
+		conn.askLocked(frame, func(in *incoming, err error) {
 			answered = true
 			switch {
 			case err != nil:
-			case bidding:
-				withdraw()
+			case waiting:
+				stopWaiting()
 				claim, made = c.holdLocked(in)
-			case c.bids[path] == 0 && c.claims[claimPath(in.Claim.Prefix)] == nil:
+			case c.claimCallers[path] == 0 && c.claims[claimPath(in.Claim.Prefix)] == nil:
 				// Nobody wants it any more.
-				l.tellLocked(outgoing{Type: "release", Prefix: prefix})
+				conn.tellLocked(outgoing{Type: "release", Prefix: prefix})
 			}
 			done(err)
 		})
 	}, func() {
-		withdraw()
+		stopWaiting()
 		switch {
-		case o.Wait && !answered && c.bids[path] == 0 && c.claims[path] == nil:
-			c.link.tellLocked(outgoing{Type: "release", Prefix: prefix}) // gives up the wait
+		case o.Wait && !answered && c.claimCallers[path] == 0 && c.claims[path] == nil:
+			c.current.tellLocked(outgoing{Type: "release", Prefix: prefix}) // gives up the wait
 		case made && c.claims[claim.path] == claim: // the grant came just as ctx ended
 			c.endClaimLocked(claim.path, fault.New(ErrClaimLost, "abandoned"))
-			c.link.tellLocked(outgoing{Type: "release", Prefix: prefix})
+			c.current.tellLocked(outgoing{Type: "release", Prefix: prefix})
 		}
 	})
 	if err != nil {
@@ -153,7 +154,7 @@ func (cl *Claim) Release(ctx context.Context) error {
 		return nil
 	}
 	outcome := make(chan error, 1)
-	c.releaseLocked(c.link, cl.details.Prefix, cl.path, func(err error) { outcome <- err })
+	c.releaseLocked(c.current, cl.details.Prefix, cl.path, func(err error) { outcome <- err })
 	c.mu.Unlock()
 	select {
 	case err := <-outcome:
@@ -163,9 +164,9 @@ func (cl *Claim) Release(ctx context.Context) error {
 	}
 }
 
-func (c *Client) releaseLocked(l *link, prefix, path string, done func(error)) {
+func (c *Client) releaseLocked(conn *connection, prefix, path string, done func(error)) {
 	c.endClaimLocked(path, fault.New(ErrClosed, "the claim was released"))
-	l.askLocked(outgoing{Type: "release", Prefix: prefix}, func(_ *incoming, err error) { done(err) })
+	conn.askLocked(outgoing{Type: "release", Prefix: prefix}, func(_ *incoming, err error) { done(err) })
 }
 
 // Delegate lets another actor claim a prefix under one of this client's claims,
@@ -178,5 +179,5 @@ func (c *Client) Delegate(ctx context.Context, prefix, actor string, rights ...s
 // Release withdraws the delegation of a prefix, or gives up the claim on it.
 func (c *Client) Release(ctx context.Context, prefix string) error {
 	path := claimPath(c.unscoped(prefix))
-	return c.do(ctx, func(l *link, done func(error)) { c.releaseLocked(l, prefix, path, done) })
+	return c.do(ctx, func(conn *connection, done func(error)) { c.releaseLocked(conn, prefix, path, done) })
 }

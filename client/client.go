@@ -24,7 +24,7 @@ type Options struct {
 	TokenFunc func(ctx context.Context) (string, error)
 	// HTTPClient makes the WebSocket handshake. The default is http.DefaultClient.
 	HTTPClient *http.Client
-	// Heartbeat is how often a silent link is probed. One that stays silent for
+	// Heartbeat is how often a silent connection is probed. One that stays silent for
 	// three of these is dead. The default is 10 s.
 	Heartbeat time.Duration
 	// OnConnect is called after each login, and OnError with each failure that no
@@ -54,17 +54,17 @@ type Client struct {
 	workers sync.WaitGroup
 	notices chan func() // calls of OnConnect and OnError; closed by run
 
-	// mu also guards the state of every link, interest and claim.
-	mu        sync.Mutex
-	link      *link         // nil unless logged in
-	up        chan struct{} // closed when link is next set
-	failure   error         // why there is no link
-	identity  Identity
-	token     string
-	expiry    time.Time // on the monotonic clock; zero if unknown or never
-	interests map[interestKey]interest
-	claims    map[string]*Claim // by claimPath
-	bids      map[string]int    // how many callers wait for each claimPath
+	// mu also guards the state of every connection, interest and claim.
+	mu           sync.Mutex
+	current      *connection   // nil unless logged in
+	up           chan struct{} // closed when current is next set
+	failure      error         // why there is no connection
+	identity     Identity
+	token        string
+	expiry       time.Time // on the monotonic clock; zero if unknown or never
+	interests    map[interestKey]interest
+	claims       map[string]*Claim // by claimPath
+	claimCallers map[string]int    // how many callers wait for each claimPath
 }
 
 // Connect returns a client once it has logged in to the gateway at server, such
@@ -81,7 +81,7 @@ func Connect(ctx context.Context, server string, options Options) (*Client, erro
 	options.Heartbeat = cmp.Or(max(options.Heartbeat, 0), 10*time.Second)
 	c := &Client{
 		url: target, options: options, notices: make(chan func(), 256), up: make(chan struct{}),
-		interests: map[interestKey]interest{}, claims: map[string]*Claim{}, bids: map[string]int{},
+		interests: map[interestKey]interest{}, claims: map[string]*Claim{}, claimCallers: map[string]int{},
 	}
 	c.ctx, c.cancel = context.WithCancelCause(context.WithoutCancel(ctx))
 	c.workers.Go(c.run)
@@ -90,7 +90,7 @@ func Connect(ctx context.Context, server string, options Options) (*Client, erro
 			notice()
 		}
 	})
-	if err := c.do(ctx, func(_ *link, done func(error)) { done(nil) }); err != nil {
+	if err := c.do(ctx, func(_ *connection, done func(error)) { done(nil) }); err != nil {
 		c.Close()
 		return nil, err
 	}
@@ -108,8 +108,8 @@ func socketURL(server string) (string, error) {
 	return u.String(), nil
 }
 
-// Identity returns who the client is. Its root never changes: a token for
-// another one ends the client with [ErrActorMismatch].
+// Identity returns who the client is. Its root and actor never change: a token
+// for others ends the client with [ErrActorMismatch].
 func (c *Client) Identity() Identity {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -142,14 +142,14 @@ func (c *Client) report(err error) {
 	}
 }
 
-// operation starts something on a link. It runs with Client.mu held, and so
+// operation starts something on a connection. It runs with Client.mu held, and so
 // does its one call of done.
-type operation func(l *link, done func(error))
+type operation func(conn *connection, done func(error))
 
-// do waits for a link, starts op on it and waits for the outcome.
+// do waits for a connection, starts op on it and waits for the outcome.
 func (c *Client) do(ctx context.Context, op operation) error {
 	c.mu.Lock()
-	for c.link == nil || ctx.Err() != nil || c.ctx.Err() != nil {
+	for c.current == nil || ctx.Err() != nil || c.ctx.Err() != nil {
 		up := c.up
 		c.mu.Unlock()
 		select {
@@ -162,7 +162,7 @@ func (c *Client) do(ctx context.Context, op operation) error {
 		c.mu.Lock()
 	}
 	outcome := make(chan error, 1)
-	op(c.link, func(err error) { outcome <- err })
+	op(c.current, func(err error) { outcome <- err })
 	c.mu.Unlock()
 	select {
 	case err := <-outcome:
@@ -175,7 +175,7 @@ func (c *Client) do(ctx context.Context, op operation) error {
 	}
 }
 
-// explain adds to err why there is no link.
+// explain adds to err why there is no connection.
 func (c *Client) explain(err error) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -185,11 +185,11 @@ func (c *Client) explain(err error) error {
 	return fmt.Errorf("%w while not connected: %w", err, c.failure)
 }
 
-// insist is do for an operation that may start again if its link breaks. After
-// each attempt that fails, undo is called with Client.mu held.
-func (c *Client) insist(ctx context.Context, op operation, undo func()) error {
+// doAcrossReconnects is do for an operation that may start again if its connection
+// breaks. After each attempt that fails, undo is called with Client.mu held.
+func (c *Client) doAcrossReconnects(ctx context.Context, op operation, undo func()) error {
 	for {
-		var started *link
+		var started *connection
 		undone := false
 		undoOnce := func() {
 			if started != nil && !undone {
@@ -197,9 +197,9 @@ func (c *Client) insist(ctx context.Context, op operation, undo func()) error {
 				undo()
 			}
 		}
-		err := c.do(ctx, func(l *link, done func(error)) {
-			started = l
-			op(l, func(err error) {
+		err := c.do(ctx, func(conn *connection, done func(error)) {
+			started = conn
+			op(conn, func(err error) {
 				if err != nil {
 					undoOnce()
 				}
@@ -211,7 +211,7 @@ func (c *Client) insist(ctx context.Context, op operation, undo func()) error {
 		}
 		c.mu.Lock()
 		undoOnce()
-		broke := started != nil && started != c.link
+		broke := started != nil && started != c.current
 		c.mu.Unlock()
 		if !broke || !errors.Is(err, ErrDisconnected) || ctx.Err() != nil || c.ctx.Err() != nil {
 			return err
@@ -231,15 +231,15 @@ func (c *Client) ask(ctx context.Context, frame outgoing) (*incoming, error) {
 // query is ask for a frame that changes nothing, and so may be sent again.
 func (c *Client) query(ctx context.Context, frame outgoing) (*incoming, error) {
 	var answer *incoming
-	if err := c.insist(ctx, question(frame, &answer), func() {}); err != nil {
+	if err := c.doAcrossReconnects(ctx, question(frame, &answer), func() {}); err != nil {
 		return nil, err
 	}
 	return answer, nil
 }
 
 func question(frame outgoing, answer **incoming) operation {
-	return func(l *link, done func(error)) {
-		l.askLocked(frame, func(in *incoming, err error) {
+	return func(conn *connection, done func(error)) {
+		conn.askLocked(frame, func(in *incoming, err error) {
 			*answer = in
 			done(err)
 		})

@@ -116,13 +116,11 @@ func pack(data any) (payload, error) {
 	return p, err
 }
 
-// marshal leaves <, > and & as they are, since payloads travel as sent.
+// marshal is marshalPlain for a frame or its data.
 func marshal(value any) ([]byte, error) {
-	var text bytes.Buffer
-	encoder := json.NewEncoder(&text)
-	encoder.SetEscapeHTML(false)
-	if err := encoder.Encode(value); err != nil {
+	text, err := marshalPlain(value)
+	if err != nil {
 		return nil, fault.New(ErrInvalidRequest, "the data is not JSON: %v", err)
 	}
-	return bytes.TrimSuffix(text.Bytes(), []byte("\n")), nil
+	return bytes.TrimSuffix(text, []byte("\n")), nil
 }

@@ -12,10 +12,10 @@ import (
 // interest is something that the gateway keeps for a socket, and that each new
 // socket must ask for again.
 type interest interface {
-	openLocked(l *link, done func(error))
-	receiveLocked(l *link, in *incoming)
-	// farewell returns the frame that gives it up.
-	farewell() outgoing
+	openLocked(conn *connection, done func(error))
+	receiveLocked(conn *connection, in *incoming)
+	// closeFrame returns the frame that ends it at the gateway.
+	closeFrame() outgoing
 	endLocked(err error)
 }
 
@@ -37,13 +37,13 @@ func (k interestKey) String() string { return fmt.Sprintf("%s %q", k.kind, k.nam
 
 // keep opens an interest that a client can have only once.
 func (c *Client) keep(ctx context.Context, key interestKey, i interest) error {
-	return c.insist(ctx, func(l *link, done func(error)) {
+	return c.doAcrossReconnects(ctx, func(conn *connection, done func(error)) {
 		if c.interests[key] != nil {
 			done(fault.New(ErrConflict, "this client already has the %s: close that first", key))
 			return
 		}
 		c.interests[key] = i
-		i.openLocked(l, done)
+		i.openLocked(conn, done)
 	}, func() { c.forgetLocked(key, i) })
 }
 
@@ -52,8 +52,8 @@ func (c *Client) forgetLocked(key interestKey, i interest) {
 		return
 	}
 	delete(c.interests, key)
-	if c.link != nil {
-		c.link.tellLocked(i.farewell())
+	if c.current != nil {
+		c.current.tellLocked(i.closeFrame())
 	}
 }
 
@@ -65,17 +65,18 @@ func (c *Client) drop(key interestKey, i interest) {
 	i.endLocked(fault.New(ErrClosed, "the %s was closed", key))
 }
 
-func (c *Client) restoreLocked(l *link, key interestKey, i interest, failures int) {
-	wanted := func() bool { return c.link == l && c.interests[key] == i }
+func (c *Client) restoreLocked(conn *connection, key interestKey, i interest, failures int) {
+	wanted := func() bool { return c.current == conn && c.interests[key] == i }
 	if !wanted() {
 		return
 	}
-	i.openLocked(l, func(err error) {
+	i.openLocked(conn, func(err error) {
 		switch {
 		case err == nil || !wanted():
-		// The claim in the way may be that of this client's last socket, which the gateway has yet to miss.
+		// The claim in the way may belong to this client's previous socket, if the
+		// gateway has not yet noticed that it is gone.
 		case isRetryable(err) || errors.Is(err, ErrTopicClaimed):
-			c.retryLocked(l, key, i, failures, err)
+			c.retryLocked(conn, key, i, failures, err)
 		default:
 			c.forgetLocked(key, i)
 			i.endLocked(err)
@@ -83,19 +84,19 @@ func (c *Client) restoreLocked(l *link, key interestKey, i interest, failures in
 	})
 }
 
-func (c *Client) retryLocked(l *link, key interestKey, i interest, failures int, cause error) {
+func (c *Client) retryLocked(conn *connection, key interestKey, i interest, failures int, cause error) {
 	c.report(fmt.Errorf("restore the %s: %w", key, cause))
-	l.workers.Go(func() {
-		if pause.For(l.ctx, backoff(failures)) {
+	conn.workers.Go(func() {
+		if pause.For(conn.ctx, backoff(failures)) {
 			c.mu.Lock()
 			defer c.mu.Unlock()
-			c.restoreLocked(l, key, i, failures+1)
+			c.restoreLocked(conn, key, i, failures+1)
 		}
 	})
 }
 
 // dispatchLocked handles a frame that answers no call.
-func (c *Client) dispatchLocked(l *link, in *incoming) {
+func (c *Client) dispatchLocked(conn *connection, in *incoming) {
 	var key interestKey
 	switch in.Type {
 	case "message", "gap", "unsubscribed":
@@ -120,11 +121,11 @@ func (c *Client) dispatchLocked(l *link, in *incoming) {
 		if t, ok := i.(*topic); ok {
 			t.asked, t.live = nil, nil
 		}
-		c.retryLocked(l, key, i, 1, in.failure())
+		c.retryLocked(conn, key, i, 1, in.failure())
 	case in.Reason != "":
 		c.forgetLocked(key, i)
 		i.endLocked(in.failure())
 	default:
-		i.receiveLocked(l, in)
+		i.receiveLocked(conn, in)
 	}
 }

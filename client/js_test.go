@@ -114,7 +114,7 @@ func bundleNATSClient(t *testing.T) string {
 
 // control serves the scenarios, and does for them what a page cannot.
 func (w *world) control(clients int) *http.ServeMux {
-	link := natstest.NewProxy(w.t, w.url)
+	proxy := natstest.NewProxy(w.t, w.url)
 	mux := http.NewServeMux()
 	mux.Handle("GET /", http.FileServer(http.Dir("js/testdata")))
 	mux.HandleFunc("GET /blank", func(rw http.ResponseWriter, _ *http.Request) { fmt.Fprint(rw, "<!doctype html>") })
@@ -126,17 +126,17 @@ func (w *world) control(clients int) *http.ServeMux {
 		err := json.NewDecoder(r.Body).Decode(&spec)
 		switch action := r.PathValue("action"); action {
 		case "setup":
-			answer = map[string]any{"url": w.url, "linkURL": "http://" + link.Addr(), "natsURL": w.natsURL, "clients": clients}
+			answer = map[string]any{"url": w.url, "linkURL": "http://" + proxy.Addr(), "natsURL": w.natsURL, "clients": clients}
 		case "mint":
 			answer, err = w.tryMint(r.Context(), spec)
 		case "revoke":
 			err = w.revoke(r.Context(), spec.Actor)
 		case "cut":
-			link.Cut()
+			proxy.Cut()
 		case "stall":
-			link.Stall()
+			proxy.Stall()
 		case "restore":
-			link.Restore()
+			proxy.Restore()
 		case "restart":
 			err = w.restartUnderLoad()
 		case "sockets":

@@ -62,7 +62,8 @@ type PublishOptions struct {
 }
 
 // Publish returns the message's id once the gateway has accepted it. A []byte
-// travels as bytes, and any other data as JSON. It is never sent twice.
+// travels as bytes, and any other data as JSON. The client does not send it again,
+// even if the connection breaks before the answer.
 func (c *Client) Publish(ctx context.Context, address string, data any, options *PublishOptions) (id string, err error) {
 	o := cmp.Or(options, &PublishOptions{})
 	frame := outgoing{Type: "publish", Topic: address, Retain: o.Retain, Filter: o.Filter, IdempotencyKey: o.IdempotencyKey}

@@ -111,7 +111,8 @@ func (in *incoming) members(room string) ([]Member, error) {
 // JoinedRoom is a client's presence in a room. It outlasts reconnects.
 type JoinedRoom struct {
 	roster
-	// The data last sent, unless that failed, and last taken. Under Client.mu.
+	// wanted is the data to announce after a reconnect. If the gateway refuses it, it
+	// goes back to accepted, the last that the gateway took. Both are under Client.mu.
 	wanted, accepted json.RawMessage
 }
 
@@ -135,25 +136,25 @@ func (r *JoinedRoom) Update(ctx context.Context, data any) error {
 	if err != nil {
 		return err
 	}
-	return r.client.insist(ctx, func(l *link, done func(error)) {
+	return r.client.doAcrossReconnects(ctx, func(conn *connection, done func(error)) {
 		if r.client.interests[r.key] != r {
 			done(fault.New(ErrClosed, "this client has left the %s", r.key))
 			return
 		}
-		r.announceLocked(l, text, done)
+		r.announceLocked(conn, text, done)
 	}, func() {})
 }
 
 // Close leaves the room. It does not wait for the gateway.
 func (r *JoinedRoom) Close() { r.client.drop(r.key, r) }
 
-func (r *JoinedRoom) openLocked(l *link, done func(error)) {
-	r.announceLocked(l, r.wanted, func(err error) {
+func (r *JoinedRoom) openLocked(conn *connection, done func(error)) {
+	r.announceLocked(conn, r.wanted, func(err error) {
 		if err != nil {
 			done(err)
 			return
 		}
-		l.askLocked(outgoing{Type: "getPresence", RoomID: r.key.name}, func(in *incoming, err error) {
+		conn.askLocked(outgoing{Type: "getPresence", RoomID: r.key.name}, func(in *incoming, err error) {
 			var members []Member
 			if err == nil {
 				members, err = in.members(r.key.name)
@@ -166,9 +167,9 @@ func (r *JoinedRoom) openLocked(l *link, done func(error)) {
 	})
 }
 
-func (r *JoinedRoom) announceLocked(l *link, data json.RawMessage, done func(error)) {
+func (r *JoinedRoom) announceLocked(conn *connection, data json.RawMessage, done func(error)) {
 	r.wanted = data
-	l.askLocked(outgoing{Type: "presence", RoomID: r.key.name, payload: payload{Data: data}}, func(_ *incoming, err error) {
+	conn.askLocked(outgoing{Type: "presence", RoomID: r.key.name, payload: payload{Data: data}}, func(_ *incoming, err error) {
 		if err == nil {
 			r.accepted = data
 		} else if bytes.Equal(r.wanted, data) {
@@ -178,14 +179,16 @@ func (r *JoinedRoom) announceLocked(l *link, data json.RawMessage, done func(err
 	})
 }
 
-func (r *JoinedRoom) receiveLocked(_ *link, in *incoming) {
+func (r *JoinedRoom) receiveLocked(_ *connection, in *incoming) {
 	var entry presenceEntry
 	if json.Unmarshal(in.Data, &entry) == nil {
 		r.applyLocked(in.Event, entry.member(r.key.name))
 	}
 }
 
-func (r *JoinedRoom) farewell() outgoing { return outgoing{Type: "leavePresence", RoomID: r.key.name} }
+func (r *JoinedRoom) closeFrame() outgoing {
+	return outgoing{Type: "leavePresence", RoomID: r.key.name}
+}
 
 // LobbyWatch follows who is in a lobby's rooms. It outlasts reconnects.
 type LobbyWatch struct{ roster }
@@ -202,8 +205,8 @@ func (c *Client) WatchLobby(ctx context.Context, lobby string) (*LobbyWatch, err
 // Close stops following. It does not wait for the gateway.
 func (w *LobbyWatch) Close() { w.client.drop(w.key, w) }
 
-func (w *LobbyWatch) openLocked(l *link, done func(error)) {
-	l.askLocked(outgoing{Type: "lobbySubscribe", LobbyID: w.key.name}, func(in *incoming, err error) {
+func (w *LobbyWatch) openLocked(conn *connection, done func(error)) {
+	conn.askLocked(outgoing{Type: "lobbySubscribe", LobbyID: w.key.name}, func(in *incoming, err error) {
 		if err == nil {
 			var members []Member
 			for room, entries := range in.Presence {
@@ -217,10 +220,10 @@ func (w *LobbyWatch) openLocked(l *link, done func(error)) {
 	})
 }
 
-func (w *LobbyWatch) receiveLocked(_ *link, in *incoming) {
+func (w *LobbyWatch) receiveLocked(_ *connection, in *incoming) {
 	w.applyLocked(in.Event, Member{Room: in.RoomID, Actor: in.ActorID, Data: in.Data})
 }
 
-func (w *LobbyWatch) farewell() outgoing {
+func (w *LobbyWatch) closeFrame() outgoing {
 	return outgoing{Type: "lobbyUnsubscribe", LobbyID: w.key.name}
 }

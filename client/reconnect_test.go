@@ -41,10 +41,10 @@ func (c *tally) options() client.Options {
 func TestWakingWithAnOldToken(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t)
-	link, counts, bob := natstest.NewProxy(t, w.url), w.tally(tokenSpec{Actor: "ann", TTL: "5s"}), w.connect("bob")
+	proxy, counts, bob := natstest.NewProxy(t, w.url), w.tally(tokenSpec{Actor: "ann", TTL: "5s"}), w.connect("bob")
 	bobRoom, err := bob.Join(w.ctx, "general", 0)
 	w.check(err)
-	ann := w.dial("http://"+link.Addr(), counts.options())
+	ann := w.dial("http://"+proxy.Addr(), counts.options())
 	kept, lossy, wild := w.subscribe(ann, stored, nil), w.subscribe(ann, live, nil), w.subscribe(ann, "chat/+/typing", nil)
 	_, err = ann.Serve(w.ctx, "jobs/x/ping", func(context.Context, client.Message) (any, error) { return "pong", nil }, nil)
 	w.check(err)
@@ -54,7 +54,7 @@ func TestWakingWithAnOldToken(t *testing.T) {
 	claim, err := ann.Claim(w.ctx, "jobs.tree", nil)
 	w.check(err)
 
-	link.Cut()
+	proxy.Cut()
 	w.wantLost(claim, "disconnected")
 	before := counts.fetches.Load()
 	w.publish(bob, stored, 1, nil)
@@ -62,7 +62,7 @@ func TestWakingWithAnOldToken(t *testing.T) {
 	w.publish(bob, stored, 2, nil)
 	w.check(bobRoom.Update(w.ctx, 9))
 	time.Sleep(5500 * time.Millisecond) // the outage outlasts the token
-	link.Restore()
+	proxy.Restore()
 
 	w.publish(ann, live, "back", nil) // waits for the connection
 	if fetched := counts.fetches.Load() - before; fetched != 1 {
@@ -85,19 +85,19 @@ func TestWhatCannotBeRestoredIsReported(t *testing.T) {
 	t.Parallel()
 	const brief = "chat/general/latest" // keeps two messages
 	w := newWorld(t)
-	link, counts, bob := natstest.NewProxy(t, w.url), w.tally(tokenSpec{Actor: "ann"}), w.connect("bob")
-	ann := w.dial("http://"+link.Addr(), counts.options())
+	proxy, counts, bob := natstest.NewProxy(t, w.url), w.tally(tokenSpec{Actor: "ann"}), w.connect("bob")
+	ann := w.dial("http://"+proxy.Addr(), counts.options())
 	outrun, forbidden := w.subscribe(ann, brief, nil), w.subscribe(ann, "jobs/a/b", nil)
 	w.publish(bob, brief, 0, nil)
 	w.want(outrun, "0")
 
-	link.Cut()
+	proxy.Cut()
 	for n := 1; n <= 5; n++ {
 		w.publish(bob, brief, n, nil)
 	}
 	counts.spec.Store(&tokenSpec{Actor: "ann", Patterns: []string{"chat/#"}})
 	w.check(w.revoke(w.ctx, "ann"))
-	link.Restore()
+	proxy.Restore()
 	w.want(outrun, "gap")
 	_, err := forbidden.Next(w.ctx)
 	wantCode(t, err, client.ErrUnknownTopic)
@@ -225,16 +225,16 @@ func TestLoginFailures(t *testing.T) {
 	wantCode(t, err, client.ErrDisconnected)
 }
 
-func TestADeadLinkIsNoticed(t *testing.T) {
+func TestADeadConnectionIsNoticed(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t)
-	link := natstest.NewProxy(t, w.url)
-	c := w.dial("http://"+link.Addr(), client.Options{Token: w.mint(tokenSpec{Actor: "ann"}), Heartbeat: 500 * time.Millisecond})
+	proxy := natstest.NewProxy(t, w.url)
+	c := w.dial("http://"+proxy.Addr(), client.Options{Token: w.mint(tokenSpec{Actor: "ann"}), Heartbeat: 500 * time.Millisecond})
 	sub := w.subscribe(c, live, nil)
-	link.Stall()
+	proxy.Stall()
 	_, err := c.Publish(w.ctx, "chat/other/typing", 1, nil)
 	wantCode(t, err, client.ErrDisconnected)
-	link.Restore()
+	proxy.Restore()
 	w.publish(c, live, 2, nil)
 	w.want(sub, "gap", "2")
 }
@@ -242,9 +242,9 @@ func TestADeadLinkIsNoticed(t *testing.T) {
 func TestUnsentDataIsBounded(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t)
-	link := natstest.NewProxy(t, w.url)
-	c := w.dial("http://"+link.Addr(), client.Options{Token: w.mint(tokenSpec{Actor: "ann"}), Heartbeat: time.Hour})
-	link.Stall()
+	proxy := natstest.NewProxy(t, w.url)
+	c := w.dial("http://"+proxy.Addr(), client.Options{Token: w.mint(tokenSpec{Actor: "ann"}), Heartbeat: time.Hour})
+	proxy.Stall()
 	const count = 60 // far more than the socket's buffers and the client's 16 MiB
 	outcomes := make(chan error, count)
 	for range count {

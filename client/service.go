@@ -86,24 +86,24 @@ func (s *Service) Err() error { return context.Cause(s.ctx) }
 // Close stops taking requests. Handlers that are running may still answer.
 func (s *Service) Close() { s.client.drop(s.key, s) }
 
-func (s *Service) openLocked(l *link, done func(error)) {
-	l.askLocked(outgoing{Type: "serve", Topic: s.key.name, LoadBalance: s.options.LoadBalance}, func(_ *incoming, err error) { done(err) })
+func (s *Service) openLocked(conn *connection, done func(error)) {
+	conn.askLocked(outgoing{Type: "serve", Topic: s.key.name, LoadBalance: s.options.LoadBalance}, func(_ *incoming, err error) { done(err) })
 }
 
-func (s *Service) farewell() outgoing { return outgoing{Type: "unserve", Topic: s.key.name} }
+func (s *Service) closeFrame() outgoing { return outgoing{Type: "unserve", Topic: s.key.name} }
 
 func (s *Service) endLocked(err error) { s.cancel(err) }
 
-func (s *Service) receiveLocked(l *link, in *incoming) {
+func (s *Service) receiveLocked(conn *connection, in *incoming) {
 	if s.running >= maxRunningRequests {
-		l.replyLocked(in.ID, payload{}, errors.New("the service is busy"))
+		conn.replyLocked(in.ID, payload{}, errors.New("the service is busy"))
 		return
 	}
 	s.running++
 	c := s.client
-	// The client owns it, not the link, so that a slow handler cannot hold up a reconnect.
+	// The client owns it, not the connection, so that a slow handler cannot hold up a reconnect.
 	c.workers.Go(func() {
-		result, err := s.handler(l.ctx, in.message())
+		result, err := s.handler(conn.ctx, in.message())
 		var body payload
 		if err == nil {
 			body, err = pack(result)
@@ -111,16 +111,16 @@ func (s *Service) receiveLocked(l *link, in *incoming) {
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		s.running--
-		l.replyLocked(in.ID, body, err)
+		conn.replyLocked(in.ID, body, err)
 	})
 }
 
-func (l *link) replyLocked(id string, body payload, err error) {
+func (conn *connection) replyLocked(id string, body payload, err error) {
 	if err == nil {
-		err = l.sendLocked(outgoing{Type: "reply", ID: id, payload: body})
+		err = conn.sendLocked(outgoing{Type: "reply", ID: id, payload: body})
 	}
 	if err != nil {
 		text := cmp.Or(err.Error(), "the handler failed")
-		l.tellLocked(outgoing{Type: "reply", ID: id, Error: text[:min(len(text), maxErrorText)]})
+		conn.tellLocked(outgoing{Type: "reply", ID: id, Error: text[:min(len(text), maxErrorText)]})
 	}
 }

@@ -18,7 +18,7 @@ import (
 
 const (
 	loginTimeout = 30 * time.Second
-	// stableAfter is how long a link must last for the backoff to start again.
+	// stableAfter is how long a connection must last for the backoff to start again.
 	stableAfter = 5 * time.Second
 	maxBackoff  = 10 * time.Second
 	minRenewal  = 250 * time.Millisecond
@@ -27,13 +27,13 @@ const (
 // run keeps the client connected until it is closed or finally refused.
 func (c *Client) run() {
 	defer c.finish()
-	refused := false // since the last login
+	refused := false // whether a token has been refused since the last login
 	for failures := 0; ; failures++ {
-		l, fresh, err := c.login()
+		conn, fresh, err := c.login()
 		switch {
 		case err == nil:
 			began := time.Now()
-			err, refused = l.wait(), false
+			err, refused = conn.wait(), false
 			if time.Since(began) > stableAfter {
 				failures = 0
 			}
@@ -81,32 +81,33 @@ func backoff(failures int) time.Duration {
 }
 
 // login makes one attempt, and reports whether it fetched a token of its own.
-func (c *Client) login() (l *link, fresh bool, err error) {
+func (c *Client) login() (conn *connection, fresh bool, err error) {
 	ctx, cancel := context.WithTimeout(c.ctx, loginTimeout)
 	defer cancel()
-	l, err = c.dial(ctx)
+	conn, err = c.dial(ctx)
 	if err != nil {
 		return nil, false, err
 	}
-	// The token comes second, so that an outage costs one however long it lasts.
+	// The token is fetched after the dial has worked, so that an outage costs one
+	// fetch however long it lasts.
 	token, fresh, err := c.currentToken(ctx)
 	if err == nil {
-		err = l.present(ctx, outgoing{Type: "auth", Token: token, ProtocolVersion: protocolVersion}, func() { c.upLocked(l) })
+		err = conn.present(ctx, outgoing{Type: "auth", Token: token, ProtocolVersion: protocolVersion}, func() { c.upLocked(conn) })
 	}
 	if err != nil {
-		l.cancel(err)
-		if cause := l.wait(); errors.Is(err, ErrDisconnected) && !errors.As(err, &retryable{}) {
+		conn.cancel(err)
+		if cause := conn.wait(); errors.Is(err, ErrDisconnected) && !errors.As(err, &retryable{}) {
 			err = cause // the gateway may have said why it closed
 		}
 		return nil, fresh, err
 	}
-	return l, fresh, nil
+	return conn, fresh, nil
 }
 
-func (c *Client) dial(ctx context.Context) (*link, error) {
+func (c *Client) dial(ctx context.Context) (*connection, error) {
 	socket, response, err := websocket.Dial(ctx, c.url, &websocket.DialOptions{HTTPClient: c.options.HTTPClient}) //nolint:bodyclose // Dial owns the body
 	if err == nil {
-		return newLink(c, socket), nil
+		return newConnection(c, socket), nil
 	}
 	// Once the address is known to be right, any status may be a proxy's passing trouble.
 	if response != nil && c.Identity().Root == "" && response.StatusCode < http.StatusInternalServerError &&
@@ -120,11 +121,11 @@ func (c *Client) dial(ctx context.Context) (*link, error) {
 }
 
 // present sends a token, and calls accepted with Client.mu held if the gateway takes it.
-func (l *link) present(ctx context.Context, frame outgoing, accepted func()) error {
-	c := l.client
+func (conn *connection) present(ctx context.Context, frame outgoing, accepted func()) error {
+	c := conn.client
 	outcome := make(chan error, 1)
 	c.mu.Lock()
-	l.askLocked(frame, func(in *incoming, err error) {
+	conn.askLocked(frame, func(in *incoming, err error) {
 		if err == nil {
 			err = c.acceptLocked(frame.Token, in)
 		}
@@ -159,26 +160,26 @@ func (c *Client) acceptLocked(token string, in *incoming) error {
 	return nil
 }
 
-func (c *Client) upLocked(l *link) {
-	c.link, c.failure = l, nil
+func (c *Client) upLocked(conn *connection) {
+	c.current, c.failure = conn, nil
 	for key, i := range c.interests {
-		c.restoreLocked(l, key, i, 0)
+		c.restoreLocked(conn, key, i, 0)
 	}
 	close(c.up)
 	c.up = make(chan struct{})
 	if c.options.TokenFunc != nil {
-		l.workers.Go(l.keepToken)
+		conn.workers.Go(conn.keepToken)
 	}
 	if identity := c.identity; c.options.OnConnect != nil {
 		c.notify(func() { c.options.OnConnect(identity) })
 	}
 }
 
-func (c *Client) downLocked(l *link, cause error) {
-	if c.link != l {
+func (c *Client) downLocked(conn *connection, cause error) {
+	if c.current != conn {
 		return
 	}
-	c.link, c.failure = nil, cause
+	c.current, c.failure = nil, cause
 	var lost error = fault.New(ErrClaimLost, "disconnected")
 	if errors.Is(c.Err(), ErrClosed) {
 		lost = c.Err()
@@ -226,8 +227,8 @@ func (c *Client) fetchToken(ctx context.Context) (string, error) {
 }
 
 // keepToken renews the token after half to two thirds of its remaining life.
-func (l *link) keepToken() {
-	c := l.client
+func (conn *connection) keepToken() {
+	c := conn.client
 	for failed := false; ; {
 		c.mu.Lock()
 		expiry := c.expiry
@@ -242,14 +243,14 @@ func (l *link) keepToken() {
 			due = time.After(max(delay, minRenewal))
 		}
 		select {
-		case <-l.ctx.Done():
+		case <-conn.ctx.Done():
 			return
-		case <-l.renewed:
+		case <-conn.renewed:
 			failed = false
 		case <-due:
-			err := l.renew(l.ctx)
+			err := conn.renew(conn.ctx)
 			failed = err != nil
-			if failed && l.ctx.Err() == nil {
+			if failed && conn.ctx.Err() == nil {
 				c.report(fmt.Errorf("renew the token: %w", err))
 			}
 		}
@@ -257,31 +258,35 @@ func (l *link) keepToken() {
 }
 
 // renew takes turns, so that an older token never replaces a newer one.
-func (l *link) renew(ctx context.Context) error {
+func (conn *connection) renew(ctx context.Context) error {
 	select {
-	case l.renewal <- struct{}{}:
-		defer func() { <-l.renewal }()
+	case conn.renewal <- struct{}{}:
+		defer func() { <-conn.renewal }()
 	case <-ctx.Done():
 		return ctx.Err()
 	}
 	ctx, cancel := context.WithTimeout(ctx, loginTimeout)
 	defer cancel()
-	token, err := l.client.fetchToken(ctx)
+	token, err := conn.client.fetchToken(ctx)
 	if err != nil {
 		return err
 	}
-	return l.present(ctx, outgoing{Type: "reauth", Token: token}, func() { nudge(l.renewed) })
+	return conn.present(ctx, outgoing{Type: "reauth", Token: token}, func() { pause.Wake(conn.renewed) })
 }
 
 // Refresh fetches a new token and logs in with it on the same socket. Call it
 // when the actor's rights have grown. After an error the old token still holds.
 func (c *Client) Refresh(ctx context.Context) error {
 	for {
-		var l *link
-		if err := c.do(ctx, func(current *link, done func(error)) { l = current; done(nil) }); err != nil {
+		var conn *connection
+		err := c.do(ctx, func(current *connection, done func(error)) {
+			conn = current
+			done(nil)
+		})
+		if err != nil {
 			return err
 		}
-		if err := l.renew(ctx); !errors.Is(err, ErrDisconnected) || l.ctx.Err() == nil {
+		if err := conn.renew(ctx); !errors.Is(err, ErrDisconnected) || conn.ctx.Err() == nil {
 			return err
 		}
 	}

@@ -53,7 +53,7 @@ func (c *Client) Subscribe(ctx context.Context, address string, options *Subscri
 		}
 	}
 	mode := balancing{o.LoadBalance || o.Group != "", o.Group}
-	err := c.insist(ctx, func(l *link, done func(error)) {
+	err := c.doAcrossReconnects(ctx, func(conn *connection, done func(error)) {
 		key := interestKey{kindTopic, address}
 		t, shared := c.interests[key].(*topic)
 		if !shared {
@@ -64,7 +64,7 @@ func (c *Client) Subscribe(ctx context.Context, address string, options *Subscri
 			return
 		}
 		s.topic, t.members[s] = t, struct{}{}
-		t.subscribeLocked(l, s, done)
+		t.subscribeLocked(conn, s, done)
 	}, s.leaveLocked)
 	if err != nil {
 		return nil, err
@@ -115,8 +115,8 @@ func (s *Subscription) leaveLocked() {
 	delete(t.members, s)
 	if len(t.members) == 0 {
 		c.forgetLocked(t.key, t)
-	} else if filters := t.filtersLocked(); filters != nil && c.link != nil {
-		c.link.tellLocked(outgoing{Type: "setFilters", Topic: t.key.name, Filters: filters})
+	} else if filters := t.filtersLocked(); filters != nil && c.current != nil {
+		c.current.tellLocked(outgoing{Type: "setFilters", Topic: t.key.name, Filters: filters})
 	}
 }
 
@@ -132,47 +132,48 @@ type topic struct {
 	members map[*Subscription]struct{}
 	subject string
 	cursor  string
-	asked   *link // has been sent the cursor
-	live    *link // has confirmed the subscription
+	asked   *connection // has been sent the cursor
+	live    *connection // has confirmed the subscription
 }
 
-func (t *topic) openLocked(l *link, done func(error)) {
-	if t.live == l {
+func (t *topic) openLocked(conn *connection, done func(error)) {
+	if t.live == conn {
 		done(nil)
 		return
 	}
-	t.subscribeLocked(l, nil, done)
+	t.subscribeLocked(conn, nil, done)
 }
 
-func (t *topic) subscribeLocked(l *link, newcomer *Subscription, done func(error)) {
+func (t *topic) subscribeLocked(conn *connection, newcomer *Subscription, done func(error)) {
 	frame := outgoing{Type: "subscribe", Topic: t.key.name, Filters: t.filtersLocked(), LoadBalance: t.mode.on, LoadBalanceGroup: t.mode.group}
-	first := t.asked != l
+	first := t.asked != conn
 	if first {
-		t.asked, frame.Since = l, t.cursor
+		t.asked, frame.Since = conn, t.cursor
 	}
-	l.askLocked(frame, func(in *incoming, err error) {
+	conn.askLocked(frame, func(in *incoming, err error) {
 		if err != nil && first {
 			t.asked = nil
 		}
 		switch {
 		case err == nil:
-			t.confirmLocked(l, in, newcomer, frame.Since != "")
+			t.confirmLocked(conn, in, newcomer, frame.Since != "")
 			done(nil)
 		case newcomer == nil && frame.Since != "" && len(t.members) > 0 && (errors.Is(err, ErrInvalidCursor) || errors.Is(err, ErrNoHistory)):
 			t.cursor = ""
-			t.subscribeLocked(l, nil, done)
+			t.subscribeLocked(conn, nil, done)
 		default:
 			done(err)
 		}
 	})
 }
 
-func (t *topic) confirmLocked(l *link, in *incoming, newcomer *Subscription, resumed bool) {
+func (t *topic) confirmLocked(conn *connection, in *incoming, newcomer *Subscription, resumed bool) {
 	if newcomer != nil && resumed {
 		newcomer.active = true
 	}
-	missed := t.live != l && !in.Recovered
-	// The retained values that follow would set back a member that is up to date.
+	missed := t.live != conn && !in.Recovered
+	// The gateway sends the retained values again after each subscribe. A member that
+	// has missed nothing must not get them, since they are older than what it has seen.
 	for s := range t.members {
 		s.wantsRetained = missed || s == newcomer
 	}
@@ -183,7 +184,7 @@ func (t *topic) confirmLocked(l *link, in *incoming, newcomer *Subscription, res
 	if newcomer != nil {
 		newcomer.active = true
 	}
-	t.asked, t.live, t.subject = l, l, in.Subject
+	t.asked, t.live, t.subject = conn, conn, in.Subject
 }
 
 // filtersLocked returns what any member wants, or nil for everything.
@@ -198,8 +199,8 @@ func (t *topic) filtersLocked() []any {
 	return slices.Collect(maps.Values(all))
 }
 
-func (t *topic) receiveLocked(l *link, in *incoming) {
-	if t.live != l {
+func (t *topic) receiveLocked(conn *connection, in *incoming) {
+	if t.live != conn {
 		return
 	}
 	if in.Type == "gap" {
@@ -224,7 +225,7 @@ func (t *topic) gapLocked(hint string) {
 	}
 }
 
-func (t *topic) farewell() outgoing { return outgoing{Type: "unsubscribe", Topic: t.key.name} }
+func (t *topic) closeFrame() outgoing { return outgoing{Type: "unsubscribe", Topic: t.key.name} }
 
 func (t *topic) endLocked(err error) {
 	for s := range t.members {

@@ -124,11 +124,11 @@ func (cfg *EmbeddedConfig) node() (node *nodeConfig, err error) {
 		return nil, err
 	}
 	node = &nodeConfig{Name: "embedded", AllowedOrigins: cfg.AllowedOrigins, TLS: tlsFiles{Cert: cfg.TLSCert, Key: cfg.TLSKey}}
-	node.Listen, err = listenAddress(cfg.Listen)
+	node.Listen, err = natsListen(cfg.Listen)
 	if err != nil {
 		return nil, err
 	}
-	node.WebSocket, err = listenAddress(cfg.WebSocketListen)
+	node.WebSocket, err = natsListen(cfg.WebSocketListen)
 	if err != nil {
 		return nil, err
 	}
@@ -136,16 +136,16 @@ func (cfg *EmbeddedConfig) node() (node *nodeConfig, err error) {
 	return node, err
 }
 
-// listenAddress respells an address for NATS, where port 0 means the default
+// natsListen respells HOST:PORT for NATS, where port 0 means the default
 // port and -1 a free one.
-func listenAddress(address string) (string, error) {
-	if address == "" {
+func natsListen(hostAndPort string) (string, error) {
+	if hostAndPort == "" {
 		return "", nil
 	}
-	host, portText, splitErr := net.SplitHostPort(address)
+	host, portText, splitErr := net.SplitHostPort(hostAndPort)
 	port, portErr := strconv.ParseUint(portText, 10, 16)
 	if splitErr != nil || portErr != nil {
-		return "", fmt.Errorf("NATS cannot listen on %q: write HOST:PORT, such as 127.0.0.1:4222", address)
+		return "", fmt.Errorf("NATS cannot listen on %q: write HOST:PORT, such as 127.0.0.1:4222", hostAndPort)
 	}
 	return hostPort(host, cmp.Or(int(port), server.RANDOM_PORT)), nil
 }

@@ -23,14 +23,14 @@ func joinOperator(signingKeyFile, credsFile string) (*natsauth.Keys, error) {
 	}
 	// The parsers' errors could quote a secret, so they are left out.
 	userJWT, jwtErr := jwt.ParseDecoratedJWT(creds)
-	claims, claimsErr := jwt.DecodeUserClaims(userJWT)
+	jwtClaims, claimsErr := jwt.DecodeUserClaims(userJWT)
 	user, keyErr := parseKey(creds)
 	switch {
 	case jwtErr != nil || claimsErr != nil || keyErr != nil:
 		return nil, fmt.Errorf("%s is not a NATS credentials file, with a user's JWT and seed", credsFile)
-	case claims.Subject != user.public:
+	case jwtClaims.Subject != user.public:
 		return nil, fmt.Errorf("the JWT and the seed in %s belong to different users", credsFile)
-	case claims.Expires != 0 && claims.Expires <= time.Now().Unix():
+	case jwtClaims.Expires != 0 && jwtClaims.Expires <= time.Now().Unix():
 		return nil, fmt.Errorf("the credentials in %s have expired", credsFile)
 	}
 	return natsauth.NewKeys(signingKey.seed, userJWT, user.seed)

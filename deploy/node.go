@@ -59,11 +59,11 @@ func checkNodes(nodes []Node) error {
 			if port < 1 || port > 65535 {
 				return fmt.Errorf("node %d: port %d is not between 1 and 65535", i+1, port)
 			}
-			address := hostPort(machine, port)
-			if taken[address] {
-				return fmt.Errorf("node %d: %s is used twice", i+1, address)
+			hostAndPort := hostPort(machine, port)
+			if taken[hostAndPort] {
+				return fmt.Errorf("node %d: %s is used twice", i+1, hostAndPort)
 			}
-			taken[address] = true
+			taken[hostAndPort] = true
 		}
 	}
 	return nil

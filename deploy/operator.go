@@ -25,11 +25,11 @@ type trust struct {
 func newKeys(nodes int) (*natsauth.Keys, error) {
 	signingKey := newKey(nkeys.PrefixByteOperator)
 	account, signer, user := newKey(nkeys.PrefixByteAccount), newKey(nkeys.PrefixByteAccount), newKey(nkeys.PrefixByteUser)
-	claims := jwt.NewUserClaims(user.public)
-	claims.Name, claims.IssuerAccount = "scopewire-gateway", account.public
-	claims.Pub.Allow.Add(natsauth.SystemSubjects()...)
-	claims.Sub.Allow.Add(natsauth.SystemInbox + ".>")
-	userJWT, err := claims.Encode(signer)
+	jwtClaims := jwt.NewUserClaims(user.public)
+	jwtClaims.Name, jwtClaims.IssuerAccount = "scopewire-gateway", account.public
+	jwtClaims.Pub.Allow.Add(natsauth.SystemSubjects()...)
+	jwtClaims.Sub.Allow.Add(natsauth.SystemInbox + ".>")
+	userJWT, err := jwtClaims.Encode(signer)
 	if err != nil {
 		return nil, fmt.Errorf("sign the system user: %w", err)
 	}

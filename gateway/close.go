@@ -14,7 +14,7 @@ const (
 	// step is not enough: while NATS is stalled, its client library holds a lock for
 	// seconds at a time, and no context ends the wait for that.
 	cutOffAfter = 8 * time.Second
-	// closeLimit leaves time after the cut for a dial in progress to give up.
+	// closeLimit leaves time after cutOffAfter for a dial in progress to give up.
 	closeLimit = 12 * time.Second
 )
 

@@ -4,45 +4,82 @@ import (
 	"context"
 	"net"
 	"slices"
+	"time"
 
 	"github.com/nats-io/nats.go"
+
+	"github.com/scopewire/scopewire/internal/control"
 )
 
-// dialLasting opens a connection that the gateway keeps for life. At the cut (see
-// cutOffAfter) it is closed for good, so that whatever uses it fails at once.
+// dialLasting opens a connection that the gateway keeps for life. Close ends it for
+// good after cutOffAfter, so that whatever uses it fails at once.
 func (g *Gateway) dialLasting(options ...nats.Option) (*nats.Conn, error) {
-	// The embedded NATS is reached without a dialer, and no network can stall it.
-	severing := nats.SetCustomDialer(dialer{broker: g.broker, wrap: g.severable})
-	conn, err := g.broker.dial(append(slices.Clip(options), severing)...)
+	conn, err := dialer{broker: g.broker, connected: g.connected}.connect(g.broker.url, append(slices.Clip(options), nats.ErrorHandler(g.broker.logLoss)))
 	if err == nil {
 		context.AfterFunc(g.connected, conn.Close)
 	}
 	return conn, err
 }
 
-// dialRelay is dialRoot for a connection that the cut breaks.
+// dialRelay opens a root's connection, to the node that holds the control connection.
+// That one notices a dead node within seconds, so a thousand roots need not each ping it.
 func (g *Gateway) dialRelay(ctx context.Context, wrap func(net.Conn) net.Conn, options ...nats.Option) (*nats.Conn, error) {
-	return g.dialRoot(ctx, func(socket net.Conn) net.Conn {
-		if g.broker.embedded != nil {
-			socket = &pipeSocket{Conn: socket}
-		}
-		return wrap(g.severable(socket))
-	}, options...)
+	if err := g.broker.cold.Acquire(ctx, 1); err != nil {
+		return nil, err
+	}
+	defer g.broker.cold.Release(1)
+	url := control.Of(g.store).Conn.ConnectedUrl()
+	if url == "" {
+		return nil, nats.ErrDisconnected
+	}
+	return dialer{broker: g.broker, connected: g.connected, wrap: wrap}.connect(url, options)
 }
 
-// severable returns a socket to NATS that closes at the cut. That frees a write or
-// a handshake in progress, which closing the NATS connection would wait for.
-func (g *Gateway) severable(socket net.Conn) net.Conn {
-	return &severableSocket{socket, context.AfterFunc(g.connected, func() { socket.Close() })}
+// dialer opens the sockets of one NATS connection.
+type dialer struct {
+	*broker
+	// When connected ends, the socket is closed. That frees a write or a handshake in
+	// progress, which closing the NATS connection would wait for.
+	connected context.Context
+	wrap      func(net.Conn) net.Conn // may be nil
 }
 
-type severableSocket struct {
+func (d dialer) connect(url string, options []nats.Option) (*nats.Conn, error) {
+	way := nats.SetCustomDialer(d)
+	if d.embedded != nil {
+		way = nats.InProcessServer(d)
+	}
+	return nats.Connect(url, slices.Concat(d.options, []nats.Option{way}, options)...)
+}
+
+func (d dialer) InProcessConn() (net.Conn, error) {
+	socket, err := d.embedded.InProcessConn()
+	return d.adopt(&pipeSocket{Conn: socket}, err)
+}
+
+func (d dialer) Dial(network, hostAndPort string) (net.Conn, error) {
+	return d.adopt((&net.Dialer{Timeout: 3 * time.Second}).Dial(network, hostAndPort))
+}
+
+func (d dialer) adopt(socket net.Conn, err error) (net.Conn, error) {
+	if err != nil {
+		return nil, err
+	}
+	watched := &watchedSocket{socket, context.AfterFunc(d.connected, func() { socket.Close() })}
+	if d.wrap == nil {
+		return watched, nil
+	}
+	return d.wrap(watched), nil
+}
+
+// watchedSocket is a socket that a context can close.
+type watchedSocket struct {
 	net.Conn
-	forget func() bool
+	stopWatching func() bool
 }
 
-func (s *severableSocket) Close() error {
-	s.forget()
+func (s *watchedSocket) Close() error {
+	s.stopWatching()
 	return s.Conn.Close()
 }
 

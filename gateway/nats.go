@@ -6,15 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"net"
-	"slices"
 	"time"
 
 	"github.com/nats-io/nats.go"
 	"golang.org/x/sync/semaphore"
 
 	"github.com/scopewire/scopewire/deploy"
-	"github.com/scopewire/scopewire/internal/control"
 	"github.com/scopewire/scopewire/natsauth"
 )
 
@@ -65,55 +62,10 @@ func openBroker(ctx context.Context, s *settings) (b *broker, err error) {
 	return b, nil
 }
 
-// dialer opens the socket of one NATS connection and wraps it.
-type dialer struct {
-	*broker
-	wrap func(net.Conn) net.Conn
-}
-
-func (d dialer) InProcessConn() (net.Conn, error) { return d.wrapped(d.embedded.InProcessConn()) }
-
-func (d dialer) Dial(network, address string) (net.Conn, error) {
-	return d.wrapped((&net.Dialer{Timeout: 3 * time.Second}).Dial(network, address))
-}
-
-func (d dialer) wrapped(conn net.Conn, err error) (net.Conn, error) {
-	if err != nil || d.wrap == nil {
-		return conn, err
-	}
-	return d.wrap(conn), nil
-}
-
-func (d dialer) connect(url string, options []nats.Option) (*nats.Conn, error) {
-	way := nats.SetCustomDialer(d)
-	if d.embedded != nil {
-		way = nats.InProcessServer(d)
-	}
-	return nats.Connect(url, slices.Concat(d.options, []nats.Option{way}, options)...)
-}
-
-func (b *broker) dial(options ...nats.Option) (*nats.Conn, error) {
-	return dialer{broker: b}.connect(b.url, append(options, nats.ErrorHandler(b.logLoss)))
-}
-
 // logLoss reports the errors that mean lost messages and reach no caller. The rest,
 // such as a refused login while reconnecting, show as a connection that is down.
 func (b *broker) logLoss(conn *nats.Conn, _ *nats.Subscription, err error) {
 	if errors.Is(err, nats.ErrSlowConsumer) || errors.Is(err, nats.ErrPermissionViolation) {
 		b.log.Warn("a connection to NATS has dropped messages", "connection", conn.Opts.Name, "error", err)
 	}
-}
-
-// dialRoot connects to the node that holds the control connection. That one
-// notices a dead node within seconds, so a thousand roots need not each ping it.
-func (g *Gateway) dialRoot(ctx context.Context, wrap func(net.Conn) net.Conn, options ...nats.Option) (*nats.Conn, error) {
-	if err := g.broker.cold.Acquire(ctx, 1); err != nil {
-		return nil, err
-	}
-	defer g.broker.cold.Release(1)
-	url := control.Of(g.store).Conn.ConnectedUrl()
-	if url == "" {
-		return nil, nats.ErrDisconnected
-	}
-	return dialer{broker: g.broker, wrap: wrap}.connect(url, options)
 }

@@ -32,8 +32,8 @@ type chaos struct {
 	t               *testing.T
 	cluster         *rig.Cluster
 	gateways        []*rig.Gateway
-	routes, uplinks []rig.Links // by node, and by gateway
-	api             *client.API // through either gateway
+	routes, uplinks []rig.Proxies // by node, and by gateway
+	api             *client.API   // through either gateway
 	began           time.Time
 
 	mu        sync.Mutex

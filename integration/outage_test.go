@@ -72,10 +72,10 @@ func TestEachNodeCanBeLost(t *testing.T) {
 
 func TestLeavesANodeThatFails(t *testing.T) {
 	t.Parallel()
-	for name, begin := range map[string]func(*rig.Node, rig.Links) (end func()){
-		"routes cut":     func(_ *rig.Node, routes rig.Links) func() { routes.Cut(); return routes.Restore },
-		"routes stalled": func(_ *rig.Node, routes rig.Links) func() { routes.Stall(); return routes.Restore },
-		"frozen": func(node *rig.Node, _ rig.Links) func() {
+	for name, begin := range map[string]func(*rig.Node, rig.Proxies) (end func()){
+		"routes cut":     func(_ *rig.Node, routes rig.Proxies) func() { routes.Cut(); return routes.Restore },
+		"routes stalled": func(_ *rig.Node, routes rig.Proxies) func() { routes.Stall(); return routes.Restore },
+		"frozen": func(node *rig.Node, _ rig.Proxies) func() {
 			node.Signal(syscall.SIGSTOP)
 			return func() { node.Signal(syscall.SIGCONT) }
 		},
@@ -85,15 +85,15 @@ func TestLeavesANodeThatFails(t *testing.T) {
 			cluster := programs.Cluster(t, 3)
 			routes := cluster.ProxyRoutes()
 			cluster.Up()
-			g, links := cluster.ProxiedGateway()
-			links[1:].Cut() // so that all its connections begin on the first node
+			g, proxies := cluster.ProxiedGateway()
+			proxies[1:].Cut() // so that all its connections begin on the first node
 			edda := login(t, g, importHarbor(t, g.Up().API)["edda"])
 			edda.Subscribe(calls)
 			token := mint(t, g.API, east, "guest")
 			for _, node := range cluster.Nodes {
 				node.WaitCurrent()
 			}
-			links.Restore()
+			proxies.Restore()
 			began, end := time.Now(), begin(cluster.Nodes[0], routes[0])
 
 			g.Until("left the node", func() bool { return strings.Contains(g.Log(), "lost the connection to NATS") })
@@ -206,7 +206,7 @@ func TestNoNodeIsReachable(t *testing.T) {
 	takeTurn(t)
 	cluster := programs.Cluster(t, 1).Up()
 	connected := cluster.Gateway()
-	g, links := cluster.ProxiedGateway()
+	g, proxies := cluster.ProxiedGateway()
 	allUp(connected, g)
 	tokens := importHarbor(t, g.API)
 	edda, emil := login(t, connected, tokens["edda"]), login(t, g, tokens["emil"])
@@ -217,7 +217,7 @@ func TestNoNodeIsReachable(t *testing.T) {
 	revokedConn := login(t, g, revoked.Token)
 	revokedConn.Subscribe(calls)
 
-	links.Cut()
+	proxies.Cut()
 	g.Until("was no longer ready", func() bool { return !g.Ready() })
 	wantPage(t, nil, g.URL+"/health", "", http.StatusOK)
 	loginRefused(t, g, tokens["edda"], client.ErrBrokerUnavailable)
@@ -235,7 +235,7 @@ func TestNoNodeIsReachable(t *testing.T) {
 		edda.Publish(logbook, n)
 	}
 
-	links.Restore()
+	proxies.Restore()
 	emil.Expect(frame{"type": "gap", "topic": calls})
 	for n := 1; n <= 10; n++ {
 		reader.Message(logbook, n)

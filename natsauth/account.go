@@ -62,52 +62,52 @@ func (k *Keys) SignAccount(secret Secret, account *Account, issuedAt int64) (str
 		return "", errors.New("the operator signing key is not a seed")
 	}
 	operator := newKeyPair(nkeys.PrefixByteOperator, seed)
-	claims := jwt.NewAccountClaims(secret.Account())
-	claims.ID = fmt.Sprintf("%s-%d", account.Digest(), issuedAt)
-	claims.Name, claims.Issuer, claims.IssuedAt = account.Name, operator.public, issuedAt
-	claims.Type, claims.Version = jwt.AccountClaim, 2
-	claims.Limits.Conn, claims.Limits.LeafNodeConn = account.MaxConnections, 0
-	claims.Revocations = account.Revoked
+	jwtClaims := jwt.NewAccountClaims(secret.Account())
+	jwtClaims.ID = fmt.Sprintf("%s-%d", account.Digest(), issuedAt)
+	jwtClaims.Name, jwtClaims.Issuer, jwtClaims.IssuedAt = account.Name, operator.public, issuedAt
+	jwtClaims.Type, jwtClaims.Version = jwt.AccountClaim, 2
+	jwtClaims.Limits.Conn, jwtClaims.Limits.LeafNodeConn = account.MaxConnections, 0
+	jwtClaims.Revocations = account.Revoked
 	if account.JetStream {
-		claims.Limits.JetStreamLimits = jwt.JetStreamLimits{MemoryStorage: -1, DiskStorage: -1, Streams: -1, Consumer: -1}
+		jwtClaims.Limits.JetStreamLimits = jwt.JetStreamLimits{MemoryStorage: -1, DiskStorage: -1, Streams: -1, Consumer: -1}
 	}
 	for _, name := range account.Signers {
-		claims.SigningKeys.Add(secret.signer(name).public)
+		jwtClaims.SigningKeys.Add(secret.signer(name).public)
 	}
 	for _, e := range account.Exports {
-		claims.Exports.Add(&jwt.Export{
+		jwtClaims.Exports.Add(&jwt.Export{
 			Subject: jwt.Subject(e.Subject), Type: exportType(e.Service), TokenReq: !e.Public, AccountTokenPosition: e.AccountToken,
 		})
 	}
 	for _, i := range account.Imports {
 		if i.Exporter != nil {
-			i.Token = i.Exporter.Activation(GatewaySigner, claims.Subject, Export{Subject: i.Subject, Service: i.Service, OfferedAt: issuedAt}, i.ExpiresAt)
+			i.Token = i.Exporter.Activation(GatewaySigner, jwtClaims.Subject, Export{Subject: i.Subject, Service: i.Service, OfferedAt: issuedAt}, i.ExpiresAt)
 		}
 		// Share and AllowTrace stay off: they show one side's users to the other.
-		claims.Imports.Add(&jwt.Import{
+		jwtClaims.Imports.Add(&jwt.Import{
 			Account: i.Account, Subject: jwt.Subject(i.Subject), LocalSubject: jwt.RenamingSubject(i.Local),
 			Type: exportType(i.Service), Token: i.Token,
 		})
 	}
 	var results jwt.ValidationResults
-	claims.Validate(&results)
+	jwtClaims.Validate(&results)
 	if problems := results.Errors(); len(problems) > 0 {
 		return "", fmt.Errorf("NATS would refuse the account of %s: %w", account.Name, errors.Join(problems...))
 	}
-	return operator.sign(claims), nil
+	return operator.sign(jwtClaims), nil
 }
 
 // Activation returns the token with which the importer's account may import one
 // subject, until expiresAt (0 for never) or until the named signer is dropped.
 func (s Secret) Activation(signerName, importer string, export Export, expiresAt int64) string {
 	signer := s.signer(signerName)
-	claims := jwt.NewActivationClaims(importer)
-	claims.Issuer, claims.IssuerAccount, claims.Expires = signer.public, s.Account(), expiresAt
+	jwtClaims := jwt.NewActivationClaims(importer)
+	jwtClaims.Issuer, jwtClaims.IssuerAccount, jwtClaims.Expires = signer.public, s.Account(), expiresAt
 	// The jwt package takes a token with no issue time for a revoked one.
-	claims.IssuedAt = max(export.OfferedAt, 1)
-	claims.ImportSubject, claims.ImportType = jwt.Subject(export.Subject), exportType(export.Service)
-	claims.Type, claims.Version = jwt.ActivationClaim, 2
-	return signer.sign(claims)
+	jwtClaims.IssuedAt = max(export.OfferedAt, 1)
+	jwtClaims.ImportSubject, jwtClaims.ImportType = jwt.Subject(export.Subject), exportType(export.Service)
+	jwtClaims.Type, jwtClaims.Version = jwt.ActivationClaim, 2
+	return signer.sign(jwtClaims)
 }
 
 func exportType(service bool) jwt.ExportType {

@@ -50,18 +50,18 @@ type Direct struct {
 	MaxSubscriptions int64
 }
 
-type userClaims struct {
+type userJWT struct {
 	jwt.UserClaims
 	Identity *Identity `json:"scopewire,omitempty"`
 }
 
-func (s Secret) newUser(signer keyPair, subject, name string) *userClaims {
-	claims := &userClaims{UserClaims: *jwt.NewUserClaims(subject)}
-	claims.ID, claims.Issuer, claims.Name = rand.Text(), signer.public, name
-	claims.IssuerAccount = s.Account()
-	claims.Type, claims.Version = jwt.UserClaim, 2
-	claims.AllowedConnectionTypes = []string{jwt.ConnectionTypeStandard, jwt.ConnectionTypeWebsocket}
-	return claims
+func (s Secret) newUser(signer keyPair, subject, name string) *userJWT {
+	jwtClaims := &userJWT{UserClaims: *jwt.NewUserClaims(subject)}
+	jwtClaims.ID, jwtClaims.Issuer, jwtClaims.Name = rand.Text(), signer.public, name
+	jwtClaims.IssuerAccount = s.Account()
+	jwtClaims.Type, jwtClaims.Version = jwt.UserClaim, 2
+	jwtClaims.AllowedConnectionTypes = []string{jwt.ConnectionTypeStandard, jwt.ConnectionTypeWebsocket}
+	return jwtClaims
 }
 
 func (s Secret) signer(name string) keyPair { return s.key(nkeys.PrefixByteAccount, "signer", name) }
@@ -88,13 +88,13 @@ func (s Secret) Mint(id Identity, direct Direct) string {
 		subject = s.BearerKey(id.Actor, id.ActorEpoch)
 	}
 	signer := s.signer(id.Signer)
-	claims := s.newUser(signer, subject, id.Actor)
-	claims.Identity = &id
-	claims.IssuedAt, claims.Expires = id.IssuedAt, direct.ExpiresAt
-	claims.BearerToken = direct.PublicKey == ""
-	claims.Permissions = compile(id.Root, direct.Grants, direct.Queues, s.InboxPrefix(id.Actor))
-	claims.Limits.Payload, claims.Subs = direct.MaxPayload, direct.MaxSubscriptions
-	return signer.sign(claims)
+	jwtClaims := s.newUser(signer, subject, id.Actor)
+	jwtClaims.Identity = &id
+	jwtClaims.IssuedAt, jwtClaims.Expires = id.IssuedAt, direct.ExpiresAt
+	jwtClaims.BearerToken = direct.PublicKey == ""
+	jwtClaims.Permissions = compile(id.Root, direct.Grants, direct.Queues, s.InboxPrefix(id.Actor))
+	jwtClaims.Limits.Payload, jwtClaims.Subs = direct.MaxPayload, direct.MaxSubscriptions
+	return signer.sign(jwtClaims)
 }
 
 // Creds returns the text of a NATS credentials file for a token from Mint. A
@@ -111,15 +111,15 @@ func (s Secret) Creds(token string, id Identity, direct Direct) string {
 const GatewaySigner = "gateway"
 
 // GatewayUser returns the JWT and seed with which a gateway connects to the
-// account. It has every right there and does not expire, so it never leaves the
-// process. Padding makes the JWT longer by about that many bytes, to learn how
+// account. It has every right there and does not expire, so show it to nobody but
+// NATS. Padding makes the JWT longer by about that many bytes, to learn how
 // large a token the cluster accepts.
 func (s Secret) GatewayUser(padding int) (token, seed string) {
 	user, signer := newKeyPair(nkeys.PrefixByteUser, NewSecret()), s.signer(GatewaySigner)
-	claims := s.newUser(signer, user.public, "scopewire"+strings.Repeat(" ", padding*3/4))
-	claims.IssuedAt = time.Now().Unix()
-	claims.AllowedConnectionTypes.Add(jwt.ConnectionTypeInProcess)
-	return signer.sign(claims), user.seed()
+	jwtClaims := s.newUser(signer, user.public, "scopewire"+strings.Repeat(" ", padding*3/4))
+	jwtClaims.IssuedAt = time.Now().Unix()
+	jwtClaims.AllowedConnectionTypes.Add(jwt.ConnectionTypeInProcess)
+	return signer.sign(jwtClaims), user.seed()
 }
 
 // IsToken reports whether text has the header of a JWT that Mint signs.
@@ -138,26 +138,26 @@ func Verify(token string, secretOf func(address.Root) Secret) (*Identity, error)
 	payload, signature, _ := strings.Cut(body, ".")
 	text, payloadErr := base64URL.DecodeString(payload)
 	sum, sumErr := base64URL.DecodeString(signature)
-	var claims struct {
+	var jwtClaims struct {
 		NATS struct {
 			Bearer bool `json:"bearer_token"`
 		} `json:"nats"`
 		Identity *Identity `json:"scopewire"`
 	}
 	// The decoder skips line breaks, which would give one token many spellings.
-	if !ok || strings.ContainsAny(body, "\r\n") || payloadErr != nil || sumErr != nil || json.Unmarshal(text, &claims) != nil || claims.Identity == nil {
+	if !ok || strings.ContainsAny(body, "\r\n") || payloadErr != nil || sumErr != nil || json.Unmarshal(text, &jwtClaims) != nil || jwtClaims.Identity == nil {
 		return nil, ErrNotOurs
 	}
-	secret := secretOf(claims.Identity.Root)
+	secret := secretOf(jwtClaims.Identity.Root)
 	if secret == nil {
 		return nil, ErrNotOurs
 	}
-	public := ed25519.PublicKey(secret.signer(claims.Identity.Signer).private[ed25519.SeedSize:])
+	public := ed25519.PublicKey(secret.signer(jwtClaims.Identity.Signer).private[ed25519.SeedSize:])
 	if !ed25519.Verify(public, []byte(token[:len(jwtHeader)+len(payload)]), sum) {
 		return nil, ErrNotOurs
 	}
-	if !claims.NATS.Bearer {
+	if !jwtClaims.NATS.Bearer {
 		return nil, ErrBound
 	}
-	return claims.Identity, nil
+	return jwtClaims.Identity, nil
 }

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 
 	"github.com/scopewire/scopewire/client"
+	"github.com/scopewire/scopewire/internal/atomicfile"
 )
 
 type backupCommand struct {
@@ -24,33 +25,21 @@ func (b *backupCommand) Run(ctx context.Context, c *control) error {
 		_, err = c.stdout.Write(backup)
 		return err
 	}
-	if err := replaceFile(b.File, backup); err != nil {
+	if err := checkReplaceable(b.File); err != nil {
 		return fmt.Errorf("write %s: %w", b.File, err)
+	}
+	if err := atomicfile.Replace(b.File, backup); err != nil {
+		return err
 	}
 	return c.done("Wrote %s. Restoring it takes this deployment's gateway.keys too.", b.File)(client.Outcome{}, nil)
 }
 
-// replaceFile leaves either the old file or the whole new one, with mode 0600.
-func replaceFile(name string, data []byte) error {
+// checkReplaceable refuses a device or symbolic link, which a rename would replace,
+// and a missing folder, which is more likely a typing error than one to create.
+func checkReplaceable(name string) error {
 	if info, err := os.Lstat(name); err == nil && !info.Mode().IsRegular() {
 		return errors.New("it exists and is not a regular file")
 	}
-	file, err := os.CreateTemp(filepath.Dir(name), "."+filepath.Base(name)+".*")
-	if err != nil {
-		return err
-	}
-	_, err = file.Write(data)
-	err = errors.Join(err, file.Sync(), file.Close())
-	if err == nil {
-		err = os.Rename(file.Name(), name)
-	}
-	if err != nil {
-		return errors.Join(err, os.Remove(file.Name()))
-	}
-	dir, err := os.Open(filepath.Dir(name))
-	if err != nil {
-		return err
-	}
-	_ = dir.Sync() // not every system can sync a folder
-	return dir.Close()
+	_, err := os.Stat(filepath.Dir(name))
+	return err
 }

@@ -228,7 +228,7 @@ func (t table[T]) allOf(ctx context.Context, owner string, list func(context.Con
 	return t.all(func(page client.Page) (client.List[T], error) { return list(ctx, owner, page) })
 }
 
-// plainText quotes text that could steer a terminal or break a table.
+// plainText quotes text that could control a terminal or break a table.
 func plainText(text string) string {
 	if strings.ContainsFunc(text, func(r rune) bool { return !unicode.IsGraphic(r) }) {
 		return strconv.QuoteToGraphic(text)

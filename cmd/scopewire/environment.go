@@ -56,9 +56,9 @@ func (e *environment) resolve(command *kong.Context, _ *kong.Path, flag *kong.Fl
 	case value == "" && written != "" && (flag.Name == "allowed-origins" || flag.Name == "admin-listen"):
 		// The default of these is the less safe one, and someone meant to set them.
 		return nil, fmt.Errorf("%s holds only white space or quotes: give it a value, or unset it", name)
-	case value == "", isServiceLink(name, value):
+	case value == "", isKubernetesVariable(name, value):
 		return nil, nil
-	case flag.Name == "project" && command.Command() != "serve" && isPath(value): // and so it is serve's
+	case flag.Name == "project" && command.Command() != "serve" && isPath(value): // a file, so it is meant for serve
 		return nil, nil
 	}
 	e.used[flag.Name] = name
@@ -92,10 +92,12 @@ func isPath(value string) bool {
 	return strings.ContainsAny(value, `./\`) || err == nil && !info.IsDir()
 }
 
-var serviceLink = regexp.MustCompile(`^\w+_(SERVICE_(HOST|PORT\w*)=|PORT_\d+_(TCP|UDP|SCTP)\w*=|PORT=(tcp|udp|sctp)://)`)
+var kubernetesVariable = regexp.MustCompile(`^\w+_(SERVICE_(HOST|PORT\w*)=|PORT_\d+_(TCP|UDP|SCTP)\w*=|PORT=(tcp|udp|sctp)://)`)
 
-// isServiceLink tells the variables that Kubernetes sets for a service whose name starts with scopewire.
-func isServiceLink(name, value string) bool { return serviceLink.MatchString(name + "=" + value) }
+// isKubernetesVariable tells the variables that Kubernetes sets for a service whose name starts with scopewire.
+func isKubernetesVariable(name, value string) bool {
+	return kubernetesVariable.MatchString(name + "=" + value)
+}
 
 func (e *environment) warnf(format string, args ...any) {
 	e.warnings = append(e.warnings, fmt.Sprintf(format, args...))
@@ -111,7 +113,7 @@ func (e *environment) checkNames(command *kong.Context) {
 	all := slices.Sorted(maps.Keys(e.known))
 	for _, variable := range slices.Sorted(slices.Values(os.Environ())) {
 		name, value, _ := strings.Cut(variable, "=")
-		if !strings.HasPrefix(strings.ToUpper(name), variablePrefix) || slices.Contains(own, name) || isServiceLink(name, value) {
+		if !strings.HasPrefix(strings.ToUpper(name), variablePrefix) || slices.Contains(own, name) || isKubernetesVariable(name, value) {
 			continue
 		}
 		likely := likelyVariable(name, own)
@@ -142,8 +144,8 @@ func likelyVariable(name string, variables []string) string {
 
 var flagName = regexp.MustCompile(`--[a-z][a-z-]*`)
 
-// blame adds to an error the variables behind the flags that it names.
-func (e *environment) blame(err error) error {
+// nameVariables adds to an error the variables behind the flags that it names.
+func (e *environment) nameVariables(err error) error {
 	if err == nil {
 		return nil
 	}

@@ -119,9 +119,9 @@ func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 		}
 	}
 	if err != nil {
-		return report(stderr, env.blame(usageError{withoutValues(err, args)}))
+		return report(stderr, env.nameVariables(usageError{withoutValues(err, args)}))
 	}
-	return report(stderr, env.blame(command.Run()))
+	return report(stderr, env.nameVariables(command.Run()))
 }
 
 // report prints a command's error, if any, and returns the exit status for it.

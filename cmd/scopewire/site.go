@@ -47,7 +47,7 @@ func (s *site) run(ctx context.Context, cfg gateway.Config, handler func(*gatewa
 	}
 	s.url, s.adminURL = main.url, admin.url
 	host, _ := os.Hostname() // a name is only a label
-	cfg.Name, cfg.Version = host+" "+main.address, buildVersion()
+	cfg.Name, cfg.Version = host+" "+main.hostAndPort, buildVersion()
 	gw, err := gateway.New(ctx, cfg)
 	if err != nil {
 		if ctx.Err() != nil {
@@ -82,12 +82,12 @@ func failure(ctx context.Context) error {
 
 // listener is one HTTP server, which has no handler until the gateway is ready.
 type listener struct {
-	address, url string
-	handler      atomic.Pointer[http.Handler]
-	close        func()
+	hostAndPort, url string
+	handler          atomic.Pointer[http.Handler]
+	close            func()
 }
 
-func (s *site) open(flag, address string, log *slog.Logger, fail context.CancelCauseFunc) (*listener, error) {
+func (s *site) open(flag, hostAndPort string, log *slog.Logger, fail context.CancelCauseFunc) (*listener, error) {
 	l := &listener{}
 	server := &http.Server{
 		Handler: l, ReadHeaderTimeout: 10 * time.Second, ReadTimeout: 2 * time.Minute, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 64 << 10,
@@ -103,12 +103,12 @@ func (s *site) open(flag, address string, log *slog.Logger, fail context.CancelC
 		scheme, serve = "https", func(socket net.Listener) error { return server.ServeTLS(socket, "", "") }
 	}
 	// WebSocket pings already find dead peers, and TCP's own cost four calls a connection.
-	socket, err := (&net.ListenConfig{KeepAlive: -1}).Listen(context.Background(), "tcp", address)
+	socket, err := (&net.ListenConfig{KeepAlive: -1}).Listen(context.Background(), "tcp", hostAndPort)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", flag, err)
 	}
-	l.address = socket.Addr().String()
-	l.url = scheme + "://" + l.address
+	l.hostAndPort = socket.Addr().String()
+	l.url = scheme + "://" + l.hostAndPort
 	var serving sync.WaitGroup
 	serving.Go(func() {
 		if err := serve(socket); !errors.Is(err, http.ErrServerClosed) {

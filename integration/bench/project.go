@@ -30,7 +30,7 @@ func rootName(scope string) string    { return slug + "." + scope }
 
 func privateRoom(n int) string { return "p" + strconv.Itoa(n%privateRooms) }
 
-// roomOf numbers connections seat by seat, so the first ones are the publishers.
+// roomOf deals connections out to the rooms in turn, so the first ones are the publishers.
 func (l load) roomOf(connection int) int { return connection % l.rooms }
 
 // mayClaim gives each root's first publisher the right to claim.

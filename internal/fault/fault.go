@@ -1,4 +1,4 @@
-// Package fault is the one catalogue of errors that the WebSocket protocol, the
+// Package fault is the catalogue of errors that the WebSocket protocol, the
 // HTTP API and the clients share. Codes are stable; hints are for people.
 package fault
 
@@ -132,8 +132,8 @@ func (c Code) Status() int {
 	}
 }
 
-// Error is a failure that can be shown to whoever caused it. Its text never
-// holds a secret or anything about another root.
+// Error is a failure that can be shown to whoever caused it. Its text must not
+// hold a secret or anything about another root.
 type Error struct {
 	Code Code
 	// Hint names the cause and says what to do.
@@ -177,7 +177,7 @@ func (e *Error) Error() string {
 func (e *Error) Unwrap() error { return e.Code }
 
 // From finds the *Error in err. Any other error was not written for clients,
-// so it becomes Internal and its text stays behind.
+// so it becomes Internal without its text.
 func From(err error) *Error {
 	if known, ok := errors.AsType[*Error](err); ok {
 		return known

@@ -10,8 +10,8 @@ import (
 	"github.com/scopewire/scopewire/address"
 )
 
-// standing is all that the rules need to know of an actor at one instant.
-type standing struct {
+// actorEntries holds all that the rules need to know of an actor at one instant.
+type actorEntries struct {
 	actorType string
 	apps      map[string]AppAccess // active and unexpired entries
 	rooms     map[roomName]roomEntry
@@ -25,8 +25,8 @@ type roomEntry struct {
 	topics          []string
 }
 
-func standingOf(a *Actor, now time.Time) *standing {
-	s := &standing{actorType: a.ActorType, apps: map[string]AppAccess{}, rooms: map[roomName]roomEntry{}}
+func entriesOf(a *Actor, now time.Time) *actorEntries {
+	s := &actorEntries{actorType: a.ActorType, apps: map[string]AppAccess{}, rooms: map[roomName]roomEntry{}}
 	for _, entry := range a.AppAccess {
 		if activeFlag(entry.IsActive) && !entry.ExpiresAt.Passed(now) {
 			s.apps[entry.AppSlug] = entry
@@ -47,8 +47,8 @@ func standingOf(a *Actor, now time.Time) *standing {
 	return s
 }
 
-// cacheKey is equal for two standings only if the rules give them the same grants.
-func (r *Rules) cacheKey(s *standing) string {
+// cacheKey is equal for two actors only if the rules give them the same grants.
+func (r *Rules) cacheKey(s *actorEntries) string {
 	var lines []string
 	if r.namedTypes[s.actorType] {
 		lines = append(lines, s.actorType)
@@ -90,7 +90,7 @@ type access struct {
 }
 
 // access is the one evaluation behind Grants, Reaches and Explain.
-func (s *standing) access(app *appRules, room *roomRules) access {
+func (s *actorEntries) access(app *appRules, room *roomRules) access {
 	granted := func(permission Permission, topics []string, rule string) access {
 		if topics == nil {
 			topics = app.Topics
@@ -129,10 +129,10 @@ func (s *standing) access(app *appRules, room *roomRules) access {
 // An ad hoc actor is &Actor{ActorType: t}. Actors with the same access share
 // one cached result.
 func (r *Rules) Grants(a *Actor, now time.Time) *address.Grants {
-	return r.grantsOf(standingOf(a, now))
+	return r.grantsOf(entriesOf(a, now))
 }
 
-func (r *Rules) grantsOf(s *standing) *address.Grants {
+func (r *Rules) grantsOf(s *actorEntries) *address.Grants {
 	key := r.cacheKey(s)
 	build, ok := r.grants.Get(key)
 	if !ok {
@@ -144,7 +144,7 @@ func (r *Rules) grantsOf(s *standing) *address.Grants {
 	return build()
 }
 
-func (r *Rules) buildGrants(s *standing) *address.Grants {
+func (r *Rules) buildGrants(s *actorEntries) *address.Grants {
 	if grants := r.addOwnRooms(s); grants != nil {
 		return grants
 	}
@@ -160,8 +160,8 @@ func (r *Rules) buildGrants(s *standing) *address.Grants {
 // addOwnRooms builds on the grants that the actor would have without its room
 // entries, so that actors with private rooms share one copy of the public ones.
 // It returns nil if it has no such entries, or one replaces a grant.
-func (r *Rules) addOwnRooms(s *standing) *address.Grants {
-	plain := &standing{actorType: s.actorType, apps: s.apps}
+func (r *Rules) addOwnRooms(s *actorEntries) *address.Grants {
+	plain := &actorEntries{actorType: s.actorType, apps: s.apps}
 	if r.cacheKey(plain) == r.cacheKey(s) {
 		return nil
 	}
@@ -180,7 +180,7 @@ func (r *Rules) addOwnRooms(s *standing) *address.Grants {
 	return r.grantsOf(plain).With(own)
 }
 
-func (s *standing) appendGrants(list []address.Grant, app *appRules, room *roomRules) []address.Grant {
+func (s *actorEntries) appendGrants(list []address.Grant, app *appRules, room *roomRules) []address.Grant {
 	got := s.access(app, room)
 	for _, topic := range sortedSet(got.topics) {
 		list = append(list, address.Grant{Pattern: app.Slug + "/" + room.slug + "/" + topic, Permission: got.permission})
@@ -192,7 +192,7 @@ func (s *standing) appendGrants(list []address.Grant, app *appRules, room *roomR
 // with no topics.
 func (r *Rules) Reaches(a *Actor, app, room string, now time.Time) bool {
 	foundApp, foundRoom := r.find(app, room)
-	return foundRoom != nil && standingOf(a, now).access(foundApp, foundRoom).permission != ""
+	return foundRoom != nil && entriesOf(a, now).access(foundApp, foundRoom).permission != ""
 }
 
 // Explain says in one sentence which rule allows the action on an address
@@ -210,7 +210,7 @@ func (r *Rules) Explain(a *Actor, addr string, action address.Permission, now ti
 	case room == nil:
 		return fmt.Sprintf("no rule allows it: the app %q has no room %q", appSlug, roomSlug)
 	}
-	got, where := standingOf(a, now).access(app, room), appSlug+"/"+roomSlug
+	got, where := entriesOf(a, now).access(app, room), appSlug+"/"+roomSlug
 	switch {
 	case got.permission == "":
 		return fmt.Sprintf("no rule allows it: in %s, %s", where, got.reason)

@@ -115,8 +115,8 @@ type (
 	}
 )
 
-// relative returns the patterns, relative to the root, that one which spells
-// out the scope stands for.
+// relative makes a rule's pattern relative to the root, by dropping the scope from its
+// second segment. A + there may stand for the scope or for a room, so it gives both.
 func relative(pattern, scope string) []string {
 	if dropped := address.Rewrite(pattern, "+"); scope != "" && dropped != pattern {
 		return []string{pattern, dropped}

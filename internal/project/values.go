@@ -61,7 +61,7 @@ func parseTime(s string, zones ...string) (time.Time, bool) {
 	return time.Time{}, false
 }
 
-// UnmarshalJSON reads a string as UnmarshalText does, and null as never.
+// UnmarshalJSON reads a string as UnmarshalText does, and null as the zero value.
 func (t *Time) UnmarshalJSON(data []byte) error {
 	var text *string
 	if err := json.Unmarshal(data, &text); err != nil {
@@ -74,7 +74,7 @@ func (t *Time) UnmarshalJSON(data []byte) error {
 	return t.UnmarshalText([]byte(*text))
 }
 
-// MarshalJSON writes the instant in RFC 3339, and never as null.
+// MarshalJSON writes the instant in RFC 3339, and the zero value as null.
 func (t Time) MarshalJSON() ([]byte, error) {
 	if t.IsZero() {
 		return []byte("null"), nil

@@ -56,8 +56,8 @@ func (m *meter) opened(depth int, in *yaml.DepthContext) error {
 	return nil
 }
 
-// Read stops before each bracket, so that the meter is still there when opened
-// is called. It ends the last line if the text does not.
+// Read stops before each bracket, so that the parser calls opened before the meter
+// has counted anything past that bracket. It ends the last line if the text does not.
 func (m *meter) Read(p []byte) (n int, err error) {
 	for ; n < len(p) && m.offset < len(m.text); n++ {
 		p[n] = m.text[m.offset]

@@ -125,8 +125,8 @@ func (p Payload) ContentType() string {
 }
 
 // FromNATS reads a message that anyone may have published. It is MsgPack or
-// JSON only if it is exactly one well-formed value of the type that it claims,
-// where no type claims JSON; anything else is Bytes. The result aliases data.
+// JSON only if it is exactly one well-formed value of its content type, where
+// no content type means JSON. Anything else is Bytes. The result aliases data.
 func FromNATS(contentType string, data []byte) Payload {
 	media, _, _ := strings.Cut(contentType, ";")
 	media = strings.ToLower(strings.TrimSpace(media))

@@ -45,7 +45,7 @@ type Verifier struct {
 }
 
 // New returns a Verifier that logs why an issuer could not be read. Allow lists the
-// private addresses that guarded fetches may reach.
+// private IP addresses that guarded fetches may reach.
 func New(log *slog.Logger, allow []netip.Prefix) *Verifier {
 	providers, _ := simplelru.NewLRU[source, *provider](maxProviders, nil) // fails only for a size below 1
 	return &Verifier{
@@ -58,7 +58,7 @@ func New(log *slog.Logger, allow []netip.Prefix) *Verifier {
 // Settings describe a project's identity provider.
 type Settings struct {
 	*project.OIDC
-	// Guarded keeps fetches off private addresses.
+	// Guarded keeps fetches off private IP addresses.
 	Guarded bool
 }
 
@@ -70,10 +70,10 @@ func (v *Verifier) Verify(ctx context.Context, cfg Settings, idToken string) (Id
 		jwt.WithIssuer(cfg.Issuer), jwt.WithAudience(cfg.Audience),
 		jwt.WithExpirationRequired(), jwt.WithIssuedAt(), jwt.WithLeeway(clockSkew),
 	)
-	claims, p, began := jwt.MapClaims{}, v.provider(cfg), time.Now()
+	jwtClaims, p, began := jwt.MapClaims{}, v.provider(cfg), time.Now()
 	var header map[string]any
 	parse := func(notBefore time.Time) error {
-		_, err := parser.ParseWithClaims(idToken, claims, func(token *jwt.Token) (any, error) {
+		_, err := parser.ParseWithClaims(idToken, jwtClaims, func(token *jwt.Token) (any, error) {
 			header = token.Header
 			keys, err := p.keysSince(ctx, notBefore)
 			if err != nil {
@@ -94,18 +94,18 @@ func (v *Verifier) Verify(ctx context.Context, cfg Settings, idToken string) (Id
 	if err != nil {
 		return Identity{}, refusal(err)
 	}
-	if err := checkPurpose(cfg.Audience, header, claims); err != nil {
+	if err := checkPurpose(cfg.Audience, header, jwtClaims); err != nil {
 		return Identity{}, err
 	}
-	return identify(cfg.OIDC, claims)
+	return identify(cfg.OIDC, jwtClaims)
 }
 
 // checkPurpose refuses a token that the issuer did sign, but for another use or party.
-func checkPurpose(audience string, header map[string]any, claims jwt.MapClaims) error {
-	audiences, _ := claims.GetAudience() // the parser has checked them
-	party, hasParty := claims["azp"]
+func checkPurpose(audience string, header map[string]any, jwtClaims jwt.MapClaims) error {
+	audiences, _ := jwtClaims.GetAudience() // the parser has checked them
+	party, hasParty := jwtClaims["azp"]
 	_, hasCritical := header["crit"]
-	_, hasEvents := claims["events"].(map[string]any)
+	_, hasEvents := jwtClaims["events"].(map[string]any)
 	var hint string
 	switch {
 	case hasCritical:
@@ -178,29 +178,29 @@ func errExpired() error {
 	return fault.New(fault.TokenExpired, "the id token has expired: get a new one, and if that fails too, compare the clocks of the issuer and the gateway")
 }
 
-func identify(cfg *project.OIDC, claims jwt.MapClaims) (Identity, error) {
-	expires, err := claims.GetExpirationTime()
+func identify(cfg *project.OIDC, jwtClaims jwt.MapClaims) (Identity, error) {
+	expires, err := jwtClaims.GetExpirationTime()
 	// No leeway here, since what is traded for the token may not outlast it.
 	if err != nil || time.Until(expires.Time) < time.Second {
 		return Identity{}, errExpired()
 	}
-	actorClaim := cmp.Or(cfg.ActorClaim, "sub")
-	id := Identity{Scope: stringClaim(claims, cfg.ScopeClaim), Actor: stringClaim(claims, actorClaim), ExpiresAt: expires.Time}
+	actorField := cmp.Or(cfg.ActorClaim, "sub")
+	id := Identity{Scope: jwtString(jwtClaims, cfg.ScopeClaim), Actor: jwtString(jwtClaims, actorField), ExpiresAt: expires.Time}
 	if address.CheckSlug(id.Scope) != nil {
 		return Identity{}, fault.New(fault.AccessDenied, "the id token's claim %q must be a string that holds a scope's slug", cfg.ScopeClaim)
 	}
 	if err := project.CheckActorName(id.Actor); err != nil {
-		return Identity{}, fault.New(fault.AccessDenied, "the id token's claim %q must be a string that can name an actor: %s", actorClaim, strings.TrimPrefix(err.Error(), string(fault.InvalidRequest)+": "))
+		return Identity{}, fault.New(fault.AccessDenied, "the id token's claim %q must be a string that can name an actor: %s", actorField, strings.TrimPrefix(err.Error(), string(fault.InvalidRequest)+": "))
 	}
 	return id, nil
 }
 
-// stringClaim returns the claim of that name or, if there is none, the one at
+// jwtString returns the JWT claim of that name or, if there is none, the one at
 // that dotted path. It returns "" for anything but a string.
-func stringClaim(claims map[string]any, name string) string {
-	value, ok := claims[name]
+func jwtString(jwtClaims map[string]any, name string) string {
+	value, ok := jwtClaims[name]
 	if !ok {
-		value = claims
+		value = jwtClaims
 		for step := range strings.SplitSeq(name, ".") {
 			object, _ := value.(map[string]any)
 			value = object[step]

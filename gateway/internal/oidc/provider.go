@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/scopewire/scopewire/internal/fault"
+	"github.com/scopewire/scopewire/internal/pause"
 )
 
 const (
@@ -83,9 +84,7 @@ func (p *provider) fetchSince(ctx context.Context, instant time.Time) *attempt {
 		if !last.began.Before(instant) || last.failed && !last.ended.Before(instant) {
 			return last
 		}
-		select {
-		case <-time.After(time.Until(last.began.Add(fetchGap))):
-		case <-ctx.Done():
+		if !pause.For(ctx, time.Until(last.began.Add(fetchGap))) {
 			return nil
 		}
 		next = *last
@@ -136,8 +135,8 @@ func (p *provider) fetch(ctx context.Context) (keySet, error) {
 	return keys, nil
 }
 
-func (p *provider) get(ctx context.Context, address string, into any) error {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
+func (p *provider) get(ctx context.Context, target string, into any) error {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, target, nil)
 	if err != nil {
 		return err
 	}

@@ -109,41 +109,41 @@ func (c *Cluster) Gateway(nodes ...*Node) *Gateway {
 	return c.programs.Serve(c.t, "--keys", c.KeysFile, "--nats-url", strings.Join(urls, ","))
 }
 
-// Links are proxies that break and mend together.
-type Links []*natstest.Proxy
+// Proxies break and mend together.
+type Proxies []*natstest.Proxy
 
 // Cut closes every connection, and refuses new ones.
-func (l Links) Cut() { l.each((*natstest.Proxy).Cut) }
+func (p Proxies) Cut() { p.each((*natstest.Proxy).Cut) }
 
 // Stall holds back all bytes, and tells neither end.
-func (l Links) Stall() { l.each((*natstest.Proxy).Stall) }
+func (p Proxies) Stall() { p.each((*natstest.Proxy).Stall) }
 
 // Restore forwards again.
-func (l Links) Restore() { l.each((*natstest.Proxy).Restore) }
+func (p Proxies) Restore() { p.each((*natstest.Proxy).Restore) }
 
-func (l Links) each(do func(*natstest.Proxy)) {
-	for _, proxy := range l {
+func (p Proxies) each(do func(*natstest.Proxy)) {
+	for _, proxy := range p {
 		do(proxy)
 	}
 }
 
-// ProxiedGateway is Gateway, with links to the nodes that can be broken.
-func (c *Cluster) ProxiedGateway() (*Gateway, Links) {
+// ProxiedGateway is Gateway, with proxies to the nodes that can be broken.
+func (c *Cluster) ProxiedGateway() (*Gateway, Proxies) {
 	c.t.Helper()
-	var links Links
+	var proxies Proxies
 	var stands []*Node
 	for _, n := range c.Nodes {
 		proxy := natstest.NewProxy(c.t, n.Addr)
-		links, stands = append(links, proxy), append(stands, &Node{URL: "nats://" + proxy.Addr()})
+		proxies, stands = append(proxies, proxy), append(stands, &Node{URL: "nats://" + proxy.Addr()})
 	}
-	return c.Gateway(stands...), links
+	return c.Gateway(stands...), proxies
 }
 
-// ProxyRoutes puts a proxy into every route, and returns for each node the links
+// ProxyRoutes puts a proxy into every route, and returns for each node the proxies
 // that join it to the others. Call it before Up.
-func (c *Cluster) ProxyRoutes() []Links {
+func (c *Cluster) ProxyRoutes() []Proxies {
 	c.t.Helper()
-	links := make([]Links, len(c.Nodes))
+	proxies := make([]Proxies, len(c.Nodes))
 	for i, from := range c.Nodes {
 		// Nodes also dial what their peers advertise, so that must lead nowhere.
 		from.Edit(`(?m)^  advertise: .*$`, fmt.Sprintf("  advertise: %q", Address(c.t)))
@@ -151,9 +151,9 @@ func (c *Cluster) ProxyRoutes() []Links {
 			if i != j {
 				proxy := natstest.NewProxy(c.t, to.routeAddr)
 				from.Edit("@"+regexp.QuoteMeta(to.routeAddr), "@"+proxy.Addr())
-				links[i], links[j] = append(links[i], proxy), append(links[j], proxy)
+				proxies[i], proxies[j] = append(proxies[i], proxy), append(proxies[j], proxy)
 			}
 		}
 	}
-	return links
+	return proxies
 }

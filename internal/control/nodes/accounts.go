@@ -76,15 +76,16 @@ func (c *Cluster) lookup(ctx context.Context, account string) ([]string, error) 
 	return tokens, err
 }
 
-// newestAccount returns the latest of the JWTs that lookup gave, or nil if no node has one.
-func newestAccount(held []string) (newest *jwt.AccountClaims) {
+// newestAccount returns the latest of the JWTs that lookup gave, as text and decoded.
+// Of equally late ones it takes the first, and it returns nil if there is none.
+func newestAccount(held []string) (text string, newest *jwt.AccountClaims) {
 	for _, token := range held {
-		claims, err := jwt.DecodeAccountClaims(token)
-		if err == nil && (newest == nil || claims.IssuedAt > newest.IssuedAt) {
-			newest = claims
+		jwtClaims, err := jwt.DecodeAccountClaims(token)
+		if err == nil && (newest == nil || jwtClaims.IssuedAt > newest.IssuedAt) {
+			text, newest = token, jwtClaims
 		}
 	}
-	return newest
+	return text, newest
 }
 
 // agrees reports whether every live node holds the token.
@@ -98,7 +99,8 @@ func (c *Cluster) NewestAccount(ctx context.Context, account string) (*jwt.Accou
 	if err != nil {
 		return nil, journal.Unavailable(err)
 	}
-	return newestAccount(held), nil
+	_, newest := newestAccount(held)
+	return newest, nil
 }
 
 // IssueTimes asks the nodes about the accounts that the state names.

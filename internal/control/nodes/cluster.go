@@ -24,7 +24,7 @@ const (
 	missesUntilDown = 3
 
 	updateSubject = "$SYS.REQ.CLAIMS.UPDATE"
-	// pushInbox starts the reply subject of a push, which goes on with its time.
+	// pushInbox starts the reply subject of a push. The time of the push follows it.
 	pushInbox = natsauth.SystemInbox + ".push."
 )
 
@@ -45,9 +45,10 @@ type Cluster struct {
 }
 
 type node struct {
-	// wiring changes whenever the node restarts or one of its routes breaks.
-	wiring    string
-	misses    int
+	// routes holds the ids of the node's process and of its routes, so it changes
+	// whenever the node restarts or a route breaks.
+	routes    string
+	misses    int // surveys in a row that it has not answered
 	version   string
 	jetStream bool
 	clustered bool

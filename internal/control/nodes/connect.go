@@ -41,11 +41,11 @@ func (c *Cluster) trySigningKey(ctx context.Context, dial Dialer) error {
 }
 
 func issuer(token string) string {
-	claims, err := jwt.DecodeAccountClaims(token)
+	jwtClaims, err := jwt.DecodeAccountClaims(token)
 	if err != nil {
 		return ""
 	}
-	return claims.Issuer
+	return jwtClaims.Issuer
 }
 
 // Lasting returns the options of a connection that a gateway keeps for life. It

@@ -9,7 +9,8 @@ import (
 	"github.com/scopewire/scopewire/natsauth"
 )
 
-// nodeMark keeps the mark as the name of an account that admits nobody. Every
+// nodeMark keeps the journal's mark, which says how far state has come, as the name
+// of an account that admits nobody. Every
 // node stores that JWT apart from JetStream, and none ever loads the account.
 type nodeMark struct {
 	cluster *Cluster

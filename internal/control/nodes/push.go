@@ -108,7 +108,7 @@ func (r *Reconciler) repair(ctx context.Context, account string) (absent []strin
 	}
 	// The nodes may be ahead of this gateway, and must not be rolled back. If all
 	// are known to be behind it, the repair need not wait for JetStream.
-	newest := newestAccount(held)
+	_, newest := newestAccount(held)
 	if newest == nil || stored.OlderThan(newest.IssuedAt) || !allAnswered {
 		if err := r.journal.Sync(ctx); err != nil {
 			return nil, err

@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 
-	"github.com/nats-io/jwt/v2"
-
 	"github.com/scopewire/scopewire/internal/control/state"
 	"github.com/scopewire/scopewire/natsauth"
 )
@@ -28,8 +26,8 @@ func (c *Cluster) serviceAccounts() ([]*state.Account, error) {
 	controlJWT, controlErr := c.keys.SignAccount(c.keys.ControlSecret(), &control, issuedAt)
 	storeJWT, storeErr := c.keys.SignAccount(c.keys.StoreSecret(), &store, issuedAt)
 	return []*state.Account{
-		{Account: c.keys.ControlSecret().Account(), JWT: controlJWT, IssuedAt: issuedAt},
-		{Account: c.keys.StoreSecret().Account(), JWT: storeJWT, IssuedAt: issuedAt},
+		{Account: c.keys.ControlSecret().Account(), JWT: controlJWT},
+		{Account: c.keys.StoreSecret().Account(), JWT: storeJWT},
 	}, errors.Join(controlErr, storeErr)
 }
 
@@ -44,13 +42,9 @@ func (c *Cluster) pushServiceAccounts(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		for _, token := range held {
-			if claims, err := jwt.DecodeAccountClaims(token); err == nil && claims.IssuedAt > account.IssuedAt {
-				account.JWT, account.IssuedAt = token, claims.IssuedAt
-			}
-		}
-		if !c.agrees(held, account.JWT) {
-			if _, err := c.push(ctx, account.JWT); err != nil {
+		newest, _ := newestAccount(append([]string{account.JWT}, held...))
+		if !c.agrees(held, newest) {
+			if _, err := c.push(ctx, newest); err != nil {
 				return err
 			}
 		}

@@ -27,9 +27,9 @@ type nodeStats struct {
 
 // surveyResult says what has happened since the previous survey.
 type surveyResult struct {
-	rewired  bool // a node restarted or a route broke, so messages may be lost
-	silence  bool // a node fell silent or spoke again, so messages may be overtaken
-	returned bool // a node answers that did not, so it may have missed updates
+	routesChanged bool // a node restarted or a route broke, so messages may be lost
+	downOrBack    bool // a node fell silent or spoke again, so messages may be overtaken
+	returned      bool // a node answers that did not, so it may have missed updates
 }
 
 func (c *Cluster) survey(ctx context.Context) (surveyResult, error) {
@@ -61,11 +61,11 @@ func (c *Cluster) survey(ctx context.Context) (surveyResult, error) {
 			routes[i] = route.RID
 		}
 		slices.Sort(routes)
-		now := &node{wiring: fmt.Sprint(s.Server.ID, routes), version: s.Server.Ver, jetStream: s.Server.JetStream, clustered: s.Server.Cluster != ""}
+		now := &node{routes: fmt.Sprint(s.Server.ID, routes), version: s.Server.Ver, jetStream: s.Server.JetStream, clustered: s.Server.Cluster != ""}
 		was := c.nodes[name]
-		result.rewired = result.rewired || was != nil && was.wiring != now.wiring
-		result.silence = result.silence || was != nil && was.misses > missesUntilDown
-		result.returned = result.returned || was == nil || was.misses > 1 || was.wiring != now.wiring
+		result.routesChanged = result.routesChanged || was != nil && was.routes != now.routes
+		result.downOrBack = result.downOrBack || was != nil && was.misses > missesUntilDown
+		result.returned = result.returned || was == nil || was.misses > 1 || was.routes != now.routes
 		c.nodes[name] = now
 		if now.jetStream && !now.clustered {
 			size = 1
@@ -73,7 +73,7 @@ func (c *Cluster) survey(ctx context.Context) (surveyResult, error) {
 		size = max(size, s.Statsz.JetStream.Meta.Size)
 	}
 	for _, n := range c.nodes {
-		result.silence = result.silence || n.misses == missesUntilDown
+		result.downOrBack = result.downOrBack || n.misses == missesUntilDown
 	}
 	c.reachable = len(routed)
 	if size > 0 {

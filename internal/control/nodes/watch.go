@@ -40,30 +40,31 @@ func (c *Cluster) onMinority() []*nats.Conn {
 // Watch surveys the nodes each second until ctx ends. It calls mayHaveLost when messages
 // between nodes may have been lost, and returned when a node may have missed pushes.
 func (c *Cluster) Watch(ctx context.Context, mayHaveLost, returned func()) {
-	var suspects []*nats.Conn
+	var cutOff []*nats.Conn
 	for disturbed := false; pause.For(ctx, time.Second); {
 		// The notice comes one round late: a new route goes on losing messages until it
-		// has learnt of every subscription, and a notice covers only what went before.
+		// has learnt of every subscription, and a gap notice covers only earlier losses.
 		if disturbed {
 			c.log.Warn("the NATS cluster has changed: a node or a route went or came back")
 			mayHaveLost()
 		}
 		result, err := c.survey(ctx)
-		disturbed = result.rewired || result.silence
+		disturbed = result.routesChanged || result.downOrBack
 		if err != nil {
 			continue // the journal reports a lost connection
 		}
 		if result.returned {
 			returned()
 		}
-		// A node that has just started gets one more survey to find the others.
-		earlier := suspects
-		suspects = nil
+		// A connection moves only if two surveys in a row find its node cut off, since
+		// a node that has just started needs a moment to find the others.
+		earlier := cutOff
+		cutOff = nil
 		for _, conn := range c.onMinority() {
 			if slices.Contains(earlier, conn) {
 				_ = conn.ForceReconnect() // it fails only once the connection is closed
 			} else {
-				suspects = append(suspects, conn)
+				cutOff = append(cutOff, conn)
 			}
 		}
 	}

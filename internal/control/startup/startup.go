@@ -12,7 +12,7 @@ import (
 	"github.com/scopewire/scopewire/internal/pause"
 )
 
-// ErrHopeless marks a failure that waiting will not mend.
+// ErrHopeless marks a failure that trying again will not fix.
 var ErrHopeless = errors.New("the gateway cannot start")
 
 // Retry repeats a step until it works, is hopeless or ctx ends. It logs what it is

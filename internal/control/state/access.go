@@ -19,7 +19,7 @@ import (
 // opens changes with state, so pass it to [State.Access] after every change.
 type Credential struct {
 	minted *natsauth.Identity
-	// account pins a minted token to one life of its root's name.
+	// account keeps a minted token out of a later root that has the same name.
 	account string
 	// keyID names an actor's token, and signingKeyID the key of a client token.
 	keyID, signingKeyID string
@@ -96,11 +96,11 @@ func (s *State) verifyMinted(token string) (*Credential, error) {
 func (s *State) verifyClientToken(token string, now time.Time) (*Credential, error) {
 	const maxLife, skew = time.Hour, time.Minute
 	var (
-		claims jwt.RegisteredClaims
-		kid    string
-		key    *credentialRecord
+		jwtClaims jwt.RegisteredClaims
+		kid       string
+		key       *credentialRecord
 	)
-	_, err := jwt.NewParser(jwt.WithoutClaimsValidation()).ParseWithClaims(token, &claims, func(t *jwt.Token) (any, error) {
+	_, err := jwt.NewParser(jwt.WithoutClaimsValidation()).ParseWithClaims(token, &jwtClaims, func(t *jwt.Token) (any, error) {
 		kid, _ = t.Header["kid"].(string)
 		key = get[credentialRecord](s, kindCredential, kid)
 		if key == nil || key.secret == nil || t.Method != jwt.SigningMethodHS256 {
@@ -111,16 +111,16 @@ func (s *State) verifyClientToken(token string, now time.Time) (*Credential, err
 	if key == nil {
 		return nil, nil //nolint:nilnil // perhaps an auth backend's
 	}
-	actor := get[credentialRecord](s, kindCredential, claims.Subject)
+	actor := get[credentialRecord](s, kindCredential, jwtClaims.Subject)
 	switch {
 	case err != nil || actor == nil || actor.Hash == nil || actor.Project != key.Project:
 		return nil, denied()
-	case claims.ExpiresAt == nil || claims.ExpiresAt.Sub(now) > maxLife+skew:
+	case jwtClaims.ExpiresAt == nil || jwtClaims.ExpiresAt.Sub(now) > maxLife+skew:
 		return nil, fault.New(fault.AccessDenied, "a client token needs an exp claim, at most an hour ahead")
-	case claims.NotBefore != nil && claims.NotBefore.Sub(now) > skew:
+	case jwtClaims.NotBefore != nil && jwtClaims.NotBefore.Sub(now) > skew:
 		return nil, fault.New(fault.AccessDenied, "the token is not valid yet: check the clocks of the signer and the gateway")
 	}
-	return &Credential{keyID: claims.Subject, signingKeyID: kid, expiresAt: claims.ExpiresAt.Time}, nil
+	return &Credential{keyID: jwtClaims.Subject, signingKeyID: kid, expiresAt: jwtClaims.ExpiresAt.Time}, nil
 }
 
 // Access says what a credential opens now.
@@ -177,9 +177,10 @@ func (s *State) ruledAccess(root *Root, actor *Actor, now time.Time) *Access {
 func (s *State) mintedAccess(c *Credential, now time.Time) (*Access, error) {
 	id := c.minted
 	root, err := s.ActiveRoot(id.Root)
-	// A token from a later epoch was minted by a gateway that is ahead of this one.
+	// Only an earlier epoch is refused. A later one means that the gateway which
+	// minted the token has read more state than this one.
 	if err != nil || root.Account != c.account || id.RootEpoch < root.record.Epoch ||
-		get[ledgerRecord](s, kindLedger, id.Root.String(), keyToken(id.Actor)).refuses(id) {
+		get[endedTokens](s, kindEndedTokens, id.Root.String(), keyToken(id.Actor)).refuses(id) {
 		return nil, denied()
 	}
 	actor := &Actor{Ref: id.Actor, ActorType: id.ActorType}
@@ -235,7 +236,7 @@ func inside(own *address.Grants, listed []address.Grant) []address.Grant {
 	return kept
 }
 
-// linkedKey finds the rules' grants with those of some imports added.
+// linkedKey is the cache key for the rules' grants plus those that some imports allow.
 type linkedKey struct {
 	ruled   *address.Grants
 	imports string
@@ -257,7 +258,8 @@ func (s *State) grants(root *Root, actor *Actor, now time.Time) *address.Grants 
 	}
 	var list []address.Grant
 	for _, name := range names {
-		// Both, so that rights do not hang on what kind the other side exports.
+		// Grant both, so that the rights stay the same whether the other side
+		// exports a stream or a service.
 		list = append(list,
 			address.Grant{Pattern: address.Shared + "/" + name + "/#", Permission: address.Subscribe},
 			address.Grant{Pattern: address.Services + "/" + name + "/#", Permission: address.Publish})
@@ -286,11 +288,11 @@ func (s *State) allowedImports(actorType string, tokens ...string) []string {
 // AccessOf says what the rules give a name in a root, as a token minted for it
 // without grants would have. The actor type matters for an ad hoc actor only.
 func (s *State) AccessOf(ctx context.Context, name address.Root, actor, actorType string, now time.Time) (*Access, error) {
-	root, subject, _, err := s.subjectOf(name, actor, actorType, CallerKey(ctx, s).Root != "", now)
+	root, named, _, err := s.actorNamed(name, actor, actorType, CallerKey(ctx, s).Root != "", now)
 	if err != nil {
 		return nil, err
 	}
-	return s.ruledAccess(root, subject, now), nil
+	return s.ruledAccess(root, named, now), nil
 }
 
 // Explain says in a sentence which rule decides an action on a root-relative

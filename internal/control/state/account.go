@@ -21,7 +21,7 @@ const (
 	// arrive: capture.<account>.<address as tokens>. NATS pins the account.
 	Capture = "capture"
 	// Idle starts subjects that carry nothing. Importing one changes an account's
-	// list of imports, which Tx.sign needs.
+	// list of imports, which Tx.sign needs. Stored JWTs hold this spelling.
 	Idle = "nudge"
 )
 

@@ -134,7 +134,7 @@ func (s *State) KeyOf(secret string) (Key, bool) {
 	return Key{}, false
 }
 
-// Keys lists the API keys that keep picks.
+// Keys lists the API keys for which keep returns true.
 func (s *State) Keys(page Page, keep func(Key) bool) List[Key] {
 	return list(s, page, func(k *apiKeyRecord) (Key, bool) { return k.Key, keep(k.Key) }, kindAPIKey)
 }

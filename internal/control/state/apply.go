@@ -272,7 +272,8 @@ func (a *applying) rooms() error {
 			name, k := app.Slug+"/"+room.Slug, key(kindRoom, a.slug, app.Slug, room.Slug)
 			opens := room.Private != nil && !*room.Private
 			if opens && hasMembers[name] {
-				// It takes effect, as a changed entry, with the document that has no members.
+				// Store the entry without private: false. A later document that drops the
+				// members then counts as changing the entry, and so opens the room.
 				a.warnStillNamed(name)
 				room.Private, opens = nil, false
 			}

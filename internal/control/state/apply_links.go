@@ -72,7 +72,7 @@ func (a *applying) declareImport(kind string, name entryName, i Import) error {
 	record := importRecord{ownership: owner, Root: at.root, Import: i}
 	switch {
 	case ours && sameSource:
-		record.Severed, record.Outside = old.Severed, old.Outside
+		record.ExporterDeleted, record.Outside = old.ExporterDeleted, old.Outside
 	case sameSource:
 		record = *old
 	case !ours:

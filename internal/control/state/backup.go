@@ -66,7 +66,7 @@ func (t *Tx) Restore(restored *State, held IssueTimes) error {
 	for _, k := range RecordKeys(restored) {
 		t.put(restored.record(k), k)
 	}
-	t.followNodes(held)
+	t.overtakeNodes(held)
 	return nil
 }
 

@@ -13,10 +13,16 @@ import (
 // entryName names an entry of a project's document.
 type entryName struct{ kind, name string }
 
+// compareEntryKinds only makes lists easier to read. A kind that it lacks comes first.
+func compareEntryKinds(a, b string) int {
+	order := []string{"project", "oidc", "app", "signingKey", "scope", "room", "actor", "export", "import", "projectImport", "collector", "key"}
+	return slices.Index(order, a) - slices.Index(order, b)
+}
+
 // shownEntry is a record, or a part of one, as users know it.
 type shownEntry struct {
 	entryName
-	// project holds it. So does root, if that is set, and its audit log shows it.
+	// root is set if the entry belongs to one root, whose audit log then shows it too.
 	project string
 	root    address.Root
 	content any
@@ -77,7 +83,7 @@ func exportEntries(s *State, k string) []shownEntry {
 
 func importEntries(s *State, k string) []shownEntry {
 	i := get[importRecord](s, k)
-	content := []any{i.Import, i.Severed, i.Outside}
+	content := []any{i.Import, i.ExporterDeleted, i.Outside}
 	if siteOf(k, i).kind == kindProjectImport {
 		return []shownEntry{inProject(k, "projectImport", i.Import.Name, content)}
 	}
@@ -133,9 +139,8 @@ func (t *Tx) changes() []entryChange {
 			changes = append(changes, entryChange{e, "delete"})
 		}
 	}
-	kinds := []string{"project", "app", "signingKey", "scope", "room", "actor", "export", "import", "projectImport", "collector", "key"}
 	slices.SortFunc(changes, func(a, b entryChange) int {
-		return cmp.Or(slices.Index(kinds, a.kind)-slices.Index(kinds, b.kind), strings.Compare(a.name, b.name))
+		return cmp.Or(compareEntryKinds(a.kind, b.kind), strings.Compare(a.name, b.name))
 	})
 	return changes
 }
@@ -168,8 +173,11 @@ func (s *State) apiChanges(p *projectRecord) []project.APIChange {
 	if p.OIDCGuarded {
 		changes = append(changes, project.APIChange{Kind: "oidc", Name: p.Slug})
 	}
-	for _, kind := range []string{kindRoot, kindRoom, kindActor, kindExport, kindImport, kindProjectImport, kindCollector} {
-		for k := range under[any](s, kind, p.Slug) {
+	for name, kind := range kinds {
+		if _, declarable := kind.empty().(owned); !declarable {
+			continue
+		}
+		for k := range under[any](s, name, p.Slug) {
 			owner, _ := s.ownerOf(k)
 			for _, e := range entriesOf(s, k) {
 				switch r := s.record(k).(type) {
@@ -184,5 +192,6 @@ func (s *State) apiChanges(p *projectRecord) []project.APIChange {
 			}
 		}
 	}
+	slices.SortStableFunc(changes, func(a, b project.APIChange) int { return compareEntryKinds(a.Kind, b.Kind) })
 	return changes
 }

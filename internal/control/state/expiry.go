@@ -1,18 +1,22 @@
 package state
 
-import "time"
+import (
+	"time"
+)
 
 // tombstoneLife is how long a deleted root's account goes on being pushed to nodes.
 const tombstoneLife = 30 * 24 * time.Hour
 
-// NextDeadline returns the first time after now at which one of these records
-// changes by time alone, or the zero time.
-func NextDeadline(s *State, keys []string, now time.Time) (next time.Time) {
-	for _, k := range keys {
-		if s.record(k) == nil {
-			continue
+// NextDeadline returns the first time after now at which time alone changes a record
+// whose key starts with one of the prefixes, or the zero time. A prefix must start
+// with a kind's name and a dot, and may be a whole key.
+func NextDeadline(s *State, prefixes []string, now time.Time) (next time.Time) {
+	for _, prefix := range prefixes {
+		kind := kindOf(prefix)
+		if kind == nil {
+			continue // the deletion of a later release's record
 		}
-		for _, when := range kindOf(k).deadlines(s, k) {
+		for _, when := range kind.deadlines(s, prefix) {
 			if when.After(now) {
 				next = earliest(next, when)
 			}
@@ -21,25 +25,40 @@ func NextDeadline(s *State, keys []string, now time.Time) (next time.Time) {
 	return next
 }
 
-func exportDeadlines(s *State, k string) []time.Time {
-	return []time.Time{get[exportRecord](s, k).Export.ExpiresAt.Time}
+// KindPrefixes returns prefixes that together cover all records.
+func KindPrefixes() (prefixes []string) {
+	for name := range kinds {
+		prefixes = append(prefixes, name+".")
+	}
+	return prefixes
 }
 
-func ledgerDeadlines(s *State, k string) (times []time.Time) {
-	for _, dead := range get[ledgerRecord](s, k).Dead {
-		times = append(times, dead.From)
+func exportDeadlines(s *State, prefix string) (times []time.Time) {
+	for _, e := range after[exportRecord](s, prefix, "") {
+		times = append(times, e.Export.ExpiresAt.Time)
 	}
 	return times
 }
 
-func removalDeadlines(s *State, k string) []time.Time {
-	if removal := get[Account](s, k).Removal; removal != nil {
-		return []time.Time{removal.Until}
+func revocationDeadlines(s *State, prefix string) (times []time.Time) {
+	for _, ended := range after[endedTokens](s, prefix, "") {
+		for _, revoked := range ended.Revoked {
+			times = append(times, revoked.From)
+		}
 	}
-	return nil
+	return times
 }
 
-// Prune drops the records that no longer decide anything.
+func removalDeadlines(s *State, prefix string) (times []time.Time) {
+	for _, a := range after[Account](s, prefix, "") {
+		if a.Removal != nil {
+			times = append(times, a.Removal.Until)
+		}
+	}
+	return times
+}
+
+// Prune drops the records, and the parts of records, that have expired.
 func (t *Tx) Prune() error {
 	for _, kind := range kinds {
 		kind.prune(t)
@@ -47,9 +66,9 @@ func (t *Tx) Prune() error {
 	return nil
 }
 
-func pruneLedgers(t *Tx) {
-	for _, l := range under[ledgerRecord](t.Before, kindLedger) {
-		t.putLedger(l.pruned(t.now))
+func pruneEndedTokens(t *Tx) {
+	for _, ended := range under[endedTokens](t.Before, kindEndedTokens) {
+		t.putEndedTokens(ended.pruned(t.now))
 	}
 }
 
@@ -57,7 +76,7 @@ func pruneTombstones(t *Tx) {
 	for k, a := range under[Account](t.Before, kindAccount) {
 		switch {
 		case a.Removal != nil && !a.Removal.Until.After(t.now):
-			t.giveUp(a)
+			t.cancelUndelete(a)
 		case a.Erased && t.now.Sub(time.Unix(a.IssuedAt, 0)) > tombstoneLife:
 			t.delete(k)
 		}

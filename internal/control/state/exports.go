@@ -80,7 +80,8 @@ func (t *Tx) putExport(name address.Root, export Export, owner ownership) error 
 	}
 	record := exportRecord{ownership: owner, Root: name, Export: export}
 	old := get[exportRecord](t.State, kindExport, name.String(), export.Name)
-	// Tokens that have been handed out may stay only while they offer no more.
+	// Activation tokens that have been handed out stay valid only if the export has the
+	// same kind and address, and ends no earlier.
 	keep := old != nil && old.Export.Kind == export.Kind && old.Export.Address == export.Address &&
 		earliest(old.Export.ExpiresAt.Time, export.ExpiresAt.Time).Equal(old.Export.ExpiresAt.Time)
 	for _, to := range export.To {

@@ -27,18 +27,16 @@ func (l link) info(viewer address.Root) ImportInfo {
 
 // Imports lists what a root imports, its project's imports included.
 func (s *State) Imports(name address.Root, page Page) (List[ImportInfo], error) {
-	result := List[ImportInfo]{Items: []ImportInfo{}}
-	for _, l := range s.links(name, time.Now()) {
-		if l.Import.Name > page.After {
-			result.Items = append(result.Items, l.info(name))
-		}
-	}
-	slices.SortFunc(result.Items, func(a, b ImportInfo) int { return strings.Compare(a.Name, b.Name) })
-	if size := PageSize(page); len(result.Items) > size {
-		result.Items, result.Next = result.Items[:size], result.Items[size-1].Name
-	}
+	links := s.links(name, time.Now())
+	slices.SortStableFunc(links, func(a, b link) int { return strings.Compare(a.Import.Name, b.Import.Name) })
 	_, err := s.Root(name)
-	return result, err
+	return pageOf(page, func(yield func(string, ImportInfo) bool) {
+		for _, l := range links {
+			if !yield(l.Import.Name, l.info(name)) {
+				return
+			}
+		}
+	}), err
 }
 
 // Import looks one of a root's imports up.
@@ -142,19 +140,19 @@ func (t *Tx) DeleteProjectImport(slug, importName string) error {
 	return t.deleteLink(kindProjectImport, slug, importName)
 }
 
-// endImportsOf deletes what the roots imported, and severs what others imported from them.
+// endImportsOf deletes what the roots imported, and ends what others imported from them.
 func endImportsOf(t *Tx, slug string, gone map[string]bool) {
 	underRoots(kindImport)(t, slug, gone)
-	severImports(kindImport)(t, slug, gone)
+	endImportsFrom(kindImport)(t, slug, gone)
 }
 
-func severImports(kind string) func(*Tx, string, map[string]bool) {
+func endImportsFrom(kind string) func(*Tx, string, map[string]bool) {
 	return func(t *Tx, _ string, gone map[string]bool) {
 		for k, i := range under[importRecord](t.State, kind) {
 			if gone[i.Import.From] {
-				severed := *i
-				severed.Severed = true
-				t.put(severed, k)
+				ended := *i
+				ended.ExporterDeleted = true
+				t.put(ended, k)
 			}
 		}
 	}

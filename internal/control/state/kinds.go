@@ -10,9 +10,10 @@ import (
 )
 
 // kind says what a write of one kind of record does to rights, accounts and other
-// records. How documents declare and export it is in apply.go and projects.go. To add a kind, add its type to
-// records.go and its row to the table below. Every field must be set: where nothing
-// follows, say so with one of the functions at the end of this file.
+// records. How documents declare and export it is in apply.go and projects.go.
+//
+// To add a kind, add its type to records.go and its row to the table below. Every field
+// must be set: where nothing follows, say so with a function from the end of this file.
 //
 // A function that gets a state and a key is called only if that state has the record.
 // Those that get no key run for the kinds in no fixed order. Many read the project or
@@ -23,7 +24,8 @@ type kind struct {
 	unseal func(keys *natsauth.Keys, record any) error
 	// order places the write of a key among those of its transaction.
 	order func(t *Tx, k string) writeOrder
-	// shapesRules reports whether a project's rules are built from the record, which may be nil.
+	// shapesRules reports whether a project's rules are built from the record, which may
+	// be nil. A change to such a record counts as a change to its whole project.
 	shapesRules func(record any) bool
 	// serves names the roots whose connections must be checked again when the record changes.
 	serves func(s *State, k string) reach
@@ -33,11 +35,11 @@ type kind struct {
 	sign func(p *signingPlan, s *State, k string)
 	// check refuses a record that an edit put and that NATS would mishandle.
 	check func(t *Tx, k string) error
-	// deadlines returns when time alone changes what the record says.
-	deadlines func(s *State, k string) []time.Time
-	// prune drops what has ceased to decide anything, from every record of the kind.
+	// deadlines returns when time alone changes the records whose keys start with prefix.
+	deadlines func(s *State, prefix string) []time.Time
+	// prune drops what has expired, from every record of the kind.
 	prune func(t *Tx)
-	// rootsGone ends what the kind's records hold of deleted roots, all of one project.
+	// rootsGone deletes or changes the records that refer to deleted roots of one project.
 	rootsGone func(t *Tx, slug string, gone map[string]bool)
 	// projectGone does the same for a deleted project, once its roots have gone.
 	projectGone func(t *Tx, slug string)
@@ -62,10 +64,9 @@ func init() {
 			check: noCheck, deadlines: noDeadlines, prune: pruneDeletedRooms,
 			rootsGone: outlivesRoots, projectGone: underProject(kindApplied), entries: noEntries,
 		},
-		// Rooms, and actors' room grants, also have their project's record written: see renewRules.
 		kindRoom: {
 			empty: empty[roomRecord], unseal: noSecrets, order: roomOrder,
-			shapesRules: exists, serves: servesProject, compare: noRights, sign: noAccounts,
+			shapesRules: exists, serves: servesNobody, compare: noRights, sign: noAccounts,
 			check: noCheck, deadlines: noDeadlines, prune: noPruning,
 			rootsGone: outlivesRoots, projectGone: underProject(kindRoom), entries: roomEntries,
 		},
@@ -81,11 +82,11 @@ func init() {
 			check: noCheck, deadlines: noDeadlines, prune: pruneGatewayConnections,
 			rootsGone: outlivesRoots, projectGone: outlivesProject, entries: scopeEntries,
 		},
-		kindLedger: {
-			empty: empty[ledgerRecord], unseal: noSecrets, order: always(orderRevocations),
+		kindEndedTokens: {
+			empty: empty[endedTokens], unseal: noSecrets, order: always(orderRevocations),
 			shapesRules: never, serves: servesRoot, compare: noRights, sign: (*signingPlan).ownRoot,
-			check: noCheck, deadlines: ledgerDeadlines, prune: pruneLedgers,
-			rootsGone: underRoots(kindLedger), projectGone: outlivesProject, entries: noEntries,
+			check: noCheck, deadlines: revocationDeadlines, prune: pruneEndedTokens,
+			rootsGone: underRoots(kindEndedTokens), projectGone: outlivesProject, entries: noEntries,
 		},
 		kindExport: {
 			empty: empty[exportRecord], unseal: noSecrets, order: always(orderLinks),
@@ -103,7 +104,7 @@ func init() {
 			empty: empty[importRecord], unseal: noSecrets, order: always(orderLinks),
 			shapesRules: never, serves: servesProject, compare: (*comparison).noteProject, sign: (*signingPlan).wholeProject,
 			check: (*Tx).checkImport, deadlines: noDeadlines, prune: noPruning,
-			rootsGone: severImports(kindProjectImport), projectGone: underProject(kindProjectImport), entries: importEntries,
+			rootsGone: endImportsFrom(kindProjectImport), projectGone: underProject(kindProjectImport), entries: importEntries,
 		},
 		kindCollector: {
 			empty: empty[collectorRecord], unseal: noSecrets, order: always(orderCollectors),

@@ -39,6 +39,21 @@ func TestEveryKindHasARow(t *testing.T) {
 	}
 }
 
+// The next tenant of that name must not get the API keys and actors of a lost root.
+func TestSalvageDropsWhatALostRootLeft(t *testing.T) {
+	x, lost := newTx(t), address.Root{Project: "p", Scope: "lost"}
+	x.ensureRoot(lost)
+	_, _, keyErr := x.CreateKey(Key{Name: "k", Root: lost.String()})
+	_, actorErr := x.PutActor("p", Actor{Ref: "a", Name: "A", ActorType: "user", ScopeSlug: lost.Scope})
+	x.delete(kindRoot, lost.String())
+	if err := errors.Join(keyErr, actorErr, x.Salvage(nil)); err != nil {
+		t.Fatal(err)
+	}
+	if x.count(kindAPIKey)+x.count(kindActor)+x.count(kindCredential) > 0 {
+		t.Errorf("these are left: %q", RecordKeys(x.State))
+	}
+}
+
 // A record that outlives its project would be inherited by the next of that slug.
 func TestDeletingAProjectLeavesOnlyTombstones(t *testing.T) {
 	x := newTx(t)

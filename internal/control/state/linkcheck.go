@@ -48,7 +48,8 @@ func (t *Tx) checkExport(k string) error {
 	count, outside, named := 0, 0, 0
 	for _, other := range under[exportRecord](t.State, kindExport, e.Root.String()) {
 		count, outside, named = count+1, outside+len(other.Signers), named+len(other.Export.To)
-		// NATS lets a token for a final * import > instead, if any export holds that.
+		// An activation token for a subject that ends in * also lets its holder import
+		// the same subject ending in >, if any export of the account covers that.
 		widenable := func(x *exportRecord) bool { return len(x.Signers) > 0 && strings.HasSuffix(x.Export.Address, "+") }
 		if other != e && (widenable(e) || widenable(other)) && other.Export.Kind == e.Export.Kind && address.App(e.Export.Address) == address.App(other.Export.Address) {
 			return fault.New(fault.Conflict, "exports %s and %s share an app, and one ends in + and goes to an outside account, which could then import more than it is offered",
@@ -66,7 +67,8 @@ func (t *Tx) checkImport(k string) error {
 	t.putsLink = true
 	i := get[importRecord](t.State, k)
 	at := siteOf(k, i)
-	// A project's import does not give way to a scope's, or one tenant could block it.
+	// A scope's import is checked against its project's, but not the other way
+	// round: one tenant must not be able to block an import for all.
 	sites := []importSite{at}
 	if at.root.Scope != "" {
 		sites = append(sites, importSite{kind: kindProjectImport, root: at.root})
@@ -81,7 +83,7 @@ func (t *Tx) checkImport(k string) error {
 			case other == i:
 			case other.Import.Name == i.Import.Name:
 				return fault.New(fault.Conflict, "the name %s is taken by an import of %s: choose another", i.Import.Name, site.owner())
-			case l.doubles(t.resolve(other, site, t.now)):
+			case l.overlaps(t.resolve(other, site, t.now)):
 				return fault.New(fault.Conflict, "import %s overlaps import %s of %s, so some messages would arrive twice", i.Import.Name, other.Import.Name, site.owner())
 			}
 		}

@@ -73,7 +73,7 @@ func (s *State) resolve(i *importRecord, at importSite, now time.Time) link {
 	} else {
 		e := get[exportRecord](s, kindExport, i.Import.From, i.Import.Export)
 		exporter, err := s.Root(i.from())
-		if e == nil || err != nil || i.Severed || !e.offeredAt(at) {
+		if e == nil || err != nil || i.ExporterDeleted || !e.offeredAt(at) {
 			return l
 		}
 		l.exporter, l.service, l.pattern = exporter, e.Export.Kind == project.Service, e.Export.Address
@@ -97,8 +97,8 @@ func (l link) source() string {
 	return l.Import.From
 }
 
-// doubles reports whether some message would arrive over both links.
-func (l link) doubles(other link) bool {
+// overlaps reports whether some message would arrive over both links.
+func (l link) overlaps(other link) bool {
 	return l.pattern != "" && other.pattern != "" && l.source() == other.source() &&
 		l.service == other.service && address.Overlap(l.pattern, other.pattern)
 }
@@ -122,8 +122,9 @@ func splitLiterals(text, separator string, wildcards ...string) (literals, rest 
 	return strings.Join(parts[:first], separator), separator + strings.Join(parts[first:], separator)
 }
 
-// links resolves all that a root imports, its project's imports first. Of two
-// that have come to clash, the later rests.
+// links resolves all that a root imports, its project's imports first. If two have
+// the same name or overlap, which a change to an export can cause, the later one
+// carries no traffic.
 func (s *State) links(name address.Root, now time.Time) []link {
 	var links []link
 	add := func(at importSite) {
@@ -132,7 +133,7 @@ func (s *State) links(name address.Root, now time.Time) []link {
 				continue // a project's import of one of its own scopes
 			}
 			l := s.resolve(i, at, now)
-			clashes := func(o link) bool { return o.Import.Name == i.Import.Name || o.status == linkActive && l.doubles(o) }
+			clashes := func(o link) bool { return o.Import.Name == i.Import.Name || o.status == linkActive && l.overlaps(o) }
 			if l.status == linkActive && slices.ContainsFunc(links, clashes) {
 				l.status = linkOverlaps
 			}
@@ -176,9 +177,9 @@ func (s *State) addLinks(account *natsauth.Account, root *Root, now time.Time) {
 			account.Imports = append(account.Imports, i)
 		}
 	}
-	// A collector is a service that each scope imports over its own addresses. Its
-	// token names that scope's slice, so no scope can pose as another, and a new
-	// scope changes no account but its own.
+	// A collector is a service that each scope imports at its own addresses. A scope's
+	// activation token covers only $scopes/<that scope>, so no scope can pose as
+	// another, and a new scope changes no account but its own.
 	for _, c := range under[collectorRecord](s, kindCollector) {
 		if c.To == root.Name {
 			addExport(account, natsauth.Export{Subject: root.Name.Subject(address.Scopes + "/#"), Service: true})

@@ -40,34 +40,34 @@ type TokenRequest struct {
 
 // PrepareMint checks a request for a token. maxDirect is the longest token that NATS takes.
 func PrepareMint(ctx context.Context, s *State, request TokenRequest, maxDirect int) (*MintRequest, error) {
-	m := &MintRequest{TokenRequest: request, maxDirect: maxDirect, blind: CallerKey(ctx, s).Root != ""}
+	m := &MintRequest{TokenRequest: request, maxDirect: maxDirect, fromRootKey: CallerKey(ctx, s).Root != ""}
 	return m, m.check()
 }
 
 // MintBound returns a token that is bound to a public key, and records the key so
 // that it can be revoked.
 func (t *Tx) MintBound(m *MintRequest) (*Token, error) {
-	l := t.ledger(m.root, m.Actor, t.now)
+	ended := t.endedTokensOf(m.root, m.Actor, t.now)
 	// The same key may come back straight after it was revoked, perhaps under
 	// another name, and only the issue time tells the new token from the old.
-	m.issuedAfter = l.Bound[m.PublicKey].IssuedAt - 1
-	for _, other := range under[ledgerRecord](t.State, kindLedger, m.root.String()) {
-		m.issuedAfter = max(m.issuedAfter, other.Dead[m.PublicKey].Cutoff)
+	m.issuedAfter = ended.Bound[m.PublicKey].IssuedAt - 1
+	for _, other := range under[endedTokens](t.State, kindEndedTokens, m.root.String()) {
+		m.issuedAfter = max(m.issuedAfter, other.Revoked[m.PublicKey].Cutoff)
 	}
 	token, err := m.Mint(t.State, t.now)
 	if err != nil {
 		return nil, err
 	}
-	bound := boundKey{IssuedAt: max(t.now.Unix(), m.issuedAfter+1), ExpiresAt: l.Bound[m.PublicKey].ExpiresAt}
+	bound := boundKey{IssuedAt: max(t.now.Unix(), m.issuedAfter+1), ExpiresAt: ended.Bound[m.PublicKey].ExpiresAt}
 	if token.ExpiresAt.After(bound.ExpiresAt) {
 		bound.ExpiresAt = token.ExpiresAt
 	}
-	l.Bound[m.PublicKey] = bound
-	if len(l.Bound) > maxBoundKeys || t.count(kindLedger, m.root.String()) >= maxLedgers {
+	ended.Bound[m.PublicKey] = bound
+	if len(ended.Bound) > maxBoundKeys || t.count(kindEndedTokens, m.root.String()) >= maxActorsPerRoot {
 		return nil, fault.New(fault.QuotaExceeded, "an actor may have tokens for %d public keys, and a root for %d actors: use a key again, or revoke some",
-			maxBoundKeys, maxLedgers)
+			maxBoundKeys, maxActorsPerRoot)
 	}
-	t.putLedger(l)
+	t.putEndedTokens(ended)
 	return token, nil
 }
 
@@ -79,7 +79,7 @@ type MintRequest struct {
 	direct      bool
 	maxDirect   int
 	issuedAfter int64
-	blind       bool // see subjectOf
+	fromRootKey bool // see actorNamed
 }
 
 var queueName = regexp.MustCompile(`^([A-Za-z0-9_:-]+(\.[A-Za-z0-9_:-]+)*|\*)$`)
@@ -125,16 +125,17 @@ func (m *MintRequest) check() (err error) {
 	return nil
 }
 
-// subjectOf returns the declared actor of that name, or else an ad hoc one. A
-// blind caller must not learn that another root has declared the name.
-func (s *State) subjectOf(name address.Root, actor, actorType string, blind bool, now time.Time) (_ *Root, _ *Actor, declared bool, _ error) {
+// actorNamed returns the declared actor of that name, or else an ad hoc one. A caller
+// whose API key is bound to one root must not learn that another root has declared
+// the name, so it gets an ad hoc actor in place of that refusal.
+func (s *State) actorNamed(name address.Root, actor, actorType string, fromRootKey bool, now time.Time) (_ *Root, _ *Actor, declared bool, _ error) {
 	root, err := s.ActiveRoot(name)
 	if err != nil {
 		return nil, nil, false, err
 	}
 	a := get[actorRecord](s, kindActor, name.Project, keyToken(actor))
 	switch {
-	case a == nil, blind && a.root(name.Project) != name:
+	case a == nil, fromRootKey && a.root(name.Project) != name:
 		return root, &Actor{Ref: actor, ActorType: cmp.Or(actorType, "user")}, false, nil
 	case a.root(name.Project) != name:
 		err = fault.New(fault.Forbidden, "the name %q is not available in %s: a declared actor belongs to one root", actor, name)
@@ -148,7 +149,7 @@ func (s *State) subjectOf(name address.Root, actor, actorType string, blind bool
 
 // Mint signs the token. That is all that a bearer token needs.
 func (m *MintRequest) Mint(s *State, now time.Time) (*Token, error) {
-	root, actor, declared, err := s.subjectOf(m.root, m.Actor, m.ActorType, m.blind, now)
+	root, actor, declared, err := s.actorNamed(m.root, m.Actor, m.ActorType, m.fromRootKey, now)
 	if err != nil {
 		return nil, err
 	}
@@ -172,8 +173,8 @@ func (m *MintRequest) Mint(s *State, now time.Time) (*Token, error) {
 		Signer: gatewayOnlySigner, RootEpoch: root.record.Epoch, IssuedAt: max(now.Unix(), m.issuedAfter+1), ExpiresAt: expires,
 	}
 	id.OwnClaims = declared && len(m.Claims) > 0 && len(claimsInside(actor.Claims, m.Claims)) == len(m.Claims)
-	if l := get[ledgerRecord](s, kindLedger, m.root.String(), keyToken(m.Actor)); l != nil {
-		id.ActorEpoch = l.mintEpoch(now)
+	if ended := get[endedTokens](s, kindEndedTokens, m.root.String(), keyToken(m.Actor)); ended != nil {
+		id.ActorEpoch = ended.mintEpoch(now)
 	}
 	direct := natsauth.Direct{PublicKey: m.PublicKey, ExpiresAt: expires, MaxPayload: root.Limits.MaxMessageSize, MaxSubscriptions: root.Limits.MaxSubscriptions}
 	limit := maxGatewayToken

@@ -49,7 +49,7 @@ func (t *Tx) deleteRoom(k string) {
 }
 
 // keepRoomsPrivate marks each room whose last roomAccess entry the transaction
-// removes. It runs after every edit, so the route that the entry took is no matter.
+// removes. It runs after every edit, so it does not matter which edit removed the entry.
 func (t *Tx) keepRoomsPrivate() {
 	left := map[string]bool{}
 	for _, k := range t.written(kindActor) {
@@ -59,7 +59,7 @@ func (t *Tx) keepRoomsPrivate() {
 			}
 		}
 	}
-	// Marking a room discards the rules, so all are looked up before any is marked.
+	// Marking a room empties the cache of the project's rules, so all are looked up before any is marked.
 	var emptied, names []string
 	for _, k := range slices.Sorted(maps.Keys(left)) {
 		r := get[roomRecord](t.State, k)
@@ -82,8 +82,8 @@ func (t *Tx) keepRoomsPrivate() {
 	}
 }
 
-// exportedRoom leaves private: false out. It is an order that has been carried out,
-// and would open the room if the export were applied after it was closed again.
+// exportedRoom leaves private: false out. The field has already opened the room,
+// and would open it again if the export were applied after the room had been closed.
 func exportedRoom(room Room) Room {
 	if room.Private != nil && !*room.Private {
 		room.Private = nil

@@ -84,12 +84,12 @@ func (s *State) Document(slug string) (*Document, error) {
 		}
 	}
 	for _, i := range under[importRecord](s, kindImport, slug) {
-		if !i.Severed {
+		if !i.ExporterDeleted {
 			doc.Imports = append(doc.Imports, i.Import)
 		}
 	}
 	for _, i := range under[importRecord](s, kindProjectImport, slug) {
-		if !i.Severed {
+		if !i.ExporterDeleted {
 			doc.ProjectImports = append(doc.ProjectImports, i.Import)
 		}
 	}

@@ -17,13 +17,8 @@ func servesRoot(_ *State, k string) reach { return reach{root: rootOf(k)} }
 
 func servesProject(_ *State, k string) reach { return reach{project: projectOf(k)} }
 
-// A room grant makes the room private for everyone else too.
 func servesActorsRoot(s *State, k string) reach {
-	a := get[actorRecord](s, k)
-	if hasRoomAccess(a) {
-		return servesProject(s, k)
-	}
-	return reach{root: a.root(projectOf(k))}
+	return reach{root: get[actorRecord](s, k).root(projectOf(k))}
 }
 
 // TouchedAccounts returns the accounts of the roots whose rules, limits, links or
@@ -36,6 +31,9 @@ func TouchedAccounts(before, now *State, keys []string) []string {
 				continue
 			}
 			reached := kindOf(k).serves(s, k)
+			if kindOf(k).shapesRules(s.record(k)) {
+				reached = servesProject(s, k)
+			}
 			if reached.project != "" {
 				projects[reached.project] = true
 			} else if root := get[rootRecord](s, kindRoot, reached.root.String()); root != nil {

@@ -23,7 +23,7 @@ const (
 	kindProjectImport = "projectimport" // .<project>.<name>
 	kindCollector     = "collector"     // .<project>.<name>
 	kindRoot          = "root"          // .<root>
-	kindLedger        = "ledger"        // .<root>.<actor>
+	kindEndedTokens   = "ledger"        // .<root>.<actor>; the stored name is from format 1
 	kindExport        = "export"        // .<root>.<name>
 	kindImport        = "import"        // .<root>.<name>
 	kindCredential    = "credential"    // .<key id>
@@ -43,9 +43,9 @@ func keyToken(text string) string { return keyEscapes.Replace(address.Escape(tex
 
 var keyEscapes = strings.NewReplacer("%", "=", ":", "=3A", "$", "=24")
 
-// ownership says what applying a document may do to a record. It touches only
-// what a document made, only if the document's entry has changed, and never
-// lifts a suspension.
+// ownership says what applying a document may do to a record. A document
+// replaces a record only if a document made it and its entry has changed since. It
+// does not lift a suspension that the API made.
 type ownership struct {
 	// Declared is the digest of the document's entry, if a document made the record.
 	Declared string `json:"declared,omitzero"`
@@ -134,7 +134,7 @@ type rootRecord struct {
 	// Epoch grows to end every minted token; DirectEpoch, at the direct door only.
 	Epoch       int64 `json:"epoch,omitzero"`
 	DirectEpoch int64 `json:"directEpoch,omitzero"`
-	// RuleEpochs is the project's field of that name, for this root's own imports.
+	// RuleEpochs grows for an actor type when this root's own imports allow it less.
 	RuleEpochs map[string]int64 `json:"ruleEpochs,omitzero"`
 	// Gateways lists those whose connection NATS must admit on top of the root's
 	// connection limit.
@@ -176,10 +176,10 @@ type importRecord struct {
 	ownership
 	Root   address.Root   `json:"root"`
 	Import project.Import `json:"import"`
-	// Severed is set when the exporting root is deleted: consent to one tenant
-	// does not pass to the next with that slug.
-	Severed bool           `json:"severed,omitzero"`
-	Outside *outsideExport `json:"outside,omitzero"`
+	// ExporterDeleted keeps the import from working again with a later root of the
+	// same name, since consent to one tenant does not pass to the next.
+	ExporterDeleted bool           `json:"severed,omitzero"`
+	Outside         *outsideExport `json:"outside,omitzero"`
 }
 
 // outsideExport is what an outside account's activation token offers.
@@ -207,7 +207,8 @@ type Account struct {
 	Generation int          `json:"generation,omitzero"`
 	// Rank orders pushes: exporters before those who import from them.
 	Rank int `json:"rank,omitzero"`
-	// Deleted marks a tombstone, and Erased that no data is waiting to be erased.
+	// Deleted marks a tombstone: the account of a deleted root, which admits nobody.
+	// Erased says that none of its data is waiting to be erased.
 	Deleted bool `json:"deleted,omitzero"`
 	Erased  bool `json:"erased,omitzero"`
 	// Removal is set while the data of a scope that a document removed is kept.

@@ -2,7 +2,6 @@ package state
 
 import (
 	"iter"
-	"strings"
 	"time"
 
 	"github.com/scopewire/scopewire/address"
@@ -29,21 +28,15 @@ func (s *State) removedUnder(owner string) iter.Seq[*Account] {
 
 // RemovedScopes lists the project's scopes that UndeleteScope can bring back.
 func (s *State) RemovedScopes(slug string, page Page) (List[RemovedScope], error) {
-	result, last := List[RemovedScope]{Items: []RemovedScope{}}, ""
-	for a := range s.removedUnder(slug) {
-		cursor := strings.TrimPrefix(a.removedKey(), slug+".")
-		if cursor <= page.After {
-			continue
-		}
-		if len(result.Items) == PageSize(page) {
-			result.Next = last
-			break
-		}
-		scope := RemovedScope{Slug: a.Root.Scope, Name: a.Removal.Root.Scope.Name, Account: a.Account, KeptUntil: a.Removal.Until}
-		result.Items, last = append(result.Items, scope), cursor
-	}
 	_, err := s.project(slug)
-	return result, err
+	return pageOf(page, func(yield func(string, RemovedScope) bool) {
+		for a := range s.removedUnder(slug) {
+			scope := RemovedScope{Slug: a.Root.Scope, Name: a.Removal.Root.Scope.Name, Account: a.Account, KeptUntil: a.Removal.Until}
+			if !yield(key(a.Root.Scope, a.Account), scope) {
+				return
+			}
+		}
+	}), err
 }
 
 // UndeleteScope brings back a scope that a document removed, with its data. Its
@@ -86,11 +79,11 @@ func (t *Tx) undelete(name address.Root, account string) error {
 	return err
 }
 
-// eraseRemoved gives up the removed scopes of a project or a root, and reports
-// whether there were any.
+// eraseRemoved has the data of a project's or a root's removed scopes erased, and
+// reports whether there were any.
 func (t *Tx) eraseRemoved(owner string) (found bool) {
 	for a := range t.removedUnder(owner) {
-		t.giveUp(a)
+		t.cancelUndelete(a)
 		found = true
 	}
 	return found
@@ -98,8 +91,9 @@ func (t *Tx) eraseRemoved(owner string) (found bool) {
 
 func eraseRemovedOf(t *Tx, slug string) { t.eraseRemoved(slug) }
 
-// giveUp turns a tombstone with a removal into one whose data is to be erased.
-func (t *Tx) giveUp(a *Account) {
+// cancelUndelete ends the time in which a removed scope can be brought back, so that
+// its data is erased.
+func (t *Tx) cancelUndelete(a *Account) {
 	next := *a
 	next.Removal, next.Erased = nil, false
 	t.put(next, kindAccount, a.Account)

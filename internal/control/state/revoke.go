@@ -36,7 +36,7 @@ func (t *Tx) Revoke(name address.Root, actor string) error {
 func (t *Tx) revokeRoot(r rootRecord) {
 	r.Epoch++
 	t.putRoot(r)
-	t.deleteUnder(kindLedger, r.Name.String())
+	t.deleteUnder(kindEndedTokens, r.Name.String())
 }
 
 // renewRules rewrites the record of each project whose rooms or room grants have
@@ -92,7 +92,7 @@ type comparison struct {
 	deactivated []string        // keys of roots
 	actors      map[string]bool // keys of actors
 
-	contains map[[2]*address.Grants]bool // many actors share the same two sets
+	contains map[[2]*address.Grants]bool // caches shrinks, since many actors share the same two sets
 }
 
 func (c *comparison) noteActor(k string) { c.actors[k] = true }

@@ -53,8 +53,8 @@ func (s *State) Room(slug, app, room string) (Room, error) {
 	return Room{}, notFound("room", room, "app "+app)
 }
 
-// PutRoom creates or replaces a room that has passed its Check. One that is marked private stays so, unless
-// Private is false.
+// PutRoom creates or replaces a room that has passed its Check. One that is marked
+// private stays so, unless Private is false.
 func (t *Tx) PutRoom(slug, app string, room Room) error {
 	if err := t.checkApp(slug, app); err != nil {
 		return err

@@ -28,8 +28,8 @@ func NamedAccounts(s *State) []string {
 // Salvage makes a state that has lost records fit to serve. It ends the minted
 // tokens of every root, since their revocations may be among what is lost.
 func (t *Tx) Salvage(held IssueTimes) (err error) {
-	t.mendReferences()
-	t.followNodes(held)
+	t.repairReferences()
+	t.overtakeNodes(held)
 	var roots []address.Root
 	for _, r := range under[rootRecord](t.State, kindRoot) {
 		// The clock gives an epoch beyond any that the lost changes had reached.
@@ -44,11 +44,11 @@ func (t *Tx) Salvage(held IssueTimes) (err error) {
 	return cmp.Or(err, t.err)
 }
 
-// mendReferences deals with records whose project or root is lost. A project gets
+// repairReferences deals with records whose project or root is lost. A project gets
 // a record with no apps, because applying its document would otherwise clear its
 // tenants away as leftovers. What belonged to a root goes, or the next tenant of
 // that name would get it.
-func (t *Tx) mendReferences() {
+func (t *Tx) repairReferences() {
 	for _, r := range under[rootRecord](t.State, kindRoot) {
 		if slug := r.Name.Project; t.record(key(kindProject, slug)) == nil {
 			t.put(projectRecord{ID: rand.Text(), Slug: slug, Settings: project.Settings{Name: slug, Slug: slug}}, kindProject, slug)
@@ -62,15 +62,10 @@ func (t *Tx) mendReferences() {
 	}
 	lost := map[address.Root]bool{}
 	for k := range after[any](t.State, "", "") {
-		var name address.Root
-		switch r := t.record(k).(type) {
-		case *Account:
-			name = r.Root
-		case *exportRecord:
-			name = r.Root
-		}
-		if name.Project != "" && t.record(key(kindRoot, name.String())) == nil {
-			lost[name] = true
+		for _, name := range t.rootsNamedBy(k) {
+			if name.Project != "" && t.record(key(kindRoot, name.String())) == nil {
+				lost[name] = true
+			}
 		}
 	}
 	for name := range lost {
@@ -78,9 +73,21 @@ func (t *Tx) mendReferences() {
 	}
 }
 
-// followNodes is for state that is knowingly older than the nodes' accounts. It
-// has those accounts signed again, later than the nodes' versions.
-func (t *Tx) followNodes(held IssueTimes) {
+// rootsNamedBy returns the roots that a record belongs to. Some may be the zero Root.
+func (s *State) rootsNamedBy(k string) []address.Root {
+	if a := get[Account](s, k); a != nil {
+		return []address.Root{a.Root}
+	}
+	names := []address.Root{kindOf(k).serves(s, k).root}
+	for _, shown := range entriesOf(s, k) {
+		names = append(names, shown.root)
+	}
+	return names
+}
+
+// overtakeNodes has the accounts signed again, later than the versions that the nodes
+// hold. It is for a backup or a salvaged state, which is known to be older than those.
+func (t *Tx) overtakeNodes(held IssueTimes) {
 	for account, issuedAt := range held {
 		next := Account{Account: account}
 		if old := get[Account](t.State, kindAccount, account); old != nil {

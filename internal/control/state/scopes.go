@@ -28,7 +28,8 @@ func (s *State) Scopes(slug string, page Page) (List[ScopeInfo], error) {
 	return list(s, page, (*rootRecord).info, kindRoot, slug), err
 }
 
-// RootNames lists the roots of one project, or with slug "" of all, that keep picks.
+// RootNames lists the roots of one project, or with slug "" of all, for which keep
+// returns true.
 func (s *State) RootNames(slug string, page Page, keep func(address.Root) bool) List[address.Root] {
 	tokens := []string{kindRoot}
 	if slug != "" {
@@ -97,7 +98,7 @@ func (t *Tx) UpdateScope(slug, scope string, edit func(*Scope) error) (ScopeInfo
 	return t.PutScope(slug, next)
 }
 
-// DeleteScope deletes a scope, and gives up any removed scope of that slug.
+// DeleteScope deletes a scope, and has the data of any removed scope of that slug erased.
 func (t *Tx) DeleteScope(slug, scope string) error {
 	name := address.Root{Project: slug, Scope: scope}
 	_, err := t.scope(slug, scope)
@@ -175,7 +176,8 @@ func (t *Tx) deleteRoots(slug string, keepUntil time.Time, pick func(address.Roo
 		if !keepUntil.IsZero() {
 			tombstone.Removal, tombstone.Erased = &removal{Root: *r, Until: keepUntil}, true
 		}
-		// A node that was down would bring a deleted account back, but not past a newer JWT.
+		// A node that was down would bring back an account that the others had only
+		// deleted. A newer JWT that admits nobody replaces its copy.
 		err = errors.Join(err, t.sign(r, &natsauth.Account{Name: "deleted"}, tombstone))
 		t.delete(k)
 	}

@@ -91,7 +91,7 @@ func (t *Tx) rootsToSign() []address.Root {
 	return names
 }
 
-// shapeOf sums up what a project's record puts into its roots' accounts.
+// shapeOf returns a text that changes whenever a project's record changes its roots' accounts.
 func (s *State) shapeOf(slug string) string {
 	p := get[projectRecord](s, kindProject, slug)
 	if p == nil {

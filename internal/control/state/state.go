@@ -15,7 +15,7 @@ import (
 )
 
 // State is all control state at one moment. It never changes, so it needs no
-// lock, and neither may anything that its methods return.
+// lock. Callers must not change what its methods return.
 type State struct {
 	tree *iradix.Tree[entry]
 	// removed indexes the tombstones that have a Removal, by root and account.
@@ -91,7 +91,8 @@ func RecordKeys(s *State) []string {
 	return keys
 }
 
-// forgetRules is for a state that nobody else holds yet.
+// forgetRules empties the cache of a project's rules. It changes s, so nobody else
+// may hold s yet.
 func (s *State) forgetRules(slug string) {
 	k := []byte(key(kindProject, slug))
 	e, exists := s.tree.Get(k)

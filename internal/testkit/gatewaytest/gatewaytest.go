@@ -33,10 +33,10 @@ type Server struct {
 	// URL is http://HOST:PORT, and stays the same across restarts.
 	URL string
 
-	t       testing.TB
-	address string
-	config  gateway.Config
-	stop    func()
+	t      testing.TB
+	listen string
+	config gateway.Config
+	stop   func()
 }
 
 // Start runs a gateway on an embedded NATS with both of its ports open, unless an
@@ -44,10 +44,10 @@ type Server struct {
 func Start(t testing.TB, options ...Option) *Server {
 	t.Helper()
 	free := func() string { return "127.0.0.1:" + strconv.Itoa(natstest.FreePort(t)) }
-	s := &Server{t: t, address: free()}
-	s.URL = "http://" + s.address
+	s := &Server{t: t, listen: free()}
+	s.URL = "http://" + s.listen
 	s.config = gateway.Config{
-		DataDir: suite.TempDir(t), NATSListen: free(), NATSWebSocketListen: free(), AdminKey: AdminKey, Name: s.address,
+		DataDir: suite.TempDir(t), NATSListen: free(), NATSWebSocketListen: free(), AdminKey: AdminKey, Name: s.listen,
 		Log: slog.New(slog.NewTextHandler(t.Output(), &slog.HandlerOptions{Level: slog.LevelWarn})),
 	}
 	for _, option := range options {
@@ -78,7 +78,7 @@ func (s *Server) Resume() {
 	if err != nil {
 		s.t.Fatalf("start the gateway: %v", err)
 	}
-	listener, err := (&net.ListenConfig{}).Listen(ctx, "tcp", s.address)
+	listener, err := (&net.ListenConfig{}).Listen(ctx, "tcp", s.listen)
 	if err != nil {
 		gw.Close()
 		s.t.Fatal(err)

@@ -35,13 +35,13 @@ func JetStream(t testing.TB, nodes int) *Cluster {
 	c := newCluster(t, nodes)
 	var routes []string
 	for _, n := range c.nodes {
-		routes = append(routes, fmt.Sprintf("%q", "nats://"+address(n.RoutePort)))
+		routes = append(routes, fmt.Sprintf("%q", "nats://"+hostPort(n.RoutePort)))
 	}
 	for i, n := range c.nodes {
 		text := fmt.Sprintf("server_name: %s\nlisten: %q\njetstream { store_dir: %q }\nwebsocket { listen: %q, no_tls: true }\n",
-			nodeName(i), address(n.ClientPort), c.storage(i), address(n.WebSocketPort))
+			nodeName(i), hostPort(n.ClientPort), c.storage(i), hostPort(n.WebSocketPort))
 		if nodes > 1 {
-			text += fmt.Sprintf("cluster { name: test, listen: %q, routes: [%s] }\n", address(n.RoutePort), strings.Join(routes, ", "))
+			text += fmt.Sprintf("cluster { name: test, listen: %q, routes: [%s] }\n", hostPort(n.RoutePort), strings.Join(routes, ", "))
 		}
 		check(t, os.WriteFile(c.configFile(i), []byte(text), 0o600))
 	}
@@ -157,10 +157,10 @@ func (c *Cluster) URL() string {
 }
 
 // NodeURL returns a node's client URL.
-func (c *Cluster) NodeURL(i int) string { return "nats://" + address(c.nodes[i].ClientPort) }
+func (c *Cluster) NodeURL(i int) string { return "nats://" + hostPort(c.nodes[i].ClientPort) }
 
 // WebSocketURL returns the URL of a node's WebSocket port.
-func (c *Cluster) WebSocketURL(i int) string { return "ws://" + address(c.nodes[i].WebSocketPort) }
+func (c *Cluster) WebSocketURL(i int) string { return "ws://" + hostPort(c.nodes[i].WebSocketPort) }
 
 // ResolverDir returns the folder in which an operator-mode node keeps account JWTs.
 func (c *Cluster) ResolverDir(i int) string { return filepath.Join(c.storage(i), "jwt") }

@@ -25,11 +25,11 @@ func FreePort(t testing.TB) int {
 	const first, count = 12000, 20000
 	for range 1000 {
 		port := first + rand.IntN(count)
-		reservation, err := net.ListenPacket("udp", address(port))
+		reservation, err := net.ListenPacket("udp", hostPort(port))
 		if err != nil {
 			continue
 		}
-		probe, err := net.Listen("tcp", address(port))
+		probe, err := net.Listen("tcp", hostPort(port))
 		if err != nil {
 			reservation.Close()
 			continue
@@ -55,7 +55,7 @@ func Eventually(t testing.TB, what string, cond func() bool) {
 	}
 }
 
-func address(port int) string { return net.JoinHostPort(host, strconv.Itoa(port)) }
+func hostPort(port int) string { return net.JoinHostPort(host, strconv.Itoa(port)) }
 
 func check(t testing.TB, err error) {
 	t.Helper()

@@ -45,7 +45,7 @@ func TestProxyStallsCutsAndRestores(t *testing.T) {
 
 	proxy.Stall()
 	if err := conn.FlushTimeout(50 * time.Millisecond); !errors.Is(err, nats.ErrTimeout) {
-		t.Fatalf("a round trip through a stalled link: %v", err)
+		t.Fatalf("a round trip through a stalled proxy: %v", err)
 	}
 	proxy.Restore()
 	check(t, conn.Flush())
@@ -53,7 +53,7 @@ func TestProxyStallsCutsAndRestores(t *testing.T) {
 	proxy.Cut()
 	<-closed
 	if _, err := nats.Connect(proxy.Addr()); err == nil {
-		t.Fatal("connected through a cut link")
+		t.Fatal("connected through a cut proxy")
 	}
 	proxy.Restore()
 	conn, err = nats.Connect(proxy.Addr())

@@ -7,15 +7,15 @@ import (
 	"testing"
 )
 
-type linkState int
+type proxyState int
 
 const (
-	forwarding linkState = iota
+	forwarding proxyState = iota
 	stalled
 	cut
 )
 
-// Proxy is a TCP link on loopback that a test can break. A NATS client behind
+// Proxy is a TCP relay on loopback that a test can break. A NATS client behind
 // it needs nats.IgnoreDiscoveredServers, or it finds a way round.
 type Proxy struct {
 	listener net.Listener
@@ -24,7 +24,7 @@ type Proxy struct {
 
 	mu      sync.Mutex
 	changed *sync.Cond // signals a change of state
-	state   linkState
+	state   proxyState
 	conns   map[net.Conn]struct{}
 }
 
@@ -34,7 +34,7 @@ func NewProxy(t testing.TB, target string) *Proxy {
 	if _, rest, found := strings.Cut(target, "://"); found {
 		target = rest
 	}
-	listener, err := net.Listen("tcp", address(0))
+	listener, err := net.Listen("tcp", hostPort(0))
 	check(t, err)
 	p := &Proxy{listener: listener, target: target, conns: map[net.Conn]struct{}{}}
 	p.changed = sync.NewCond(&p.mu)
@@ -67,7 +67,7 @@ func (p *Proxy) Stall() { p.set(stalled) }
 // Restore forwards again, beginning with what Stall held back.
 func (p *Proxy) Restore() { p.set(forwarding) }
 
-func (p *Proxy) set(state linkState) {
+func (p *Proxy) set(state proxyState) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.state = state

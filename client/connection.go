@@ -23,12 +23,12 @@ const (
 	closeGrace = time.Second
 )
 
-// link is one socket. It pairs answers with questions, and notices when the
+// connection is one socket. It pairs answers with questions, and notices when the
 // other end has gone.
-type link struct {
+type connection struct {
 	client  *Client
 	socket  *websocket.Conn
-	ctx     context.Context // its cause says why the link ended
+	ctx     context.Context // its cause says why the connection ended
 	cancel  context.CancelCauseFunc
 	workers sync.WaitGroup
 	wake    chan struct{} // tells the writer that queue has grown
@@ -44,50 +44,50 @@ type link struct {
 	ended       error
 }
 
-func newLink(c *Client, socket *websocket.Conn) *link {
-	l := &link{
+func newConnection(c *Client, socket *websocket.Conn) *connection {
+	conn := &connection{
 		client: c, socket: socket, pending: map[string]func(*incoming, error){},
 		wake: make(chan struct{}, 1), renewal: make(chan struct{}, 1), renewed: make(chan struct{}, 1),
 	}
 	// It outlives the client's context by closeGrace.
-	l.ctx, l.cancel = context.WithCancelCause(context.WithoutCancel(c.ctx))
+	conn.ctx, conn.cancel = context.WithCancelCause(context.WithoutCancel(c.ctx))
 	socket.SetReadLimit(maxIncomingBytes)
-	l.workers.Go(l.read)
-	l.workers.Go(l.write)
-	l.workers.Go(l.watch)
-	return l
+	conn.workers.Go(conn.read)
+	conn.workers.Go(conn.write)
+	conn.workers.Go(conn.watch)
+	return conn
 }
 
-// wait returns why the link ended, once its goroutines have.
-func (l *link) wait() error {
-	l.workers.Wait()
-	return context.Cause(l.ctx)
+// wait returns why the connection ended, once its goroutines have.
+func (conn *connection) wait() error {
+	conn.workers.Wait()
+	return context.Cause(conn.ctx)
 }
 
 // askLocked sends a frame, and calls answered once, with Client.mu held.
-func (l *link) askLocked(frame outgoing, answered func(*incoming, error)) {
-	if len(l.pending) >= maxUnanswered {
-		answered(nil, fault.New(ErrQueueFull, "%d calls are waiting for an answer", len(l.pending)))
+func (conn *connection) askLocked(frame outgoing, answered func(*incoming, error)) {
+	if len(conn.pending) >= maxUnanswered {
+		answered(nil, fault.New(ErrQueueFull, "%d calls are waiting for an answer", len(conn.pending)))
 		return
 	}
-	l.lastRef++
-	frame.MsgRef = strconv.FormatUint(l.lastRef, 10)
-	if err := l.sendLocked(frame); err != nil {
+	conn.lastRef++
+	frame.MsgRef = strconv.FormatUint(conn.lastRef, 10)
+	if err := conn.sendLocked(frame); err != nil {
 		answered(nil, err)
 		return
 	}
-	l.pending[frame.MsgRef] = answered
+	conn.pending[frame.MsgRef] = answered
 }
 
 // tellLocked sends a frame that gives something up. Its answer changes nothing.
-func (l *link) tellLocked(frame outgoing) {
+func (conn *connection) tellLocked(frame outgoing) {
 	frame.MsgRef = "-"
-	_ = l.sendLocked(frame) // it fails only on a dead link, which has given everything up
+	_ = conn.sendLocked(frame) // it fails only on a dead connection, which has given everything up
 }
 
-func (l *link) sendLocked(frame outgoing) error {
-	if l.ended != nil {
-		return l.ended
+func (conn *connection) sendLocked(frame outgoing) error {
+	if conn.ended != nil {
+		return conn.ended
 	}
 	text, err := marshal(frame)
 	switch {
@@ -95,105 +95,98 @@ func (l *link) sendLocked(frame outgoing) error {
 		return err
 	case len(text) > maxFrameBytes:
 		return fault.New(ErrMessageTooLarge, "the frame has %d bytes, and the most is %d; bytes grow by a third in it", len(text), maxFrameBytes)
-	case frame.Data != nil && l.queuedBytes > maxQueuedBytes:
-		return fault.New(ErrQueueFull, "%d bytes are waiting to be sent", l.queuedBytes)
+	case frame.Data != nil && conn.queuedBytes > maxQueuedBytes:
+		return fault.New(ErrQueueFull, "%d bytes are waiting to be sent", conn.queuedBytes)
 	}
-	l.enqueueLocked(text)
+	conn.enqueueLocked(text)
 	return nil
 }
 
-func (l *link) enqueueLocked(text []byte) {
-	l.queue = append(l.queue, text)
-	l.queuedBytes += len(text)
-	nudge(l.wake)
+func (conn *connection) enqueueLocked(text []byte) {
+	conn.queue = append(conn.queue, text)
+	conn.queuedBytes += len(text)
+	pause.Wake(conn.wake)
 }
 
-func nudge(signal chan<- struct{}) {
-	select {
-	case signal <- struct{}{}:
-	default:
-	}
-}
-
-func (l *link) write() {
-	c := l.client
+func (conn *connection) write() {
+	c := conn.client
 	for closing := false; !closing; {
 		select {
-		case <-l.wake:
+		case <-conn.wake:
 		case <-c.ctx.Done():
 			closing = true
-		case <-l.ctx.Done():
+		case <-conn.ctx.Done():
 			return
 		}
 		c.mu.Lock()
-		batch := l.queue
-		l.queue = nil
+		batch := conn.queue
+		conn.queue = nil
 		c.mu.Unlock()
 		for _, text := range batch {
-			if l.socket.Write(l.ctx, websocket.MessageText, text) != nil {
+			if conn.socket.Write(conn.ctx, websocket.MessageText, text) != nil {
 				return // the reader fails too, after any frame that says why
 			}
 			c.mu.Lock()
-			l.queuedBytes -= len(text)
+			conn.queuedBytes -= len(text)
 			c.mu.Unlock()
 		}
 	}
-	l.socket.Close(websocket.StatusNormalClosure, "")
+	conn.socket.Close(websocket.StatusNormalClosure, "")
 }
 
 // watch counts unanswered probes, not elapsed time, so a process that was
-// paused does not take a live link for dead.
-func (l *link) watch() {
-	c := l.client
-	defer l.socket.CloseNow()
+// paused does not take a live connection for dead.
+func (conn *connection) watch() {
+	c := conn.client
+	defer conn.socket.CloseNow()
 	for silent := 0; ; {
 		select {
 		case <-time.After(c.options.Heartbeat):
-		case <-l.ctx.Done():
+		case <-conn.ctx.Done():
 			return
 		case <-c.ctx.Done():
-			pause.For(l.ctx, closeGrace)
-			l.cancel(c.Err())
+			pause.For(conn.ctx, closeGrace)
+			conn.cancel(c.Err())
 			return
 		}
 		c.mu.Lock()
-		loggedIn := c.link == l // until then probes get no answer
+		loggedIn := c.current == conn // until then probes get no answer
 		c.mu.Unlock()
-		if l.heard.Swap(false) || !loggedIn {
+		if conn.heard.Swap(false) || !loggedIn {
 			silent = 0
 			continue
 		}
 		silent++
 		if silent == 3 {
-			l.cancel(fault.New(ErrDisconnected, "the gateway stopped answering"))
+			conn.cancel(fault.New(ErrDisconnected, "the gateway stopped answering"))
 			return
 		}
 		c.mu.Lock()
-		l.enqueueLocked(nil)
+		conn.enqueueLocked(nil)
 		c.mu.Unlock()
 	}
 }
 
-func (l *link) read() {
-	l.cancel(l.receive())
-	c, cause := l.client, context.Cause(l.ctx)
+func (conn *connection) read() {
+	conn.cancel(conn.receive())
+	c, cause := conn.client, context.Cause(conn.ctx)
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	l.ended = fault.New(ErrDisconnected, "the connection ended before the answer came (%v)", cause)
-	c.downLocked(l, cause)
-	for ref, answered := range l.pending {
-		delete(l.pending, ref)
-		answered(nil, l.ended)
+	conn.ended = fault.New(ErrDisconnected, "the connection ended before the answer came (%v)", cause)
+	c.downLocked(conn, cause)
+	for ref, answered := range conn.pending {
+		delete(conn.pending, ref)
+		answered(nil, conn.ended)
 	}
 }
 
-func (l *link) receive() error {
+func (conn *connection) receive() error {
 	for {
-		_, text, err := l.socket.Read(l.ctx)
+		_, text, err := conn.socket.Read(conn.ctx)
 		if err != nil {
 			return fault.New(ErrDisconnected, "%v", err)
 		}
-		l.heard.Store(true)
+		conn.heard.Store(true)
 		if len(text) == 0 {
 			continue
 		}
@@ -204,19 +197,19 @@ func (l *link) receive() error {
 		if in.Type == "disconnect" {
 			return in.failure()
 		}
-		l.deliver(in)
+		conn.deliver(in)
 	}
 }
 
-func (l *link) deliver(in *incoming) {
-	c := l.client
+func (conn *connection) deliver(in *incoming) {
+	c := conn.client
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	answered := l.pending[in.MsgRef]
-	delete(l.pending, in.MsgRef)
+	answered := conn.pending[in.MsgRef]
+	delete(conn.pending, in.MsgRef)
 	switch {
 	case in.MsgRef == "":
-		c.dispatchLocked(l, in)
+		c.dispatchLocked(conn, in)
 	case answered == nil:
 	case in.Error != "":
 		answered(nil, in.failure())

@@ -99,8 +99,8 @@ func TestPruningRevivesNothing(t *testing.T) {
 				x.advance(t, time.Hour)
 			}
 			root, _ := x.Root(unscoped)
-			if l := get[ledgerRecord](x.State, kindLedger, "p._", "a"); l != nil || len(x.revoked(root, x.now)) > 0 {
-				t.Fatalf("still kept: %+v", l)
+			if ended := get[endedTokens](x.State, kindEndedTokens, "p._", "a"); ended != nil || len(x.revoked(root, x.now)) > 0 {
+				t.Fatalf("still kept: %+v", ended)
 			}
 		})
 	}
