@@ -70,7 +70,10 @@ func Start(t testing.TB) *Browser {
 	options = append(options, chromedp.ExecPath(findChromium(t)), chromedp.WindowSize(1280, 800), chromedp.WSURLReadTimeout(patience),
 		chromedp.UserDataDir(dir), chromedp.Env("TMPDIR="+dir), chromedp.Flag("disable-features", unusedFeatures),
 		chromedp.Flag("no-sandbox", os.Geteuid() == 0)) // as root it does not start otherwise
-	for _, flag := range strings.Fields("disable-gpu disable-software-rasterizer disable-site-isolation-trials disable-quic disable-component-update") {
+	// Chromium's many processes would cost more than the pages do.
+	options = append(options, chromedp.Flag("enable-features", "NetworkServiceInProcess2"))
+	for _, flag := range strings.Fields(`process-per-site in-process-gpu disable-site-isolation-trials
+		disable-gpu disable-software-rasterizer disable-quic disable-component-update`) {
 		options = append(options, chromedp.Flag(flag, true))
 	}
 	allocator, stopAllocator := chromedp.NewExecAllocator(context.Background(), options...)
