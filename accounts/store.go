@@ -104,10 +104,7 @@ func (s *Store) open(ctx context.Context, cfg Config) (err error) {
 		Conn: s.control, Keys: s.keys, Marks: marks, IssueTimes: s.cluster.IssueTimes, AcceptLoss: cfg.AcceptLoss, Changed: s.changed, Log: s.log,
 	})
 	s.reconciler = nodes.NewReconciler(s.cluster, s.journal, nodes.Hooks{Pushed: s.pushed, Erase: s.erase})
-	s.fleet, err = fleet.New(fleet.Config{Conn: s.control, Journal: s.journal, Name: cfg.Name, Alone: cfg.Alone, Log: s.log})
-	if err != nil {
-		return err
-	}
+	s.fleet = fleet.New(fleet.Config{Conn: s.control, Journal: s.journal, Name: cfg.Name, Alone: cfg.Alone, Log: s.log})
 	err = s.retry(ctx, "learn how large a token NATS accepts", func(context.Context) (err error) {
 		s.maxToken, err = s.cluster.LargestToken(cfg.Dial)
 		return err
@@ -193,9 +190,6 @@ func (s *Store) Close() {
 	}
 	cancel()
 	closing.Wait()
-	if s.fleet != nil {
-		s.fleet.Close()
-	}
 }
 
 // State returns the latest state that this gateway has read.

@@ -8,8 +8,6 @@ import (
 	"crypto/hmac"
 	"crypto/sha256"
 	"encoding/base64"
-	"encoding/binary"
-	"strconv"
 	"strings"
 
 	"github.com/scopewire/scopewire/natsauth"
@@ -60,25 +58,15 @@ func (s Sealer) Open(list []byte, cursor string, size int) (place []byte, ok boo
 	return place, hmac.Equal(tag, s.tag(list, place))
 }
 
-// SealPage returns the cursor of the page that starts at a sequence of a stream.
-func SealPage(keys *natsauth.Keys, list string, seq uint64) string {
-	return NewSealer(keys.Secret, "pages").Seal([]byte(list), binary.BigEndian.AppendUint64(nil, seq))
+// SealPage returns the cursor of a page of the HTTP API. These are sealed like stored
+// secrets, and history's by a Sealer, because gateways of the first release must open both.
+func SealPage(keys *natsauth.Keys, list string, place []byte) string {
+	return base64.RawURLEncoding.EncodeToString(keys.Seal(list, place))
 }
 
-// OpenPage reverses SealPage. It also opens the first release's cursors, which are
-// sealed like stored secrets and hold the sequence in decimal or in eight bytes.
-func OpenPage(keys *natsauth.Keys, list, cursor string) (seq uint64, ok bool) {
-	if place, ok := NewSealer(keys.Secret, "pages").Open([]byte(list), cursor, 8); ok {
-		return binary.BigEndian.Uint64(place), true
-	}
+// OpenPage reverses SealPage. It returns nil unless the cursor is for this list.
+func OpenPage(keys *natsauth.Keys, list, cursor string) (place []byte) {
 	sealed, _ := base64.RawURLEncoding.DecodeString(cursor) // what does not decode does not open
-	place, err := keys.Open(list, sealed)
-	if err != nil {
-		return 0, false
-	}
-	seq, err = strconv.ParseUint(string(place), 10, 64)
-	if err != nil && len(place) == 8 {
-		return binary.BigEndian.Uint64(place), true
-	}
-	return seq, err == nil
+	place, _ = keys.Open(list, sealed)
+	return place
 }

@@ -60,18 +60,11 @@ type Fleet struct {
 	beats *Heartbeats
 }
 
-// New gives this gateway an id, which is new at every start, and starts its heartbeat.
-func New(cfg Config) (*Fleet, error) {
+// New gives this gateway an id, which is new at every start.
+func New(cfg Config) *Fleet {
 	self := state.Gateway{ID: rand.Text(), Name: cfg.Name}
-	beats, err := StartHeartbeats(cfg.Conn, self.ID, cmp.Or(cfg.BeatInterval, time.Second))
-	if err != nil {
-		return nil, err
-	}
-	return &Fleet{cfg: cfg, self: self, beats: beats}, nil
+	return &Fleet{cfg: cfg, self: self, beats: NewHeartbeats(cfg.Conn, self.ID, cmp.Or(cfg.BeatInterval, time.Second))}
 }
-
-// Close ends the heartbeat.
-func (f *Fleet) Close() { f.beats.Close() }
 
 // ID returns this gateway's id.
 func (f *Fleet) ID() string { return f.self.ID }

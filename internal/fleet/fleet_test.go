@@ -52,15 +52,21 @@ func connect(t *testing.T, url string) *nats.Conn {
 }
 
 func join(t *testing.T, url, name string) *Fleet {
+	f := joinWithoutHeartbeat(t, url, name)
+	stop, err := f.beats.Start()
+	must(t, err)
+	t.Cleanup(stop)
+	return f
+}
+
+func joinWithoutHeartbeat(t *testing.T, url, name string) *Fleet {
 	conn, log := connect(t, url), slog.New(slog.DiscardHandler)
 	j := journal.New(journal.Config{
 		Conn: conn, Marks: journal.MarkFile(filepath.Join(t.TempDir(), "mark")), Keys: &natsauth.Keys{Secret: natsauth.NewSecret()},
 		Changed: func(_, _ *state.State, _ []string, applied func()) { applied() }, Log: log,
 	})
 	must(t, j.Open(t.Context(), 1))
-	f, err := New(Config{Conn: conn, Journal: j, Name: name, BeatInterval: interval, Log: log})
-	must(t, err)
-	t.Cleanup(f.Close)
+	f := New(Config{Conn: conn, Journal: j, Name: name, BeatInterval: interval, Log: log})
 	must(t, f.Serve("name", func(question []byte) ([]byte, error) { return append(question, name...), nil }))
 	answer, err := f.Listen()
 	must(t, err)
@@ -111,7 +117,7 @@ func TestWatchGivesUpOnlyAGatewayThatIsGone(t *testing.T) {
 	t.Parallel()
 	url := natstest.JetStream(t, 1).URL()
 	join(t, url, "sound")
-	join(t, url, "without heartbeat").Close()
+	joinWithoutHeartbeat(t, url, "without heartbeat")
 	crashed := join(t, url, "crashed")
 	watcher := join(t, url, "watcher")
 	var allNodesLive, gaveUp atomic.Bool
@@ -135,9 +141,10 @@ func TestOnlyTheSideThatHearsItselfForgetsTheOther(t *testing.T) {
 	url := natstest.JetStream(t, 1).URL()
 	proxy := natstest.NewProxy(t, url)
 	start := func(url, id string) *Heartbeats {
-		h, err := StartHeartbeats(connect(t, url), id, interval)
+		h := NewHeartbeats(connect(t, url), id, interval)
+		stop, err := h.Start()
 		must(t, err)
-		t.Cleanup(h.Close)
+		t.Cleanup(stop)
 		return h
 	}
 	near, far := start(url, "near"), start(proxy.Addr(), "far")

@@ -27,8 +27,6 @@ type Heartbeats struct {
 	conn     *nats.Conn
 	id       string
 	interval time.Duration
-	stop     context.CancelFunc
-	running  sync.WaitGroup
 
 	mu       sync.Mutex     // no other lock is taken under it
 	missed   map[string]int // own heartbeats since each other gateway was heard
@@ -43,26 +41,27 @@ type Watcher struct {
 	Tick func()
 }
 
-// StartHeartbeats beats on a connection to the control account, until Close.
-func StartHeartbeats(conn *nats.Conn, id string, interval time.Duration) (*Heartbeats, error) {
+// NewHeartbeats takes a connection to the control account. Until Start, it has heard nobody.
+func NewHeartbeats(conn *nats.Conn, id string, interval time.Duration) *Heartbeats {
+	return &Heartbeats{conn: conn, id: id, interval: interval, missed: map[string]int{}}
+}
+
+// Start beats and listens until stop. It is for a process that serves clients, since the
+// others wait for the presence of every gateway that they hear.
+func (h *Heartbeats) Start() (stop func(), err error) {
 	heard := make(chan *nats.Msg, 1024)
-	sub, err := conn.ChanSubscribe(beatSubject, heard)
+	sub, err := h.conn.ChanSubscribe(beatSubject, heard)
 	if err != nil {
 		return nil, fmt.Errorf("listen for gateways' heartbeats: %w", err)
 	}
-	ctx, stop := context.WithCancel(context.Background())
-	h := &Heartbeats{conn: conn, id: id, interval: interval, stop: stop, missed: map[string]int{}}
-	h.running.Go(func() {
-		defer jstream.Unsubscribe(sub)
-		h.run(ctx, heard)
-	})
-	return h, nil
-}
-
-// Close ends the heartbeat.
-func (h *Heartbeats) Close() {
-	h.stop()
-	h.running.Wait()
+	ctx, cancel := context.WithCancel(context.Background())
+	var running sync.WaitGroup
+	running.Go(func() { h.run(ctx, heard) })
+	return func() {
+		cancel()
+		running.Wait()
+		jstream.Unsubscribe(sub)
+	}, nil
 }
 
 // Notify adds a Watcher.

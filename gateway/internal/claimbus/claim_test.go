@@ -190,19 +190,19 @@ func TestClaimOnMount(t *testing.T) {
 	must(t, b.Mount(ctx, "pad/$inbox", true, ""))
 	wantPrefixes(t, one, "pad")
 
-	must(t, a.Unmount(ctx, "pad/$inbox"))
+	must(t, a.Unmount("pad/$inbox")(ctx))
 	must(t, one.Check(a.Holder, Serve, "pad/tree/$inbox"))
-	must(t, a.Unmount(ctx, "pad/tree/$inbox"))
+	must(t, a.Unmount("pad/tree/$inbox")(ctx))
 	wantError(t, one.Check(a.Holder, Serve, "pad/$inbox"), fault.TopicClaimed, "")
 	must(t, two.Check(b.Holder, Serve, "pad/$inbox"))
-	must(t, b.Unmount(ctx, "pad/$inbox"))
+	must(t, b.Unmount("pad/$inbox")(ctx))
 	wantPrefixes(t, one, "")
 
 	a.take(t, Request{Prefix: "pad.mute", Rights: claims.Emit})
 	a.take(t, Request{Prefix: "pad.tree"})
 	wantError(t, a.Mount(ctx, "pad/mute/$inbox", false, ""), fault.TopicClaimed, "invoke")
 	must(t, a.Mount(ctx, "pad/tree/leaf/$inbox", false, ""))
-	must(t, a.Unmount(ctx, "pad/tree/leaf/$inbox"))
+	must(t, a.Unmount("pad/tree/leaf/$inbox")(ctx))
 	wantPrefixes(t, two, "pad.mute pad.tree")
 }
 

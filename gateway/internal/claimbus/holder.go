@@ -215,33 +215,27 @@ func (h *Holder) Mount(ctx context.Context, addr string, shared bool, group stri
 		return err
 	}
 	if err := h.table.Check(h, Serve, addr); err != nil {
-		_ = h.Unmount(ctx, addr) // the record goes in the background if not now
+		_ = h.Unmount(addr)(ctx) // the record goes in the background if not now
 		return err
 	}
 	return nil
 }
 
-// Unmount undoes Mount, and releases a claim that only mounts were keeping.
-// Errors are as for Release.
-func (h *Holder) Unmount(ctx context.Context, addr string) error {
-	path, ok := strings.CutSuffix(addr, "/$inbox")
+// Unmount undoes Mount, and ends a claim that only mounts were keeping. It does no I/O.
+// The result waits until others may take the prefix, with errors as for Release.
+func (h *Holder) Unmount(addr string) (awaitRemoval func(context.Context) error) {
 	h.table.bus.mu.Lock()
-	c := h.mounts[path]
-	if !ok || c == nil {
-		h.table.bus.mu.Unlock()
-		return nil
+	defer h.table.bus.mu.Unlock()
+	path, isInbox := strings.CutSuffix(addr, "/$inbox")
+	if c := h.mounts[path]; isInbox && c != nil {
+		delete(h.mounts, path)
+		delete(c.mounts, path)
+		if len(c.mounts) == 0 && !c.explicit {
+			c.endLocked("")
+			return c.awaitRemoval
+		}
 	}
-	delete(h.mounts, path)
-	delete(c.mounts, path)
-	unused := len(c.mounts) == 0 && !c.explicit
-	if unused {
-		c.endLocked("")
-	}
-	h.table.bus.mu.Unlock()
-	if !unused {
-		return nil
-	}
-	return c.awaitRemoval(ctx)
+	return func(context.Context) error { return nil }
 }
 
 // owner returns the claim that h, which may be nil, holds on exactly path at

@@ -114,9 +114,10 @@ func (w *world) gateway(name string) *node {
 		nats.IgnoreDiscoveredServers(), nats.NoCallbacksAfterClientClose())
 	must(w, err)
 	w.Cleanup(n.conn.Close)
-	beats, err := fleet.StartHeartbeats(n.conn, name, cmp.Or(w.beatInterval, time.Second))
+	beats := fleet.NewHeartbeats(n.conn, name, cmp.Or(w.beatInterval, time.Second))
+	stop, err := beats.Start()
 	must(w, err)
-	w.Cleanup(beats.Close)
+	w.Cleanup(stop)
 	n.service = presence.Start(presence.Config{Heartbeats: beats, Gateway: name, Log: slog.New(slog.DiscardHandler)})
 	w.Cleanup(n.service.Close)
 	return n

@@ -52,7 +52,7 @@ func (f *fixture) must(err error) {
 }
 
 func (f *fixture) open() *Relay {
-	r := Open(f.cfg, f.root, Hooks{Connecting: func(context.Context) {}, Restored: func() {}})
+	r := Open(f.cfg, f.root, Hooks{Connecting: func(context.Context) {}, Connected: func(context.Context) error { return nil }, Restored: func() {}})
 	f.Cleanup(r.Close)
 	return r
 }

@@ -4,6 +4,7 @@
 package relay
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/hex"
@@ -51,6 +52,8 @@ type Config struct {
 type Hooks struct {
 	// Connecting runs before each attempt to connect.
 	Connecting func(context.Context)
+	// Connected runs after each that succeeds. Nothing is delivered until it returns.
+	Connected func(context.Context) error
 	// Restored runs each time the connection has come back after a loss.
 	Restored func()
 }
@@ -210,13 +213,17 @@ func (r *Relay) connect(ctx context.Context) (*uplink, error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := cmp.Or(r.cfg.Store.Ready(), r.hooks.Connected(ctx)); err != nil {
+		up.close()
+		return nil, err
+	}
 	r.mu.Lock()
 	r.reading = up
 	feeds := slices.Collect(maps.Values(r.feeds))
 	r.mu.Unlock()
 	r.updateNATS(feeds...)
 	r.setUplink(up)
-	// A Drop that came during the dial found nothing to break.
+	// A Drop that came since then found nothing to break.
 	err = r.cfg.Store.Ready()
 	if err == nil && len(feeds) > 0 {
 		err = r.confirm(ctx, up)

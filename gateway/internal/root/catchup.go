@@ -88,7 +88,7 @@ func (sink historySink) Replay(ctx context.Context, m *message.Message) error {
 		sink.advanceLocked(m.Cursor, nil)
 		return nil
 	}
-	how := Delayed
+	how := Live
 	if sink.recovered() {
 		how = Replayed
 	}

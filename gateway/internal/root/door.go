@@ -30,7 +30,10 @@ type Door interface {
 // Door. It must pass them on in the order of the calls. A method that is given a batch
 // may leave the write to it; the batch can be nil.
 type Subscriber interface {
+	// Message and Size may use the message's Encodings, until they return.
 	Message(m *message.Message, how Arrival, batch *fanout.Batch)
+	// Size returns how many bytes Message would queue for a live message.
+	Size(m *message.Message) int
 	// Call brings a serve a request, which [Client.Reply] answers by its id.
 	Call(id string, m *message.Message, batch *fanout.Batch)
 	// Gap says that messages may have been missed.
@@ -51,10 +54,8 @@ type Subscriber interface {
 type Arrival int
 
 const (
-	// Live is on its way to all subscribers just now. Only then may a door use its Encodings.
+	// Live was published after the subscription began.
 	Live Arrival = iota
-	// Delayed came while the subscription was being made. To a client it is like Live.
-	Delayed
 	// Replayed comes from history, because the client had missed it.
 	Replayed
 	// Retained is the value that an address keeps for new subscribers.

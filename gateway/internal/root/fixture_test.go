@@ -46,6 +46,7 @@ type fixture struct {
 	*testing.T
 	set            *Set
 	url            string
+	keys           *natsauth.Keys
 	control, roots *natstest.Proxy
 	tokens         map[string]string // of the declared actors
 	// rootWrites is read-locked by each write of a root's connection, so locking it stalls them.
@@ -73,6 +74,7 @@ func newFixture(t *testing.T) *fixture {
 	f := &fixture{T: t, url: url, control: natstest.NewProxy(t, url), roots: natstest.NewProxy(t, url), tokens: map[string]string{}}
 	keys, err := natsauth.ReadKeys(cluster.KeysFile)
 	f.must(err)
+	f.keys = keys
 	store, err := accounts.Open(t.Context(), accounts.Config{Keys: keys, Name: "test", Log: log, Dial: func(options ...nats.Option) (*nats.Conn, error) {
 		return nats.Connect(f.control.Addr(), append(options, nats.IgnoreDiscoveredServers())...)
 	}})
@@ -125,7 +127,11 @@ func (f *fixture) acquire(scope string) *Root {
 
 // takeSubscribing leaves a declared actor only the right to publish.
 func (f *fixture) takeSubscribing(actor string) accounts.Outcome {
-	_, outcome, err := f.set.Store.UpdateActor(f.Context(), "desk", actor, func(a *accounts.Actor) error {
+	return f.takeSubscribingAt(f.set.Store, actor)
+}
+
+func (f *fixture) takeSubscribingAt(store *accounts.Store, actor string) accounts.Outcome {
+	_, outcome, err := store.UpdateActor(f.Context(), "desk", actor, func(a *accounts.Actor) error {
 		a.AppAccess[0].Permission = address.Publish
 		return nil
 	})
@@ -133,6 +139,14 @@ func (f *fixture) takeSubscribing(actor string) accounts.Outcome {
 		f.Error(err)
 	}
 	return outcome
+}
+
+// stallRoots leaves the client library stuck in a write, with its own lock held.
+func (f *fixture) stallRoots(publisher *lines) (resume func()) {
+	f.rootWrites.Lock()
+	f.must(publisher.Publish(publication(messages, "1"), nil))
+	natstest.Eventually(f, "the write to stall", func() bool { return f.writing.Load() > 0 })
+	return sync.OnceFunc(f.rootWrites.Unlock)
 }
 
 // lines is a second kind of door. It turns each event into a line of text.
@@ -188,10 +202,11 @@ type topicLines struct {
 }
 
 func (l topicLines) Message(m *message.Message, how Arrival, _ *fanout.Batch) {
-	l.say(l.topic, map[Arrival]string{Live: "live", Delayed: "live", Replayed: "replayed", Retained: "retained"}[how], m.From, string(m.Payload.Bytes))
+	l.say(l.topic, map[Arrival]string{Live: "live", Replayed: "replayed", Retained: "retained"}[how], m.From, string(m.Payload.Bytes))
 }
 
 func (l topicLines) Call(id string, _ *message.Message, _ *fanout.Batch) { l.say(l.topic, "call", id) }
+func (l topicLines) Size(m *message.Message) int                         { return len(m.Payload.Bytes) }
 func (l topicLines) Gap(*fanout.Batch)                                   { l.say(l.topic, "gap") }
 func (l topicLines) ReplayStarts(missed int)                             { l.say(l.topic, "missed", missed) }
 func (l topicLines) ReplayEnds(replayed int)                             { l.say(l.topic, "replayed", replayed) }

@@ -62,6 +62,9 @@ func (c *Client) ReadHistory(topic string, filters [][]string, before string, li
 	if err != nil {
 		return nil, "", err
 	}
+	if err := reader.check(); err != nil {
+		return nil, "", err
+	}
 	set := c.root.set
 	messages, next, err := set.ReadHistory(set.ctx, c.Identity().Root, reader.pattern, before, limit, reader.mayHave)
 	if err != nil {

@@ -1,6 +1,7 @@
 package root
 
 import (
+	"context"
 	"maps"
 	"strings"
 
@@ -44,21 +45,20 @@ func (m *mounts) remove(sub *subscription) {
 	}
 }
 
-// unmount gives up an ended serve's claim, unless the connection still serves the
-// address, perhaps in its other spelling.
-func (sub *subscription) unmount() {
+// unmountLocked gives up the claim of a serve that is out of the table, unless the client
+// still serves the address, perhaps in its other spelling. It must come before the client
+// is told, or it could take the claim of the client's next serve. It returns nil, or what
+// waits until others may take the prefix.
+func (sub *subscription) unmountLocked() (awaitRemoval func(context.Context) error) {
 	if !sub.mounted {
-		return
+		return nil
 	}
-	c, inUse := sub.client, false
-	c.mu.Lock()
-	for other := range c.mounts[sub.pattern] {
-		inUse = inUse || other.pattern == sub.pattern
+	for other := range sub.client.mounts[sub.pattern] {
+		if other.pattern == sub.pattern {
+			return nil
+		}
 	}
-	c.mu.Unlock()
-	if !inUse {
-		_ = c.holder().Unmount(c.root.set.ctx, sub.pattern) // the claim has ended whatever NATS says
-	}
+	return sub.client.holder().Unmount(sub.pattern)
 }
 
 // endMounts ends those serves under a prefix whose claim has gone.

@@ -69,6 +69,11 @@ func Open(ctx context.Context, cfg Config) (_ *Set, err error) {
 	}
 	cfg.OnClose(s.Webhooks.Close)
 
+	stopHeartbeats, err := parts.Fleet.Heartbeats().Start()
+	if err != nil {
+		return nil, err
+	}
+	onClose(stopHeartbeats)
 	s.presence = presence.Start(presence.Config{Heartbeats: parts.Fleet.Heartbeats(), Gateway: parts.Fleet.ID(), Log: log})
 	onClose(s.presence.Close)
 

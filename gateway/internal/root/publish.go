@@ -1,8 +1,10 @@
 package root
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
+	"errors"
 	"time"
 
 	"github.com/google/uuid"
@@ -130,6 +132,9 @@ func (s *Set) Publish(ctx context.Context, stored *accounts.Root, p *Publication
 }
 
 func (s *Set) prepare(stored *accounts.Root, p *Publication) (*message.Message, error) {
+	if !stored.Active {
+		return nil, fault.New(fault.Inactive, "the root %s is inactive", stored.Name)
+	}
 	sender, done := s.keyParty(stored)
 	defer done()
 	return sender.prepare(p.action(), p.Topic, p)
@@ -137,14 +142,16 @@ func (s *Set) prepare(stored *accounts.Root, p *Publication) (*message.Message, 
 
 // prepare makes the message of a publication, if the party may send it at addr.
 func (p party) prepare(act action, addr string, pub *Publication) (*message.Message, error) {
-	if err := p.Check(act, addr); err != nil {
-		return nil, err
+	// What is wrong with the message itself is named before a claim that is in its way.
+	refusal := p.Check(act, addr)
+	if refusal != nil && !errors.Is(refusal, fault.TopicClaimed) {
+		return nil, refusal
 	}
 	if err := p.checkSize(pub.Payload); err != nil {
 		return nil, err
 	}
 	filter, err := publishFilter(pub.Filter, pub.Filters)
-	if err != nil {
+	if err := cmp.Or(err, refusal); err != nil {
 		return nil, err
 	}
 	m := &message.Message{Address: addr, Payload: pub.Payload, Filter: filter, From: pub.From, FromType: pub.FromType}

@@ -1,6 +1,7 @@
 package root
 
 import (
+	"errors"
 	"net/http"
 	"net/http/httptest"
 	"strings"
@@ -8,6 +9,7 @@ import (
 	"time"
 
 	"github.com/scopewire/scopewire/gateway/internal/message"
+	"github.com/scopewire/scopewire/internal/fault"
 	"github.com/scopewire/scopewire/internal/wire"
 )
 
@@ -26,5 +28,14 @@ func TestALostCopyOfAStoredMessageIsCounted(t *testing.T) {
 	f.set.Metrics.Handler().ServeHTTP(page, httptest.NewRequestWithContext(t.Context(), http.MethodGet, "/metrics", nil))
 	if want := `scopewire_messages_dropped_total{reason="copy_lost"} 1`; !strings.Contains(page.Body.String(), want) {
 		t.Errorf("the metrics lack %s", want)
+	}
+}
+
+func TestABackendCannotPublishInAnInactiveRoot(t *testing.T) {
+	f := newFixture(t)
+	_, err := f.set.Store.SetProjectActive(t.Context(), "desk", false)
+	f.must(err)
+	if _, err := f.set.Publish(t.Context(), f.stored("acme"), publication(messages, "1")); !errors.Is(err, fault.Inactive) {
+		t.Errorf("got %v", err)
 	}
 }

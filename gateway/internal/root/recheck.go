@@ -1,10 +1,14 @@
 package root
 
-import "sync/atomic"
+import (
+	"context"
+	"sync/atomic"
+)
 
 // A change of state reaches clients here. Each root that it touches rechecks its
 // clients on a goroutine of its own, so a root with many of them delays neither the
-// next change nor the acknowledgement of a change to another root.
+// next change nor the acknowledgement of a change to another root. Only a call that
+// changes nothing waits for every root, since it may repeat any change still under way.
 
 // recheck makes the roots with these accounts follow a change of state. It does not
 // block, and calls done once all their clients have lost what they may no longer do.
@@ -75,7 +79,27 @@ func (r *Root) recheckSoon(done func()) {
 	r.rechecking = true
 	r.mu.Unlock()
 	if !running && !r.set.background(r.recheckUntilCurrent) {
-		r.recheckUntilCurrent() // the gateway is stopping, and hardly a client is left
+		go r.recheckUntilCurrent() // the gateway is stopping, and this ends by itself at once
+	}
+}
+
+// awaitRecheck returns once no change is left that the root's clients have yet to follow.
+// Other gateways do not wait for one that NATS has lost, so when it returns, the changes
+// that it has just read may have been acknowledged long ago.
+func (r *Root) awaitRecheck(ctx context.Context) error {
+	r.mu.Lock()
+	if !r.rechecking {
+		r.mu.Unlock()
+		return nil
+	}
+	done := make(chan struct{})
+	r.awaitingRecheck = append(r.awaitingRecheck, func() { close(done) })
+	r.mu.Unlock()
+	select {
+	case <-done:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
 	}
 }
 

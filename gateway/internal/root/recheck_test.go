@@ -5,6 +5,8 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/nats-io/nats.go"
+
 	"github.com/scopewire/scopewire/accounts"
 	"github.com/scopewire/scopewire/internal/testkit/natstest"
 )
@@ -41,13 +43,9 @@ func TestARevocationDoesNotWaitForAStalledConnectionToNATS(t *testing.T) {
 	ann, other := f.login(f.tokens["ann"]), f.login(f.tokens["ann"])
 	ann.subscribe(messages)
 
-	// The client library now holds its own lock in a write, and a subscribe waits for that.
-	f.rootWrites.Lock()
 	var subscribing sync.WaitGroup
 	defer subscribing.Wait()
-	defer f.rootWrites.Unlock()
-	f.must(other.Publish(publication(messages, "1"), nil))
-	natstest.Eventually(t, "the write to stall", func() bool { return f.writing.Load() > 0 })
+	defer f.stallRoots(other)()
 	subscribing.Go(func() {
 		if other.Subscribe(Wanted{Topic: journal}, func(Opened) {}) == nil && other.find(subscriptionKey{topic: journal}) != nil {
 			t.Error("a subscription outlived the revocation that it raced")
@@ -58,4 +56,37 @@ func TestARevocationDoesNotWaitForAStalledConnectionToNATS(t *testing.T) {
 		t.Errorf("the change was answered with %v pending, and the client has %d events", pending, len(ann.out))
 	}
 	ann.want(messages + " ended not_authorized")
+}
+
+func TestAGatewayThatWasGivenUpDeliversNothingUntilItHasRechecked(t *testing.T) {
+	f := newFixture(t)
+	other, err := accounts.Open(t.Context(), accounts.Config{Keys: f.keys, Name: "other", Log: f.set.Log, Dial: func(options ...nats.Option) (*nats.Conn, error) {
+		return nats.Connect(f.url, options...)
+	}})
+	f.must(err)
+	t.Cleanup(other.Close)
+	f.must(other.Start(t.Context(), accounts.Hooks{}))
+	ann := f.login(f.tokens["ann"])
+	ann.subscribe(messages)
+	f.control.Cut()
+	natstest.Eventually(t, "the gateway to be given up", func() bool { return len(other.State().Gateways()) == 1 })
+	if pending := f.takeSubscribingAt(other, "ann").Pending; len(pending) > 0 {
+		t.Fatalf("the change still waits for %v", pending)
+	}
+
+	ann.mu.Lock()
+	unstick := sync.OnceFunc(ann.mu.Unlock)
+	defer unstick()
+	f.control.Restore()
+	natstest.Eventually(t, "the relay to wait for the recheck", func() bool {
+		if ann.root.relay.Ready(t.Context()) == nil {
+			t.Fatal("the relay delivers while a revoked subscription is still open")
+		}
+		ann.root.mu.Lock()
+		defer ann.root.mu.Unlock()
+		return len(ann.root.awaitingRecheck) > 0
+	})
+	unstick()
+	ann.want(messages + " ended not_authorized")
+	natstest.Eventually(t, "the relay to be back", func() bool { return ann.root.relay.Sync(t.Context()) == nil })
 }

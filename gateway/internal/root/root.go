@@ -49,6 +49,7 @@ func openRoot(s *Set, stored *accounts.Root, k *kept) *Root {
 	r.relay = relay.Open(&s.Config, stored, relay.Hooks{
 		// Without a reservation the connection may still fit, so a failure is no reason to stop.
 		Connecting: func(ctx context.Context) { s.settleReservation(ctx, &k.reservation) },
+		Connected:  r.awaitRecheck,
 		Restored:   r.resyncPresence,
 	})
 	r.update(stored)

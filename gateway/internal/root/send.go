@@ -7,22 +7,16 @@ import (
 	"github.com/scopewire/scopewire/gateway/internal/message"
 )
 
-// maxHeldBytes bounds what one client's subscriptions hold back together.
-const maxHeldBytes = 4 << 20
+const (
+	// maxHeldBytes bounds what one client's subscriptions hold back together.
+	maxHeldBytes = 4 << 20
+	gapBytes     = 64 // what a gap counts for
+)
 
 // event is a message, a call if it has an id, or a gap if it has no message.
 type event struct {
 	message *message.Message
 	callID  string
-}
-
-// size is about what the event takes in memory.
-func (e event) size() int {
-	const overhead = 256
-	if e.message == nil {
-		return overhead
-	}
-	return overhead + len(e.message.Address) + len(e.message.Filter) + len(e.message.Payload.Bytes)
 }
 
 type heldEvents struct {
@@ -108,13 +102,19 @@ func (sub *subscription) holdLocked(e event) {
 		h.overflowed = true
 		return
 	}
-	total.Add(int64(e.size()))
-	h.bytes += e.size()
-	h.events = append(h.events, e)
-	if m := e.message; m != nil {
-		h.messageIDs[m.ID] = true
-		h.cursor = cmp.Or(m.Cursor, h.cursor)
+	size := gapBytes
+	if e.message != nil {
+		// It will be sent from another goroutine, so it must not share its encodings.
+		own := *e.message
+		own.Encodings = fanout.Cache{}
+		e.message = &own
+		size = sub.subscriber.Size(&own)
+		h.messageIDs[own.ID] = true
+		h.cursor = cmp.Or(own.Cursor, h.cursor)
 	}
+	total.Add(int64(size))
+	h.bytes += size
+	h.events = append(h.events, e)
 }
 
 // isHolding reports whether the message with this id is among those held back.
@@ -134,10 +134,10 @@ func (sub *subscription) release() {
 	if h := sub.held; h != nil {
 		var batch fanout.Batch
 		for _, e := range h.events {
-			sub.emit(e, Delayed, &batch)
+			sub.emit(e, Live, &batch)
 		}
 		if h.overflowed {
-			sub.emit(event{}, Delayed, &batch)
+			sub.emit(event{}, Live, &batch)
 		}
 		sub.advanceLocked(h.cursor, &batch)
 		batch.Flush()

@@ -1,9 +1,11 @@
 // Package root is where policy lives. A door turns what its clients send into calls on
-// this package, and the events that come back into its own format; it decides nothing.
+// this package, and the events that come back into its own format. Grants, claims and a
+// root's limits are applied here, and not in the door.
 //
 // A [Set] holds the roots that are in use on one gateway. A door with connections logs
 // each in as a [Client], and implements [Door] and [Subscriber]. A door without them,
-// such as HTTP, calls the Set. Every way passes through [party.Check].
+// such as HTTP, checks its caller's API key and then calls the Set. Publishes, calls,
+// subscriptions and reads of history all pass through Check, in check.go.
 package root
 
 import (

@@ -113,7 +113,7 @@ func (c *Client) open(wanted Wanted, why purpose) (*subscription, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := c.checkRoomInTable(sub); err != nil {
+	if err := cmp.Or(c.checkRoomInTable(sub), sub.check()); err != nil {
 		return nil, err
 	}
 	old := c.find(sub.key)
@@ -135,7 +135,8 @@ func (c *Client) open(wanted Wanted, why purpose) (*subscription, error) {
 	return sub, nil
 }
 
-// newSubscription returns a subscription that the client may have. It is not connected.
+// newSubscription returns a well-formed subscription that the client's grants cover.
+// It is not connected.
 func (c *Client) newSubscription(wanted Wanted, why purpose) (*subscription, error) {
 	pattern, err := resolve(c.Identity().Root.Name, wanted.Topic, address.CheckPattern)
 	if err != nil {
@@ -147,12 +148,9 @@ func (c *Client) newSubscription(wanted Wanted, why purpose) (*subscription, err
 	}
 	sub.holding.Store(true)
 	if sub.checkGrants() != nil {
-		if err := c.askAboutRoom(wanted.Topic); err != nil {
+		if err := cmp.Or(c.askAboutRoom(wanted.Topic), sub.checkGrants()); err != nil {
 			return nil, err
 		}
-	}
-	if err := sub.check(); err != nil {
-		return nil, err
 	}
 	keys, err := filterKeys(wanted.Filters)
 	if err != nil {

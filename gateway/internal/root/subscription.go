@@ -99,12 +99,18 @@ func (sub *subscription) stop() {
 	}
 }
 
-// disconnect gives back what a stopped subscription has in NATS. It can wait for I/O.
+// disconnect gives back what a stopped subscription has in NATS, and waits for that.
 func (sub *subscription) disconnect() {
+	c := sub.client
+	c.mu.Lock()
+	awaitRemoval := sub.unmountLocked()
+	c.mu.Unlock()
 	if sub.listener != nil {
 		sub.listener.Close()
 	}
-	sub.unmount()
+	if awaitRemoval != nil {
+		_ = awaitRemoval(c.root.set.ctx) // the claim has ended whatever NATS says
+	}
 }
 
 // mayHave applies filters and claims to a message.

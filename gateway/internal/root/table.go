@@ -99,7 +99,7 @@ func (c *Client) refilter(old, sub *subscription) bool {
 }
 
 // dropLocked stops a subscription without a word, and leaves it remembered. The caller
-// must disconnect it, with no lock held.
+// must close its listener, with no lock held.
 func (c *Client) dropLocked(sub *subscription) {
 	if c.subs[sub.key] != sub {
 		return
@@ -127,6 +127,7 @@ func (c *Client) revokeLocked(subs iter.Seq[*subscription], check func(*subscrip
 	for sub := range subs {
 		if err := check(sub); err != nil && c.subs[sub.key] == sub {
 			c.forgetLocked(sub)
+			sub.unmountLocked()
 			sub.endedBy = endReason(err)
 			revoked = append(revoked, sub)
 		}
@@ -143,7 +144,7 @@ func (c *Client) revokeLocked(subs iter.Seq[*subscription], check func(*subscrip
 	notices.Flush()
 	c.root.set.background(func() {
 		for _, sub := range revoked {
-			sub.disconnect()
+			sub.listener.Close()
 		}
 	})
 }

@@ -33,19 +33,24 @@ func (sub *subscriber) Message(m *message.Message, how root.Arrival, batch *fano
 	var frame socket.Frame
 	switch how {
 	case root.Live:
-		frame = m.Encodings.Get(sub.spelling)
-		if frame == nil {
-			frame = sub.encode("message", m, wire.Field{})
-			m.Encodings.Put(sub.spelling, frame)
-		}
-	case root.Delayed:
-		frame = sub.encode("message", m, wire.Field{})
+		frame = sub.liveFrame(m)
 	case root.Replayed:
 		frame = sub.encode("message", m, wire.Bool("isReplay", true))
 	case root.Retained:
 		frame = sub.encode("message", m, wire.Bool("isRetained", true))
 	}
 	sub.session.conn.Queue(frame, batch)
+}
+
+func (sub *subscriber) Size(m *message.Message) int { return len(sub.liveFrame(m)) }
+
+func (sub *subscriber) liveFrame(m *message.Message) socket.Frame {
+	frame := m.Encodings.Get(sub.spelling)
+	if frame == nil {
+		frame = sub.encode("message", m, wire.Field{})
+		m.Encodings.Put(sub.spelling, frame)
+	}
+	return frame
 }
 
 func (sub *subscriber) Call(id string, m *message.Message, batch *fanout.Batch) {

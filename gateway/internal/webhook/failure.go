@@ -2,6 +2,7 @@ package webhook
 
 import (
 	"context"
+	"encoding/binary"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -85,10 +86,10 @@ func (s *Service) Failures(ctx context.Context, projectSlug, after string, limit
 	}
 	limit = min(limit, maxPage)
 	list := "webhook failures " + projectSlug
-	seq, ok := cursor.OpenPage(s.config.Keys, list, after)
-	if after == "" {
-		seq = 1
-	} else if !ok {
+	seq := uint64(1)
+	if place := cursor.OpenPage(s.config.Keys, list, after); len(place) == 8 {
+		seq = binary.BigEndian.Uint64(place)
+	} else if after != "" {
 		return nil, "", fault.New(fault.InvalidCursor, "the cursor is not from this project's list of failures: start again without one")
 	}
 	items = []Failure{}
@@ -100,7 +101,7 @@ func (s *Service) Failures(ctx context.Context, projectSlug, after string, limit
 		case entry.Seq == 0:
 			return items, "", nil
 		case len(items) == limit:
-			return items, cursor.SealPage(s.config.Keys, list, entry.Seq), nil
+			return items, cursor.SealPage(s.config.Keys, list, binary.BigEndian.AppendUint64(nil, entry.Seq)), nil
 		}
 		var record failureRecord
 		err = json.Unmarshal(entry.Data, &record)

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -66,8 +67,9 @@ func (j *Journal) AuditLog(ctx context.Context, slug, root string, page state.Pa
 		return result, fault.New(fault.NotFound, "there is no such project or root")
 	}
 	subject := auditPrefix + name
-	upTo, ok := cursor.OpenPage(j.cfg.Keys, subject, page.After) // 0 stands for the end of the log
-	if !ok && page.After != "" {
+	// With no cursor this is 0, which stands for the end of the log.
+	upTo, err := strconv.ParseUint(string(cursor.OpenPage(j.cfg.Keys, subject, page.After)), 10, 64)
+	if err != nil && page.After != "" {
 		return result, fault.New(fault.InvalidCursor, "after: pass the next of the previous page of the same list")
 	}
 	for {
@@ -78,7 +80,7 @@ func (j *Journal) AuditLog(ctx context.Context, slug, root string, page state.Pa
 		case entry.Seq == 0:
 			return result, nil
 		case len(result.Items) == state.PageSize(page):
-			result.Next = cursor.SealPage(j.cfg.Keys, subject, upTo)
+			result.Next = cursor.SealPage(j.cfg.Keys, subject, strconv.AppendUint(nil, upTo, 10))
 			return result, nil
 		}
 		// Unlike a record, an event in a later format is shown as far as it is understood.
