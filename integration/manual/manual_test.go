@@ -86,7 +86,7 @@ func run(t *testing.T, script string) (dir, output string) {
 	return dir, string(log)
 }
 
-// bin holds the programs, installed by the README's own command.
+// bin holds the example backend, and scopewire as installed by the README's own command.
 var bin string
 
 func TestMain(m *testing.M) {
@@ -98,10 +98,14 @@ func TestMain(m *testing.M) {
 			return 1
 		}
 		defer os.RemoveAll(bin) //nolint:errcheck // a temporary folder
-		install := exec.CommandContext(context.Background(), "go", "install", "./cmd/scopewire", "./docs/examples/backend")
+		install := exec.CommandContext(context.Background(), "go", "install", "./cmd/scopewire")
 		install.Dir, install.Env = repository, append(os.Environ(), "GOBIN="+bin)
 		if output, err := install.CombinedOutput(); err != nil {
 			fmt.Printf("%v\n%s", err, output)
+			return 1
+		}
+		if err := suite.Build(repository+"/docs/examples/backend", filepath.Join(bin, "backend")); err != nil {
+			fmt.Println(err)
 			return 1
 		}
 		return m.Run()
