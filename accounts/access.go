@@ -62,7 +62,7 @@ func (s *Store) Mint(ctx context.Context, request TokenRequest) (*Token, error) 
 		token, err := checked.Mint(s.journal.State(), time.Now())
 		return (*Token)(token), err
 	}
-	done, err := s.takeTurn(ctx)
+	done, err := s.admitChange(ctx)
 	if err != nil {
 		return nil, err
 	}

@@ -16,10 +16,11 @@ import (
 // eraseInAnswer is how long a deletion waits for its data to be erased.
 const eraseInAnswer = 5 * time.Second
 
-// change commits an edit together with all that follows from it, and waits for
-// every gateway and node to enforce it. The edit may run more than once.
+// change commits an edit together with all that follows from it, and waits a few
+// seconds at most for the gateways and nodes to enforce it. The outcome names those
+// that are still behind. The edit may run more than once.
 func (s *Store) change(ctx context.Context, edit func(*state.Tx) error) (Outcome, error) {
-	done, err := s.takeTurn(ctx)
+	done, err := s.admitChange(ctx)
 	if err != nil {
 		return Outcome{}, err
 	}

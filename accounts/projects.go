@@ -27,7 +27,7 @@ func (s *Store) Apply(ctx context.Context, doc *Document, mode ApplyMode) (*Appl
 // Plan is the dry run of Apply with Update: it returns the same refusal, or the
 // same changes and warnings, and stores nothing. It lists no credentials.
 func (s *Store) Plan(ctx context.Context, doc *Document) (*Applied, error) {
-	done, err := s.takeTurn(ctx)
+	done, err := s.admitChange(ctx)
 	if err != nil {
 		return nil, err
 	}

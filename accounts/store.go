@@ -62,11 +62,11 @@ type Store struct {
 	replicas   int
 	maxToken   int
 
-	started atomic.Bool
-	turns   *limit.Shares // by caller; see takeTurn
-	sweep   *sweepTimer
-	stop    context.CancelFunc
-	loops   sync.WaitGroup
+	started  atomic.Bool
+	admitted *limit.Shares // by caller; see admitChange
+	sweep    *sweepTimer
+	stop     context.CancelFunc
+	loops    sync.WaitGroup
 }
 
 // partsOwner is an alias so that the field which embeds it is not exported.
@@ -76,7 +76,7 @@ type partsOwner = control.Owner
 // account on first use and reads all state. Call Start before serving.
 func Open(ctx context.Context, cfg Config) (*Store, error) {
 	s := &Store{keys: cfg.Keys, log: cmp.Or(cfg.Log, slog.Default()), sweep: newSweepTimer(), stop: func() {}}
-	s.turns = limit.NewShares(limit.Bounds{PerKey: changesPerCaller})
+	s.admitted = limit.NewShares(limit.Bounds{PerKey: changesPerCaller})
 	if err := s.open(ctx, cfg); err != nil {
 		s.Close()
 		return nil, err

@@ -40,14 +40,10 @@ func (g *Gateway) Close() {
 
 func (g *Gateway) runClosers() {
 	// A caller can drag an API call out for as long as it likes, by sending slowly.
-	if !finishesWithin(closePatience, func() { g.run(g.apiClosers) }) {
+	if !finishesWithin(closePatience, g.closeAPI) {
 		g.settings.Log.Warn("stopping without waiting any longer for API calls in progress")
 	}
-	g.run(g.closers)
-}
-
-func (g *Gateway) run(closers []func(context.Context)) {
-	for _, closer := range slices.Backward(closers) {
+	for _, closer := range slices.Backward(g.closers) {
 		ctx, cancel := context.WithTimeout(g.connected, closePatience)
 		closer(ctx)
 		cancel()

@@ -26,9 +26,10 @@ type Gateway struct {
 
 	all, public, admin *http.ServeMux
 
-	// closers undo New, and run last to first. apiClosers run before them.
-	closers, apiClosers []func(context.Context)
-	closing             sync.Once
+	// closers undo New, and run last to first. closeAPI runs before them.
+	closers  []func(context.Context)
+	closeAPI func()
+	closing  sync.Once
 	// connected ends when Close calls cutOff, which breaks every connection to NATS.
 	connected context.Context
 	cutOff    context.CancelFunc
@@ -37,7 +38,7 @@ type Gateway struct {
 // New starts a gateway and returns once it can serve clients. It waits for an
 // external NATS until ctx ends; ctx has no say after that.
 func New(ctx context.Context, cfg Config) (_ *Gateway, err error) {
-	g := &Gateway{}
+	g := &Gateway{closeAPI: func() {}}
 	g.settings, err = cfg.parse()
 	if err != nil {
 		return nil, err
@@ -53,9 +54,7 @@ func New(ctx context.Context, cfg Config) (_ *Gateway, err error) {
 			return nil, err
 		}
 	}
-	services := len(g.closers)
 	g.route()
-	g.closers, g.apiClosers = g.closers[:services], g.closers[services:]
 	return g, nil
 }
 

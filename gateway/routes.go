@@ -2,6 +2,7 @@ package gateway
 
 import (
 	"net/http"
+	"net/netip"
 
 	"github.com/scopewire/scopewire/gateway/internal/api"
 	"github.com/scopewire/scopewire/gateway/internal/console"
@@ -18,17 +19,11 @@ func (g *Gateway) route() {
 		Roots: g.roots, AdminKeys: adminKeys, Origins: s.origins, TrustedProxies: s.proxies, PrivateTargets: s.webhookAllow,
 		Brake: g.logins.Brake, Metrics: g.roots.Metrics.Handler(), Pprof: s.Pprof, Version: s.Version, Log: s.Log,
 	})
-	g.onClose(routes.Close)
+	g.closeAPI = routes.Close
 	g.all, g.public, g.admin = http.NewServeMux(), http.NewServeMux(), http.NewServeMux()
 	for _, mux := range []*http.ServeMux{g.all, g.public, g.admin} {
 		// The console's live tail needs these two wherever it is served.
-		mux.HandleFunc("GET /ws", func(w http.ResponseWriter, r *http.Request) {
-			if !s.origins.Allows(r) && (mux == g.public || !console.IsOwnPage(r)) {
-				http.Error(w, "this page's origin is not in --allowed-origins", http.StatusForbidden)
-				return
-			}
-			g.sessions.Accept(w, r, guard.ClientIP(r, s.proxies))
-		})
+		g.mountDoor(mux, "GET /ws", g.sessions.Accept)
 		console.MountClient(mux)
 		if mux != g.admin {
 			routes.Public(mux)
@@ -38,6 +33,18 @@ func (g *Gateway) route() {
 			console.Mount(mux)
 		}
 	}
+}
+
+// mountDoor serves a door for browsers. It checks the page's origin, and finds the
+// client's IP address behind any trusted proxies.
+func (g *Gateway) mountDoor(mux *http.ServeMux, pattern string, accept func(http.ResponseWriter, *http.Request, netip.Addr)) {
+	mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
+		if !g.settings.origins.Allows(r) && (mux == g.public || !console.IsOwnPage(r)) {
+			http.Error(w, "this page's origin is not in --allowed-origins", http.StatusForbidden)
+			return
+		}
+		accept(w, r, guard.ClientIP(r, g.settings.proxies))
+	})
 }
 
 // ServeHTTP serves every route. To keep the control API off the public address,

@@ -50,7 +50,7 @@ type API struct {
 	rates     *limit.Rates[digest] // of POST /v1/publish, by key
 	intake    *intake
 	mounted   map[*http.ServeMux]bool
-	serving   sync.RWMutex // read-locked by every call
+	serving   sync.RWMutex // read-locked by every call that needs control state
 	closed    bool         // under serving
 }
 

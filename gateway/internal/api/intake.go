@@ -20,8 +20,8 @@ const tinyBody = 1 << 10
 
 // intake bounds the bytes of request bodies that are parsed at once. Bodies
 // queue in lanes, by size and by whether they came with a key, so a revocation
-// never waits for a larger body or a keyless one. An owner holds no more than its
-// share of a lane, and a project queues no more than one share for all its roots,
+// does not wait for a larger or keyless body to be parsed. An owner holds no more
+// than its share of a lane, and a project queues no more than one share for all its roots,
 // so owners take turns and so do projects.
 type intake struct {
 	keyed, keyless []*lane // by size

@@ -102,7 +102,7 @@ func (l *inbox) take() (lines string, ids []string) {
 
 // door has what a live subscription needs. Any other event panics.
 type door struct {
-	root.Door
+	root.Connection
 	root.Subscriber
 	root  string
 	heard *inbox

@@ -79,8 +79,8 @@ func (in *intake) receive(msg *nats.Msg) {
 	if caller := message.CallerAccount(msg); message.IsReply(msg) || caller != account && msg.Header["Nats-Request-Info"] != nil {
 		return // it came over a link, and stored it would pass for the root's own
 	}
-	m, mark := s.config.Stamper.Read(msg, addr, message.Origin{Account: account, Address: addr}, time.Now())
-	if mark != (message.Mark{}) {
+	m, order := s.config.Stamper.Read(msg, addr, message.Origin{Account: account, Address: addr}, time.Now())
+	if order != (message.Order{}) {
 		return
 	}
 	t, ok := s.config.Lookup(account, addr)
@@ -216,7 +216,7 @@ func (in *intake) popLocked(q *queue) captured {
 	return c
 }
 
-func (in *intake) write(ctx context.Context, r *root, batch []captured) error {
+func (in *intake) write(ctx context.Context, r *rootUsage, batch []captured) error {
 	sh := in.store.shardOf(r.account)
 	if err := r.waitForSweep(ctx, batch[0].topic); err != nil {
 		return err

@@ -28,7 +28,7 @@ func TestCaptureStoresOnceInOrder(t *testing.T) {
 	first, second := f.open(), f.open()
 	r, conn := f.subscribe(second, acme, room, ""), f.cluster.Connect(t)
 	copied := numbered(-2)
-	stamp := stamper.Header(copied, message.Origin{Account: acme, Address: room}, message.Mark{Writer: "w", Micros: time.Now().UnixMicro()})
+	stamp := stamper.Header(copied, message.Origin{Account: acme, Address: room}, message.Order{Writer: "w", Micros: time.Now().UnixMicro()})
 	for _, msg := range []*nats.Msg{
 		{Subject: direct, Header: stamp, Data: copied.Payload.Bytes},
 		{Subject: direct, Header: stamp, Reply: "inbox", Data: []byte("-3")},

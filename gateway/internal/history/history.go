@@ -99,7 +99,7 @@ type Store struct {
 	tasks sync.WaitGroup
 
 	mu     sync.Mutex
-	roots  map[string]*root
+	roots  map[string]*rootUsage
 	closed bool
 }
 
@@ -110,7 +110,7 @@ func Open(ctx context.Context, config Config) (*Store, error) {
 	}
 	config.CheckInterval = cmp.Or(config.CheckInterval, time.Second)
 	s := &Store{
-		config: config, log: cmp.Or(config.Log, slog.Default()), cursors: newSealer(config.Secret), roots: map[string]*root{},
+		config: config, log: cmp.Or(config.Log, slog.Default()), cursors: newSealer(config.Secret), roots: map[string]*rootUsage{},
 		reads:  limit.NewShares(limit.Bounds{PerKey: maxRootReads, Total: maxReads}),
 		writes: limit.NewShares(limit.Bounds{PerKey: maxRootWrites}),
 		sweeps: make(chan struct{}, 4),

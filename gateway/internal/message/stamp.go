@@ -61,9 +61,9 @@ type Origin struct {
 	Reply string
 }
 
-// Mark orders the messages of one writer: a gateway's connection to a root. A
+// Order is a message's place among those of one writer: a gateway's connection to a root. A
 // reader that has seen a later one from that writer is looking at a replay.
-type Mark struct {
+type Order struct {
 	Writer string
 	Micros int64
 }
@@ -84,12 +84,12 @@ func (s *Stamper) mac(payload []byte, parts ...string) (text [22]byte) {
 }
 
 // Header returns the NATS headers that carry m and vouch for its sender.
-func (s *Stamper) Header(m *Message, origin Origin, mark Mark) nats.Header {
+func (s *Stamper) Header(m *Message, origin Origin, order Order) nats.Header {
 	stored := ""
 	if m.Stored {
 		stored = "1"
 	}
-	stamp := m.ID + ";" + mark.Writer + ";" + strconv.FormatInt(mark.Micros, 10) + ";" + m.FromType + ";" + m.NoEcho + ";" + stored + ";"
+	stamp := m.ID + ";" + order.Writer + ";" + strconv.FormatInt(order.Micros, 10) + ";" + m.FromType + ";" + m.NoEcho + ";" + stored + ";"
 	values := []string{m.Payload.ContentType(), address.Escape(m.From), address.Escape(m.Filter), ""}
 	mac := s.mac(m.Payload.Bytes, origin.Account, origin.Address, origin.Reply, stamp, values[0], values[1], values[2])
 	values[3] = stamp + string(mac[:])
@@ -102,9 +102,9 @@ func (s *Stamper) Header(m *Message, origin Origin, mark Mark) nats.Header {
 	return header
 }
 
-// Read turns whatever arrived from NATS into a message at addr. The Mark is zero,
+// Read turns whatever arrived from NATS into a message at addr. The Order is zero,
 // and the sender unknown, unless a gateway stamped this very message at origin.
-func (s *Stamper) Read(msg *nats.Msg, addr string, origin Origin, now time.Time) (*Message, Mark) {
+func (s *Stamper) Read(msg *nats.Msg, addr string, origin Origin, now time.Time) (*Message, Order) {
 	contentType, from, filter := msg.Header.Get(typeHeader), msg.Header.Get(fromHeader), msg.Header.Get(filterHeader)
 	m := &Message{Address: addr, Payload: wire.FromNATS(contentType, msg.Data), Time: now}
 	if key, err := url.PathUnescape(filter); err == nil && len(key) <= MaxFilterBytes && address.CheckPrintable("", key) == nil {
@@ -113,11 +113,11 @@ func (s *Stamper) Read(msg *nats.Msg, addr string, origin Origin, now time.Time)
 	stamp := msg.Header.Get(stampHeader)
 	cut := strings.LastIndexByte(stamp, ';') + 1
 	if cut == 0 {
-		return m, Mark{}
+		return m, Order{}
 	}
 	mac := s.mac(msg.Data, origin.Account, origin.Address, origin.Reply, stamp[:cut], contentType, from, filter)
 	if !hmac.Equal(mac[:], []byte(stamp[cut:])) {
-		return m, Mark{}
+		return m, Order{}
 	}
 	var fields [6]string
 	for i := range fields {
@@ -127,8 +127,8 @@ func (s *Stamper) Read(msg *nats.Msg, addr string, origin Origin, now time.Time)
 	sender, fromErr := url.PathUnescape(from)
 	sent := time.UnixMicro(micros)
 	if cmp.Or(timeErr, fromErr) != nil || now.Sub(sent) > StampLife {
-		return m, Mark{}
+		return m, Order{}
 	}
 	m.ID, m.Time, m.From, m.FromType, m.NoEcho, m.Stored = fields[0], sent, sender, fields[3], fields[4], fields[5] != ""
-	return m, Mark{Writer: fields[1], Micros: micros}
+	return m, Order{Writer: fields[1], Micros: micros}
 }

@@ -22,15 +22,15 @@ func stamped(s *Stamper) (*Message, *nats.Msg) {
 		Address: origin.Address, Payload: wire.Payload{Format: wire.MsgPack, Bytes: []byte{1}}, ID: "id", Time: sentAt,
 		From: "李\r\nFrom: a;b", FromType: FromActor, Filter: "a b|é", NoEcho: "echo", Stored: true,
 	}
-	return m, &nats.Msg{Data: m.Payload.Bytes, Header: s.Header(m, origin, Mark{Writer: "writer", Micros: sentAt.UnixMicro()})}
+	return m, &nats.Msg{Data: m.Payload.Bytes, Header: s.Header(m, origin, Order{Writer: "writer", Micros: sentAt.UnixMicro()})}
 }
 
 func TestAStampCarriesTheWholeMessage(t *testing.T) {
 	s := NewStamper([]byte("key"))
 	want, msg := stamped(s)
-	got, mark := s.Read(msg, origin.Address, origin, sentAt.Add(StampLife))
-	if !reflect.DeepEqual(got, want) || mark != (Mark{Writer: "writer", Micros: sentAt.UnixMicro()}) {
-		t.Errorf("got %+v from %+v, want %+v", got, mark, want)
+	got, order := s.Read(msg, origin.Address, origin, sentAt.Add(StampLife))
+	if !reflect.DeepEqual(got, want) || order != (Order{Writer: "writer", Micros: sentAt.UnixMicro()}) {
+		t.Errorf("got %+v from %+v, want %+v", got, order, want)
 	}
 	if from := msg.Header.Get(fromHeader); strings.ContainsAny(from, "\r\n") {
 		t.Errorf("the sender is in a header as %q", from)
@@ -61,8 +61,8 @@ func TestAStampVouchesForNothingElse(t *testing.T) {
 		r := reading{stamper: NewStamper([]byte("key")), origin: origin, now: sentAt}
 		_, r.msg = stamped(r.stamper)
 		change(&r)
-		m, mark := r.stamper.Read(r.msg, r.origin.Address, r.origin, r.now)
-		if mark != (Mark{}) || m.From+m.FromType+m.ID+m.NoEcho != "" || m.Stored {
+		m, order := r.stamper.Read(r.msg, r.origin.Address, r.origin, r.now)
+		if order != (Order{}) || m.From+m.FromType+m.ID+m.NoEcho != "" || m.Stored {
 			t.Errorf("with %s, the message is read as %+v", name, m)
 		}
 	}

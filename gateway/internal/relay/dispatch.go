@@ -121,13 +121,13 @@ func (r *Relay) read(f *feed, msg *nats.Msg, now time.Time, batch *fanout.Batch)
 			origin.Account = account
 		}
 	}
-	m, mark := r.cfg.Stamper.Read(msg, addr, origin, now)
+	m, order := r.cfg.Stamper.Read(msg, addr, origin, now)
 	local := fromRoot == "" && allegedRoot == ""
-	if mark.Writer == "" {
+	if order.Writer == "" {
 		allegedRoot = ""
 	} else {
-		mark.Writer += path // one message may come by two links
-		if !f.advance(mark) {
+		order.Writer += path // one message may come by two links
+		if !f.advance(order) {
 			// NATS doubles a message while it rewires an import, and a direct client can
 			// send a copy of any that it hears.
 			r.drop(dropDuplicate)
@@ -137,22 +137,24 @@ func (r *Relay) read(f *feed, msg *nats.Msg, now time.Time, batch *fanout.Batch)
 	}
 	m.FromRoot = cmp.Or(fromRoot, allegedRoot)
 	d.Message = m
-	d.InHistory = local && (m.Stored || mark.Writer == "" && r.Root().Rules.History(addr) != nil)
+	// A gateway says that it has stored its own message. A direct client's is captured.
+	captured := order.Writer == "" && r.Root().Rules.History(addr) != nil
+	d.InHistory = local && (m.Stored || captured)
 	return d
 }
 
-// advance reports whether the mark is later than any seen from its writer.
-func (f *feed) advance(mark message.Mark) bool {
+// advance reports whether a message comes later than any seen from its writer.
+func (f *feed) advance(order message.Order) bool {
 	for i := range f.seen {
-		if f.seen[i].Writer == mark.Writer {
-			later := mark.Micros > f.seen[i].Micros
-			f.seen[i].Micros = max(f.seen[i].Micros, mark.Micros)
+		if f.seen[i].Writer == order.Writer {
+			later := order.Micros > f.seen[i].Micros
+			f.seen[i].Micros = max(f.seen[i].Micros, order.Micros)
 			return later
 		}
 	}
 	// A stamp this old is no longer believed, so its writer can be forgotten.
-	horizon := mark.Micros - 2*message.StampLife.Microseconds()
-	f.seen = slices.DeleteFunc(f.seen, func(old message.Mark) bool { return old.Micros < horizon })
-	f.seen = append(f.seen, message.Mark{Writer: strings.Clone(mark.Writer), Micros: mark.Micros})
+	horizon := order.Micros - 2*message.StampLife.Microseconds()
+	f.seen = slices.DeleteFunc(f.seen, func(old message.Order) bool { return old.Micros < horizon })
+	f.seen = append(f.seen, message.Order{Writer: strings.Clone(order.Writer), Micros: order.Micros})
 	return true
 }

@@ -49,7 +49,7 @@ type feed struct {
 	receivers []member
 	// handle replaces receivers for the gateways' own traffic, and runs with no lock held.
 	handle func(*nats.Msg, *fanout.Batch)
-	seen   []message.Mark // the latest of each writer
+	seen   []message.Order // the latest of each writer
 
 	pool     *Pool
 	next     int         // the pool's next receiver

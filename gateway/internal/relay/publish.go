@@ -49,7 +49,7 @@ func (r *Relay) send(ctx context.Context, m *message.Message, reply string) (*up
 	r.stamping.Lock()
 	defer r.stamping.Unlock()
 	r.lastStamp = max(time.Now().UnixMicro(), r.lastStamp+1)
-	msg.Header = r.cfg.Stamper.Header(m, origin, message.Mark{Writer: r.id, Micros: r.lastStamp})
+	msg.Header = r.cfg.Stamper.Header(m, origin, message.Order{Writer: r.id, Micros: r.lastStamp})
 	return up, publishError(up.conn.PublishMsg(&msg))
 }
 

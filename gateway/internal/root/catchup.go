@@ -53,12 +53,12 @@ func (sub *subscription) sendAhead(send func()) error {
 
 // sendPaced is sendAhead once the client has room for more.
 func (sub *subscription) sendPaced(ctx context.Context, send func()) error {
-	door := sub.client.door
+	conn := sub.client.conn
 	ctx, cancel := context.WithTimeout(ctx, replayPatience)
 	defer cancel()
-	if err := door.WaitRoom(ctx); err != nil {
+	if err := conn.WaitRoom(ctx); err != nil {
 		if errors.Is(err, context.DeadlineExceeded) {
-			door.End(fault.New(fault.SlowConsumer, "the client read nothing for %s", replayPatience))
+			conn.End(fault.New(fault.SlowConsumer, "the client read nothing for %s", replayPatience))
 		}
 		return errEnded
 	}

@@ -97,7 +97,7 @@ func (c *Client) Claim(req claimbus.Request, answer func(claimbus.Entry, error))
 		delete(claiming.pending, req.Prefix)
 		answer(entry, err)
 		if pending.lostBecause != "" {
-			c.door.ClaimLost(req.Prefix, pending.lostBecause)
+			c.conn.ClaimLost(req.Prefix, pending.lostBecause)
 		}
 	}
 	if !req.Wait || !set.background(run) {
@@ -113,7 +113,7 @@ func (c *Client) claimLost(prefix, reason string) {
 	if pending := claiming.pending[prefix]; pending != nil {
 		pending.lostBecause = reason
 	} else {
-		c.door.ClaimLost(prefix, reason)
+		c.conn.ClaimLost(prefix, reason)
 	}
 	claiming.mu.Unlock()
 	if lost, err := claims.ParsePrefix(prefix); err == nil {

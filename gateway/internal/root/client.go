@@ -21,7 +21,7 @@ import (
 // at a time, apart from Identity.
 type Client struct {
 	// Fixed at login.
-	door   Door
+	conn   Connection
 	root   *Root
 	record *restore.Record
 	from   netip.Addr
@@ -59,7 +59,7 @@ type Login struct {
 const loginPatience = 8 * time.Second
 
 // Login binds a connection to the root of its token. Call Restore next, and Close at the end.
-func (s *Set) Login(door Door, req Login) (*Client, error) {
+func (s *Set) Login(conn Connection, req Login) (*Client, error) {
 	if err := s.Ready(); err != nil {
 		return nil, err
 	}
@@ -73,7 +73,7 @@ func (s *Set) Login(door Door, req Login) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &Client{door: door, root: r, from: req.From}
+	c := &Client{conn: conn, root: r, from: req.From}
 	c.identity.Store(id)
 	if err := r.join(c, id.Limits.MaxConnections); err != nil {
 		r.release()

@@ -10,10 +10,10 @@ import (
 	"github.com/scopewire/scopewire/internal/wire"
 )
 
-// Door is one connection as its root sees it. The methods may be called from any
+// Connection is what a door implements for each client. The methods may be called from any
 // goroutine and under the client's locks, so they must not call the client, and only
 // WaitRoom may block.
-type Door interface {
+type Connection interface {
 	// End closes the connection with a reason. The door calls [Client.Close] later.
 	End(reason error)
 	// Closing reports whether the connection has begun to close, and so drops what it is sent.
@@ -27,7 +27,7 @@ type Door interface {
 }
 
 // Subscriber takes the events of one subscription or serve, under the same rules as a
-// Door. It must pass them on in the order of the calls. A method that is given a batch
+// Connection. It must pass them on in the order of the calls. A method that is given a batch
 // may leave the write to it; the batch can be nil.
 type Subscriber interface {
 	// Message and Size may use the message's Encodings, until they return.

@@ -131,7 +131,7 @@ func (s *Set) dropConnections() {
 // endStaleClients closes every client, since their rights can no longer be confirmed.
 func (s *Set) endStaleClients() {
 	for _, c := range s.clients() {
-		c.door.End(fault.New(fault.BrokerUnavailable, "the gateway is cut off from control state: connect again"))
+		c.conn.End(fault.New(fault.BrokerUnavailable, "the gateway is cut off from control state: connect again"))
 	}
 }
 

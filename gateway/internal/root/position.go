@@ -57,7 +57,7 @@ func (sub *subscription) queuedCursor() string {
 
 // advanceLocked moves the position, after the messages up to it have been queued.
 func (sub *subscription) advanceLocked(cursor string, batch *fanout.Batch) {
-	if cursor == "" || sub.client.door.Closing() || address.HasWildcard(sub.pattern) {
+	if cursor == "" || sub.client.conn.Closing() || address.HasWildcard(sub.pattern) {
 		return
 	}
 	p := sub.position

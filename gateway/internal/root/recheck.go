@@ -7,8 +7,8 @@ import (
 
 // A change of state reaches clients here. Each root that it touches rechecks its
 // clients on a goroutine of its own, so a root with many of them delays neither the
-// next change nor the acknowledgement of a change to another root. Only a call that
-// changes nothing waits for every root, since it may repeat any change still under way.
+// next change nor the acknowledgement of a change to another root. A request that changes
+// nothing waits for all pending rechecks, since it may be a repeat of any of them.
 
 // recheck makes the roots with these accounts follow a change of state. It does not
 // block, and calls done once all their clients have lost what they may no longer do.

@@ -47,7 +47,7 @@ func (c *Client) Restore(opened func([]Wanted)) error {
 	opened(listed)
 	c.announced(restored...)
 	for _, r := range refused {
-		c.door.NewSubscriber(Spelling{Topic: r.topic}, false).Ended(endReason(r.reason), nil)
+		c.conn.NewSubscriber(Spelling{Topic: r.topic}, false).Ended(endReason(r.reason), nil)
 	}
 	for _, sub := range restored {
 		if err := sub.catchUp(); err != nil {

@@ -74,7 +74,7 @@ func (c *Client) recheckLocked() {
 // endLocked closes a client whose credential has ended. Its claims stop at once, even
 // if its door is too busy to call Close.
 func (c *Client) endLocked(reason error) {
-	c.door.End(reason)
+	c.conn.End(reason)
 	if claiming := c.claims.Load(); claiming != nil {
 		claiming.close()
 	}

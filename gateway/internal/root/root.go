@@ -47,6 +47,7 @@ type Root struct {
 func openRoot(s *Set, stored *accounts.Root, k *kept) *Root {
 	r := &Root{set: s, kept: k, claims: s.Claims.Root(stored.Account, stored.Name), joined: map[*Client]uint64{}}
 	r.relay = relay.Open(&s.Config, stored, relay.Hooks{
+		// This may commit a change to control state, and wait for the other gateways.
 		// Without a reservation the connection may still fit, so a failure is no reason to stop.
 		Connecting: func(ctx context.Context) { s.settleReservation(ctx, &k.reservation) },
 		Connected:  r.awaitRecheck,
@@ -152,6 +153,6 @@ func (r *Root) endClientsOverLimit() {
 	}
 	r.mu.Unlock()
 	for _, c := range newest {
-		c.door.End(overLimit(limit))
+		c.conn.End(overLimit(limit))
 	}
 }

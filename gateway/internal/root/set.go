@@ -3,7 +3,7 @@
 // root's limits are applied here, and not in the door.
 //
 // A [Set] holds the roots that are in use on one gateway. A door with connections logs
-// each in as a [Client], and implements [Door] and [Subscriber]. A door without them,
+// each in as a [Client], and implements [Connection] and [Subscriber]. A door without them,
 // such as HTTP, checks its caller's API key and then calls the Set. Publishes, calls,
 // subscriptions and reads of history all pass through Check, in check.go.
 package root

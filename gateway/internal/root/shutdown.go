@@ -31,7 +31,7 @@ func (s *Set) Drain(ctx context.Context, over time.Duration) {
 	step := min(over/time.Duration(max(len(clients), 1)), longestStep)
 	for i, c := range clients {
 		pause.For(ctx, time.Until(start.Add(time.Duration(i)*step)))
-		c.door.End(shuttingDown())
+		c.conn.End(shuttingDown())
 	}
 }
 
@@ -40,7 +40,7 @@ func (s *Set) Drain(ctx context.Context, over time.Duration) {
 func (s *Set) EndClients() {
 	s.draining.Store(true)
 	for _, c := range s.clients() {
-		c.door.End(shuttingDown())
+		c.conn.End(shuttingDown())
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -113,7 +113,7 @@ func (c *Client) open(wanted Wanted, why purpose) (*subscription, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := cmp.Or(c.checkRoomInTable(sub), sub.check()); err != nil {
+	if err := cmp.Or(c.checkLimits(sub), sub.check()); err != nil {
 		return nil, err
 	}
 	old := c.find(sub.key)
@@ -174,7 +174,7 @@ func (sub *subscription) connect() (err error) {
 	if sub.pattern != wanted.Topic {
 		spelling.Scope = id.Root.Name.Scope
 	}
-	sub.subscriber = c.door.NewSubscriber(spelling, sub.key.serving)
+	sub.subscriber = c.conn.NewSubscriber(spelling, sub.key.serving)
 
 	if sub.key.serving && c.root.enforcing.Load() {
 		if err := c.claiming().holder.Mount(ctx, sub.pattern, wanted.LoadBalance, wanted.Group); err != nil {

@@ -127,9 +127,13 @@ func (sub *subscription) wants(m *message.Message) bool {
 func (sub *subscription) Deliver(d *relay.Delivery) bool {
 	c := sub.client
 	switch {
-	case c.door.Closing():
+	case c.conn.Closing():
 		return false // so that a pool tries another member
-	case sub.key.serving && !d.Call, d.InHistory && sub.history != nil, !sub.wants(d.Message):
+	case d.InHistory && sub.history != nil:
+		return false // history delivers this one, through historySink
+	case sub.key.serving && !d.Call:
+		return false
+	case !sub.wants(d.Message):
 		return false
 	case sub.key.serving:
 		return sub.send(event{message: d.Message, callID: c.calls.remember(d.Reply)}, d.Batch)

@@ -33,8 +33,8 @@ func (c *Client) find(key subscriptionKey) *subscription {
 	return c.subs[key]
 }
 
-// checkRoomInTable fails if the client's limits have no room for the subscription.
-func (c *Client) checkRoomInTable(sub *subscription) error {
+// checkLimits fails if the client's limits have no room for the subscription.
+func (c *Client) checkLimits(sub *subscription) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	weight, size := c.weight+sub.weight(), c.size+sub.wanted.Size()

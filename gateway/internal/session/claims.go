@@ -52,7 +52,7 @@ func claimField(e claimbus.Entry) wire.Field {
 		wire.If(!e.ExpiresAt.IsZero(), wire.String("expiresAt", stamp(e.ExpiresAt))), wire.Int("fence", int64(e.Fence)))
 }
 
-// ClaimLost implements root.Door.
+// ClaimLost implements root.Connection.
 func (s *Session) ClaimLost(prefix, reason string) {
 	s.conn.Send(s.frame("claimLost", "", wire.String("prefix", prefix), wire.String("reason", reason)))
 }

@@ -21,7 +21,7 @@ var closeStatus = map[fault.Code]int{
 	fault.BrokerUnavailable:      1013,
 }
 
-// End implements root.Door.
+// End implements root.Connection.
 func (s *Session) End(reason error) {
 	known := s.known(reason)
 	code := known.Code
@@ -37,7 +37,7 @@ func (s *Session) End(reason error) {
 	s.conn.Close(cmp.Or(closeStatus[code], 1011), string(code), s.disconnectFrame(code, known.Hint))
 }
 
-// Closing implements root.Door.
+// Closing implements root.Connection.
 func (s *Session) Closing() bool { return s.closing.Load() }
 
 func (s *Session) disconnectFrame(reason fault.Code, hint string) socket.Frame {

@@ -24,7 +24,7 @@ const (
 	maxRepeated = 4096
 )
 
-// Session is one connection. It is a socket.Handler, and a root.Door.
+// Session is one connection. It is a socket.Handler, and a root.Connection.
 type Session struct {
 	// Fixed at creation.
 	server *Server
@@ -151,5 +151,5 @@ func (s *Session) heartbeat(client *root.Client, text bool) {
 	s.keepPace()
 }
 
-// WaitRoom implements root.Door.
+// WaitRoom implements root.Connection.
 func (s *Session) WaitRoom(ctx context.Context) error { return s.conn.WaitRoom(ctx) }

@@ -24,7 +24,7 @@ type spelling struct {
 	serving bool
 }
 
-// NewSubscriber implements root.Door.
+// NewSubscriber implements root.Connection.
 func (s *Session) NewSubscriber(written root.Spelling, serving bool) root.Subscriber {
 	return &subscriber{session: s, spelling: unique.Make(spelling{written, s.format(), serving})}
 }

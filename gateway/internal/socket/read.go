@@ -21,10 +21,10 @@ const (
 
 var messageBuffers = sync.Pool{New: func() any { return new([]byte) }}
 
-// await is the reader. It waits for input on a fresh stack, handles one burst,
-// and hands over to a new goroutine, so that an idle connection never keeps the
-// stack that its handler grew. A busy connection keeps its goroutine until the first input after a pause,
-// which the answer to a ping provides.
+// await is the reader. It waits for input on a fresh stack, handles one burst, and
+// hands over to a new goroutine, which frees the stack that the handler grew. A busy
+// connection keeps its goroutine until the first input after a pause. The answer to
+// a ping provides that.
 func (c *Conn) await() {
 	for {
 		_, err := c.reader.Peek(1)

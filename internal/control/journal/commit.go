@@ -68,7 +68,7 @@ func (j *Journal) transactInTurn(ctx context.Context, edit func(*state.Tx) error
 // commit returns the sequence of the new head, or 0 when another transaction came first.
 func (j *Journal) commit(ctx context.Context, base *snapshot, t *state.Tx) (uint64, error) {
 	top, seq := base.head, base.seq
-	top.Store = cmp.Or(top.Store, rand.Text())
+	top.StreamID = cmp.Or(top.StreamID, rand.Text())
 	if top.Sum == "" {
 		top.ExpiringUpTo = seq
 	}

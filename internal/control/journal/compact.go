@@ -60,7 +60,7 @@ func (j *Journal) Compact(ctx context.Context, now time.Time) error {
 		if err != nil {
 			return err
 		}
-		if j.latest.Load().head.Store != began.head.Store {
+		if j.latest.Load().head.StreamID != began.head.StreamID {
 			return nil // the sequences above were another stream's
 		}
 		// Cutting cannot be undone, so what it would take is read once more.

@@ -100,7 +100,7 @@ func TestWhatAnEarlierReleaseWroteIsWrittenAgainOnce(t *testing.T) {
 	must(t, err)
 	lagging := openOn(t, cluster)
 	putThenDelete(t, j, 5)
-	must(t, j.stream.append(t.Context(), j.Seq(), nil, head{Store: j.latest.Load().head.Store}))
+	must(t, j.stream.append(t.Context(), j.Seq(), nil, head{StreamID: j.latest.Load().head.StreamID}))
 	earlierEnd := j.Seq() + 1
 	_, err = j.Transact(t.Context(), func(x *state.Tx) error {
 		x.RemoveGateways("0")

@@ -11,7 +11,7 @@ func (j *Journal) install(base, next *snapshot, changed []string) (installed boo
 	j.installing.Lock()
 	defer j.installing.Unlock()
 	before := j.latest.Load()
-	if before.seq != base.seq || before.head.Store != base.head.Store {
+	if before.seq != base.seq || before.head.StreamID != base.head.StreamID {
 		return false
 	}
 	if len(changed) == 0 {

@@ -62,7 +62,7 @@ func TestHalfOfALargeChangeIsReadOnlyOnceItIsAbandoned(t *testing.T) {
 	x.AddGateway(state.Gateway{ID: "first"})
 	x.AddGateway(state.Gateway{ID: "second"})
 	half := x.Writes()[:1]
-	must(t, j.stream.append(t.Context(), 0, half, head{Store: "s", More: true, Sum: half[0].Checksum}))
+	must(t, j.stream.append(t.Context(), 0, half, head{StreamID: "s", More: true, Sum: half[0].Checksum}))
 	if err := j.Sync(t.Context()); !errors.Is(err, errUnfinished) || state.Len(j.State()) != 0 {
 		t.Fatalf("got %v and %v", err, j.State().Gateways())
 	}

@@ -86,7 +86,7 @@ func (j *Journal) readChecked(ctx context.Context, mark Mark, streamEnd uint64) 
 		return err
 	}
 	for account, issuedAt := range held {
-		if loss := j.lossShownBy(newerAccount{latest.head.Store, account, issuedAt}); loss != nil && loss.code == j.cfg.AcceptLoss {
+		if loss := j.lossShownBy(newerAccount{latest.head.StreamID, account, issuedAt}); loss != nil && loss.code == j.cfg.AcceptLoss {
 			return j.salvage(ctx, streamEnd)
 		}
 	}
@@ -99,9 +99,9 @@ func (s *snapshot) checkReaches(mark Mark, streamEnd uint64) error {
 	switch {
 	case s.seq < streamEnd:
 		return stateLost("the stream %s reaches entry %d, and its last whole change ends at %d", stateStream, streamEnd, s.seq)
-	case mark.Store != "" && s.seq == 0:
+	case mark.StreamID != "" && s.seq == 0:
 		return stateLost("the stream %s is empty, and had reached entry %d", stateStream, mark.Seq)
-	case mark.Store != "" && mark.Store != s.head.Store:
+	case mark.StreamID != "" && mark.StreamID != s.head.StreamID:
 		return stateLost("the stream %s is not the one that was last in use", stateStream)
 	case s.seq < mark.Seq:
 		return stateLost("the stream %s ends at entry %d, and had reached %d", stateStream, s.seq, mark.Seq)
@@ -119,7 +119,7 @@ type newerAccount struct {
 // before the last Sync. Only stored JWTs are pushed, so if state has an earlier one,
 // it has lost a change. The journal then refuses to serve until it has caught up.
 func (j *Journal) CheckNotBehind(account string, issuedAt int64) error {
-	newer := newerAccount{j.latest.Load().head.Store, account, issuedAt}
+	newer := newerAccount{j.latest.Load().head.StreamID, account, issuedAt}
 	if loss := j.lossShownBy(newer); loss != nil {
 		j.newer.Store(&newer)
 		return loss
@@ -138,7 +138,7 @@ func (j *Journal) behindNodes() *lossError {
 func (j *Journal) lossShownBy(newer newerAccount) *lossError {
 	latest := j.latest.Load()
 	stored := state.AccountRecord(latest.State, newer.account)
-	if newer.store != latest.head.Store || !stored.OlderThan(newer.issuedAt) {
+	if newer.store != latest.head.StreamID || !stored.OlderThan(newer.issuedAt) {
 		return nil
 	}
 	evidence := fmt.Sprintf("NATS holds a later version of the account of %s than the state does", stored.Root)

@@ -15,8 +15,8 @@ import (
 // Mark says how far control state has come. It is kept outside the stream,
 // because a stream that has lost its end looks like one that never had it.
 type Mark struct {
-	Store string `json:"store"`
-	Seq   uint64 `json:"seq"`
+	StreamID string `json:"store"`
+	Seq      uint64 `json:"seq"`
 }
 
 // MarkKeeper is where the mark is kept. Read gives the zero mark if there is none.
@@ -30,7 +30,7 @@ func (j *Journal) markHead(ctx context.Context) {
 	j.marked.Lock()
 	defer j.marked.Unlock()
 	latest := j.latest.Load()
-	mark := Mark{Store: latest.head.Store, Seq: latest.seq}
+	mark := Mark{StreamID: latest.head.StreamID, Seq: latest.seq}
 	if mark == j.marked.Mark {
 		return
 	}
@@ -55,7 +55,7 @@ func (path MarkFile) Read(context.Context) (Mark, error) {
 		return Mark{}, fmt.Errorf("%w: %w", startup.ErrHopeless, err)
 	}
 	var mark Mark
-	if state.Decode(string(path), data, &mark) != nil || mark.Store == "" {
+	if state.Decode(string(path), data, &mark) != nil || mark.StreamID == "" {
 		return Mark{}, fmt.Errorf("%w: %s is damaged or from a later release, and the data folder may have lost changes: upgrade Scopewire, restore a backup, or delete that file to start without its check", startup.ErrHopeless, path)
 	}
 	return mark, nil

@@ -28,8 +28,8 @@ const (
 
 // head is the record that ends every transaction.
 type head struct {
-	// Store tells a stream that was made anew from the one a gateway has read.
-	Store string `json:"store"`
+	// StreamID tells a stream that was made anew from the one a gateway has read.
+	StreamID string `json:"store"`
 	// Recent holds the last transactions' ids, so that a writer whose answer was
 	// lost can tell whether it committed.
 	Recent []string `json:"recent"`

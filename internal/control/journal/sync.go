@@ -99,7 +99,7 @@ func (j *Journal) readAndInstall(ctx context.Context) error {
 
 // read returns the state at the stream's head, and the keys that differ from known.
 func (j *Journal) read(ctx context.Context, known *snapshot) (*snapshot, []string, error) {
-	next, seq, store := known.State, known.seq, known.head.Store
+	next, seq, store := known.State, known.seq, known.head.StreamID
 	markersGone := time.Since(j.confirmed.Load().at) > markerLife/2
 	var changed []string
 	for {
@@ -113,12 +113,12 @@ func (j *Journal) read(ctx context.Context, known *snapshot) (*snapshot, []strin
 			return known, nil, nil
 		case top.More && !j.abandoned(topSeq):
 			return nil, nil, errUnfinished
-		case top.Store == store && topSeq < seq:
+		case top.StreamID == store && topSeq < seq:
 			return nil, nil, stateLost("the stream %s ends at entry %d, and had reached %d", stateStream, topSeq, seq)
 		}
-		if top.Store != store || markersGone {
+		if top.StreamID != store || markersGone {
 			changed = append(changed, state.RecordKeys(known.State)...)
-			next, seq, store, markersGone = state.Empty(), 0, top.Store, false
+			next, seq, store, markersGone = state.Empty(), 0, top.StreamID, false
 		}
 		messages, err := j.stream.between(ctx, seq, topSeq)
 		if err != nil {

@@ -26,13 +26,13 @@ func (n nodeMark) secret() natsauth.Secret { return n.cluster.keys.Secret.Derive
 func (n nodeMark) Read(ctx context.Context) (mark journal.Mark, err error) {
 	newest, err := n.cluster.NewestAccount(ctx, n.secret().Account())
 	if newest != nil {
-		_, err = fmt.Sscanf(newest.Name, markName, &mark.Store, &mark.Seq)
+		_, err = fmt.Sscanf(newest.Name, markName, &mark.StreamID, &mark.Seq)
 	}
 	return mark, err
 }
 
 func (n nodeMark) Write(ctx context.Context, mark journal.Mark) error {
-	account := &natsauth.Account{Name: fmt.Sprintf(markName, mark.Store, mark.Seq)}
+	account := &natsauth.Account{Name: fmt.Sprintf(markName, mark.StreamID, mark.Seq)}
 	// The issue time only orders the nodes' copies, and seconds would tie.
 	token, err := n.cluster.keys.SignAccount(n.secret(), account, time.Now().UnixMilli())
 	if err != nil {

@@ -98,7 +98,7 @@ func TestTheNodesKeepTheJournalsMark(t *testing.T) {
 	r, _ := start(t)
 	mark, err := r.cluster.Marks().Read(t.Context())
 	check(t, err)
-	if mark.Store == "" || mark.Seq != r.journal.Seq() {
+	if mark.StreamID == "" || mark.Seq != r.journal.Seq() {
 		t.Errorf("the mark is %+v, and the journal is at %d", mark, r.journal.Seq())
 	}
 }

@@ -27,8 +27,8 @@ type kind struct {
 	// shapesRules reports whether a project's rules are built from the record, which may
 	// be nil. A change to such a record counts as a change to its whole project.
 	shapesRules func(record any) bool
-	// serves names the roots whose connections must be checked again when the record changes.
-	serves func(s *State, k string) reach
+	// recheck names the roots whose connections must be checked again when the record changes.
+	recheck func(s *State, k string) reach
 	// compare notes whose rights a write of the key may have reduced.
 	compare func(c *comparison, k string)
 	// sign notes the accounts that a write of the record may have changed.
@@ -54,87 +54,87 @@ func init() {
 	kinds = map[string]*kind{
 		kindProject: {
 			empty: func() any { return &projectRecord{derived: &derivedRules{}} }, unseal: unsealProject, order: projectOrder,
-			shapesRules: never, serves: servesProject, compare: (*comparison).noteProject, sign: (*signingPlan).project,
+			shapesRules: never, recheck: recheckProject, compare: (*comparison).noteProject, sign: (*signingPlan).project,
 			check: noCheck, deadlines: noDeadlines, prune: noPruning,
 			rootsGone: outlivesRoots, projectGone: deleteProjectRecord, entries: projectEntries,
 		},
 		kindApplied: {
 			empty: empty[appliedRecord], unseal: noSecrets, order: appliedOrder,
-			shapesRules: never, serves: servesNobody, compare: noRights, sign: noAccounts,
+			shapesRules: never, recheck: recheckNobody, compare: noRights, sign: noAccounts,
 			check: noCheck, deadlines: noDeadlines, prune: pruneDeletedRooms,
 			rootsGone: outlivesRoots, projectGone: underProject(kindApplied), entries: noEntries,
 		},
 		kindRoom: {
 			empty: empty[roomRecord], unseal: noSecrets, order: roomOrder,
-			shapesRules: exists, serves: servesNobody, compare: noRights, sign: noAccounts,
+			shapesRules: exists, recheck: recheckNobody, compare: noRights, sign: noAccounts,
 			check: noCheck, deadlines: noDeadlines, prune: noPruning,
 			rootsGone: outlivesRoots, projectGone: underProject(kindRoom), entries: roomEntries,
 		},
 		kindActor: {
 			empty: empty[actorRecord], unseal: noSecrets, order: always(orderActors),
-			shapesRules: hasRoomAccess, serves: servesActorsRoot, compare: (*comparison).noteActor, sign: noAccounts,
+			shapesRules: hasRoomAccess, recheck: recheckActorsRoot, compare: (*comparison).noteActor, sign: noAccounts,
 			check: noCheck, deadlines: noDeadlines, prune: noPruning,
 			rootsGone: deleteActorsOf, projectGone: underProject(kindActor), entries: actorEntries,
 		},
 		kindRoot: {
 			empty: func() any { return &rootRecord{view: &atomic.Pointer[Root]{}} }, unseal: unsealRoot, order: always(orderRoots),
-			shapesRules: never, serves: servesRoot, compare: (*comparison).noteRoot, sign: (*signingPlan).root,
+			shapesRules: never, recheck: recheckRoot, compare: (*comparison).noteRoot, sign: (*signingPlan).root,
 			check: noCheck, deadlines: noDeadlines, prune: pruneGatewayConnections,
 			rootsGone: outlivesRoots, projectGone: outlivesProject, entries: scopeEntries,
 		},
 		kindEndedTokens: {
 			empty: empty[endedTokens], unseal: noSecrets, order: always(orderRevocations),
-			shapesRules: never, serves: servesRoot, compare: noRights, sign: (*signingPlan).ownRoot,
+			shapesRules: never, recheck: recheckRoot, compare: noRights, sign: (*signingPlan).ownRoot,
 			check: noCheck, deadlines: revocationDeadlines, prune: pruneEndedTokens,
 			rootsGone: underRoots(kindEndedTokens), projectGone: outlivesProject, entries: noEntries,
 		},
 		kindExport: {
 			empty: empty[exportRecord], unseal: noSecrets, order: always(orderLinks),
-			shapesRules: never, serves: servesNobody, compare: noRights, sign: (*signingPlan).export,
+			shapesRules: never, recheck: recheckNobody, compare: noRights, sign: (*signingPlan).export,
 			check: (*Tx).checkExport, deadlines: exportDeadlines, prune: noPruning,
 			rootsGone: endExportsOf, projectGone: withdrawFromProject, entries: exportEntries,
 		},
 		kindImport: {
 			empty: empty[importRecord], unseal: noSecrets, order: always(orderLinks),
-			shapesRules: never, serves: servesRoot, compare: (*comparison).noteImport, sign: (*signingPlan).ownRoot,
+			shapesRules: never, recheck: recheckRoot, compare: (*comparison).noteImport, sign: (*signingPlan).ownRoot,
 			check: (*Tx).checkImport, deadlines: noDeadlines, prune: noPruning,
 			rootsGone: endImportsOf, projectGone: outlivesProject, entries: importEntries,
 		},
 		kindProjectImport: {
 			empty: empty[importRecord], unseal: noSecrets, order: always(orderLinks),
-			shapesRules: never, serves: servesProject, compare: (*comparison).noteProject, sign: (*signingPlan).wholeProject,
+			shapesRules: never, recheck: recheckProject, compare: (*comparison).noteProject, sign: (*signingPlan).wholeProject,
 			check: (*Tx).checkImport, deadlines: noDeadlines, prune: noPruning,
 			rootsGone: endImportsFrom(kindProjectImport), projectGone: underProject(kindProjectImport), entries: importEntries,
 		},
 		kindCollector: {
 			empty: empty[collectorRecord], unseal: noSecrets, order: always(orderCollectors),
-			shapesRules: never, serves: servesNobody, compare: noRights, sign: (*signingPlan).collector,
+			shapesRules: never, recheck: recheckNobody, compare: noRights, sign: (*signingPlan).collector,
 			check: (*Tx).checkCollector, deadlines: noDeadlines, prune: noPruning,
 			rootsGone: deleteCollectorsTo, projectGone: underProject(kindCollector), entries: collectorEntries,
 		},
 		// A credential changes only together with its actor's record, or its project's.
 		kindCredential: {
 			empty: empty[credentialRecord], unseal: unsealCredential, order: always(orderCredentials),
-			shapesRules: never, serves: servesNobody, compare: noRights, sign: noAccounts,
+			shapesRules: never, recheck: recheckNobody, compare: noRights, sign: noAccounts,
 			check: noCheck, deadlines: noDeadlines, prune: noPruning,
 			rootsGone: outlivesRoots, projectGone: deleteCredentialsOf, entries: noEntries,
 		},
 		// An API key is looked up at every call, so no connection rests on one.
 		kindAPIKey: {
 			empty: empty[apiKeyRecord], unseal: noSecrets, order: always(orderCredentials),
-			shapesRules: never, serves: servesNobody, compare: noRights, sign: noAccounts,
+			shapesRules: never, recheck: recheckNobody, compare: noRights, sign: noAccounts,
 			check: noCheck, deadlines: noDeadlines, prune: noPruning,
 			rootsGone: deleteKeysOfRoots, projectGone: deleteKeysOfProject, entries: keyEntries,
 		},
 		kindAccount: {
 			empty: empty[Account], unseal: noSecrets, order: always(orderAccounts),
-			shapesRules: never, serves: servesNobody, compare: noRights, sign: noAccounts,
+			shapesRules: never, recheck: recheckNobody, compare: noRights, sign: noAccounts,
 			check: noCheck, deadlines: removalDeadlines, prune: pruneTombstones,
 			rootsGone: outlivesRoots, projectGone: eraseRemovedOf, entries: noEntries,
 		},
 		kindGateway: {
 			empty: empty[Gateway], unseal: noSecrets, order: always(orderLast),
-			shapesRules: never, serves: servesNobody, compare: noRights, sign: noAccounts,
+			shapesRules: never, recheck: recheckNobody, compare: noRights, sign: noAccounts,
 			check: noCheck, deadlines: noDeadlines, prune: noPruning,
 			rootsGone: outlivesRoots, projectGone: outlivesProject, entries: noEntries,
 		},
@@ -223,7 +223,7 @@ func underRoots(kind string) func(*Tx, string, map[string]bool) {
 
 func noSecrets(*natsauth.Keys, any) error        { return nil }
 func never(any) bool                             { return false }
-func servesNobody(*State, string) reach          { return reach{} }
+func recheckNobody(*State, string) reach         { return reach{} }
 func noRights(*comparison, string)               {}
 func noAccounts(*signingPlan, *State, string)    {}
 func noCheck(*Tx, string) error                  { return nil }

@@ -13,11 +13,11 @@ type reach struct {
 	project string
 }
 
-func servesRoot(_ *State, k string) reach { return reach{root: rootOf(k)} }
+func recheckRoot(_ *State, k string) reach { return reach{root: rootOf(k)} }
 
-func servesProject(_ *State, k string) reach { return reach{project: projectOf(k)} }
+func recheckProject(_ *State, k string) reach { return reach{project: projectOf(k)} }
 
-func servesActorsRoot(s *State, k string) reach {
+func recheckActorsRoot(s *State, k string) reach {
 	return reach{root: get[actorRecord](s, k).root(projectOf(k))}
 }
 
@@ -30,9 +30,9 @@ func TouchedAccounts(before, now *State, keys []string) []string {
 			if s.record(k) == nil {
 				continue
 			}
-			reached := kindOf(k).serves(s, k)
+			reached := kindOf(k).recheck(s, k)
 			if kindOf(k).shapesRules(s.record(k)) {
-				reached = servesProject(s, k)
+				reached = recheckProject(s, k)
 			}
 			if reached.project != "" {
 				projects[reached.project] = true

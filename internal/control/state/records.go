@@ -101,8 +101,9 @@ type signingKeyRecord struct {
 // appliedRecord holds the digests of a project's latest documents. It outlives
 // the project, so that a restart does not bring a deleted project back.
 //
-// Under a room's name it instead remembers that a deleted room was private. Earlier
-// releases refuse a new kind of record, and never look at those keys of this one.
+// A key that also names an app and a room records something else: that a deleted room
+// was private. That reuses this kind because earlier releases refuse a new one, and they
+// do not look at such keys.
 type appliedRecord struct {
 	Digests      []string  `json:"digests"`
 	PrivateUntil time.Time `json:"privateUntil,omitzero"`
@@ -171,7 +172,7 @@ type exportRecord struct {
 	OfferedAt int64 `json:"offeredAt,omitzero"`
 }
 
-// importRecord serves a root's imports and, with no scope in Root, a project's.
+// importRecord is one of a root's imports or, with no scope in Root, of a project's.
 type importRecord struct {
 	ownership
 	Root   address.Root   `json:"root"`

@@ -78,7 +78,7 @@ func (s *State) rootsNamedBy(k string) []address.Root {
 	if a := get[Account](s, k); a != nil {
 		return []address.Root{a.Root}
 	}
-	names := []address.Root{kindOf(k).serves(s, k).root}
+	names := []address.Root{kindOf(k).recheck(s, k).root}
 	for _, shown := range entriesOf(s, k) {
 		names = append(names, shown.root)
 	}

@@ -12,7 +12,7 @@ import (
 
 // root tracks what this gateway has written for one account, to know when to sweep
 // it: to trim its topics to their limits, and the whole to its quota.
-type root struct {
+type rootUsage struct {
 	account string
 	usedAt  time.Time // under the Store's lock
 
@@ -31,12 +31,12 @@ func charge(subject string, data []byte) int64 {
 	return int64(len(subject) + len(data) + overhead)
 }
 
-func (s *Store) rootOf(account string) *root {
+func (s *Store) rootOf(account string) *rootUsage {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	r := s.roots[account]
 	if r == nil {
-		r = &root{account: account, counts: map[string]uint64{}, toTrim: map[string]Topic{}}
+		r = &rootUsage{account: account, counts: map[string]uint64{}, toTrim: map[string]Topic{}}
 		s.roots[account] = r
 	}
 	r.usedAt = time.Now()
@@ -57,7 +57,7 @@ func (s *Store) dropIdleRoots() {
 
 // wrote starts a sweep once enough has been written. Checking the quota reads
 // the whole root, so it is done for each eighth of the quota.
-func (s *Store) wrote(r *root, t Topic, msg *nats.Msg) {
+func (s *Store) wrote(r *rootUsage, t Topic, msg *nats.Msg) {
 	const minTrim, maxTracked = 64, 1024
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -82,7 +82,7 @@ func (s *Store) wrote(r *root, t Topic, msg *nats.Msg) {
 }
 
 // waitForSweep holds back a root that writes faster than its quota is enforced.
-func (r *root) waitForSweep(ctx context.Context, t Topic) error {
+func (r *rootUsage) waitForSweep(ctx context.Context, t Topic) error {
 	for {
 		r.mu.Lock()
 		pass, ahead := r.sweeping, r.bytes >= t.quota()/4
@@ -99,7 +99,7 @@ func (r *root) waitForSweep(ctx context.Context, t Topic) error {
 }
 
 // sweep does the work that wrote asks for, until there is none.
-func (s *Store) sweep(ctx context.Context, r *root) {
+func (s *Store) sweep(ctx context.Context, r *rootUsage) {
 	sh := s.shardOf(r.account)
 	for more := true; more; {
 		s.sweeps <- struct{}{}

@@ -12,14 +12,14 @@ import (
 // up another's revocation for as long as it lasted.
 const changesPerCaller = 2
 
-// takeTurn waits until the caller may start a change. Call done when it has ended.
-func (s *Store) takeTurn(ctx context.Context) (done func(), err error) {
+// admitChange waits until the caller may start a change. Call done when it has ended.
+func (s *Store) admitChange(ctx context.Context) (done func(), err error) {
 	caller := state.CallerKey(ctx, s.journal.State())
 	name := caller.Project + caller.Root
 	if name == "" {
 		return func() {}, nil // the operator, or the gateway itself
 	}
-	done, err = s.turns.Take(ctx, name, 1)
+	done, err = s.admitted.Take(ctx, name, 1)
 	if err != nil {
 		return nil, journal.Unavailable(err)
 	}
