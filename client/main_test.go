@@ -7,4 +7,4 @@ import (
 )
 
 // Many tests only wait for a token to expire, so more can overlap than there are processors.
-func TestMain(m *testing.M) { suite.Main(m, 8) }
+func TestMain(m *testing.M) { suite.Main(m, 6) }

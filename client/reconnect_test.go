@@ -239,8 +239,8 @@ func TestADeadConnectionIsNoticed(t *testing.T) {
 	w.want(sub, "gap", "2")
 }
 
+// It runs alone, for the same reason as TestReconnectStorm.
 func TestUnsentDataIsBounded(t *testing.T) {
-	t.Parallel()
 	w := newWorld(t)
 	proxy := natstest.NewProxy(t, w.url)
 	c := w.dial("http://"+proxy.Addr(), client.Options{Token: w.mint(tokenSpec{Actor: "ann"}), Heartbeat: time.Hour})
