@@ -81,7 +81,7 @@ func Open(ctx context.Context, cfg Config) (*Store, error) {
 		s.Close()
 		return nil, err
 	}
-	*control.Of(s) = control.Parts{
+	*control.Of(&s.partsOwner) = control.Parts{
 		Conn: s.control, Replicas: s.replicas, Cluster: s.cluster, Reconciler: s.reconciler, Fleet: s.fleet, ReserveConnection: s.reserveConnection,
 	}
 	return s, nil
