@@ -116,7 +116,13 @@ func (sub *subscription) disconnect() {
 // mayHave applies filters and claims to a message.
 func (sub *subscription) mayHave(m *message.Message) bool {
 	c := sub.client
-	return admits(sub.filters.Load(), m) && (!c.root.enforcing.Load() || c.party().checkClaims(sub.action(), m.Address) == nil)
+	if !admits(sub.filters.Load(), m) {
+		return false
+	}
+	// This runs for every delivery, so the usual case does not search the claims: only a
+	// claim's own holder can lack the right to read.
+	onlyReads := c.claims.Load() == nil && !sub.key.serving && !isInbox(m.Address)
+	return onlyReads || c.party().checkClaims(sub.action(), m.Address) == nil
 }
 
 func (sub *subscription) wants(m *message.Message) bool {
