@@ -61,12 +61,8 @@ var turns = semaphore.NewWeighted(testsAtOnce)
 // so that they start first. So does a test whose subtests take turns.
 func takeTurn(t *testing.T) {
 	t.Parallel()
-	holdTurns(t, 1)
-}
-
-func holdTurns(t *testing.T, count int64) {
-	rig.Check(t, turns.Acquire(t.Context(), count))
-	t.Cleanup(func() { turns.Release(count) })
+	rig.Check(t, turns.Acquire(t.Context(), 1))
+	t.Cleanup(func() { turns.Release(1) })
 }
 
 func bounded(t *testing.T) context.Context {

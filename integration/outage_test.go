@@ -118,8 +118,9 @@ func TestLeavesANodeThatFails(t *testing.T) {
 	}
 }
 
+// This runs alone. A node that starts without accounts asks its peers for them, once. On
+// a busy machine it may ask before its routes are ready, and then gives a stream up.
 func TestReconciler(t *testing.T) {
-	t.Parallel()
 	cluster := programs.Cluster(t, 3)
 	for _, node := range cluster.Nodes {
 		node.Edit(`interval: "10s"`, `interval: "1h"`) // so that only a gateway can repair a node
@@ -163,10 +164,6 @@ func TestReconciler(t *testing.T) {
 	rig.Check(t, both.Wait())
 	cluster.Up()
 	rig.Eventually(t, "every node enforces all four edits", enforced)
-
-	// A node that starts without accounts asks its peers for them, once. On a busy machine
-	// it may ask before its routes are ready, and then gives a stream up until its next start.
-	holdTurns(t, testsAtOnce)
 
 	// No client asks for this account, so only a gateway's push brings it back.
 	idle, err := one.API.Root(bounded(t), west)

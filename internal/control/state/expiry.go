@@ -1,15 +1,16 @@
 package state
 
 import (
+	"iter"
+	"strings"
 	"time"
 )
 
 // tombstoneLife is how long a deleted root's account goes on being pushed to nodes.
 const tombstoneLife = 30 * 24 * time.Hour
 
-// NextDeadline returns the first time after now at which time alone changes a record
-// whose key starts with one of the prefixes, or the zero time. A prefix must start
-// with a kind's name and a dot, and may be a whole key.
+// NextDeadline returns the first time after now at which time alone changes one of some
+// records, or the zero time. Each prefix is a whole key, or one of KindPrefixes.
 func NextDeadline(s *State, prefixes []string, now time.Time) (next time.Time) {
 	for _, prefix := range prefixes {
 		kind := kindOf(prefix)
@@ -33,15 +34,33 @@ func KindPrefixes() (prefixes []string) {
 	return prefixes
 }
 
+// named yields all records of a kind for its prefix, or else the one with that key. A key
+// can start many others, as actor 1 does 10 and 11, and an edit must not pay for those.
+func named[T any](s *State, prefix string) iter.Seq[*T] {
+	return func(yield func(*T) bool) {
+		if !strings.HasSuffix(prefix, ".") {
+			if record := get[T](s, prefix); record != nil {
+				yield(record)
+			}
+			return
+		}
+		for _, record := range after[T](s, prefix, "") {
+			if !yield(record) {
+				return
+			}
+		}
+	}
+}
+
 func exportDeadlines(s *State, prefix string) (times []time.Time) {
-	for _, e := range after[exportRecord](s, prefix, "") {
+	for e := range named[exportRecord](s, prefix) {
 		times = append(times, e.Export.ExpiresAt.Time)
 	}
 	return times
 }
 
 func revocationDeadlines(s *State, prefix string) (times []time.Time) {
-	for _, ended := range after[endedTokens](s, prefix, "") {
+	for ended := range named[endedTokens](s, prefix) {
 		for _, revoked := range ended.Revoked {
 			times = append(times, revoked.From)
 		}
@@ -50,7 +69,7 @@ func revocationDeadlines(s *State, prefix string) (times []time.Time) {
 }
 
 func removalDeadlines(s *State, prefix string) (times []time.Time) {
-	for _, a := range after[Account](s, prefix, "") {
+	for a := range named[Account](s, prefix) {
 		if a.Removal != nil {
 			times = append(times, a.Removal.Until)
 		}

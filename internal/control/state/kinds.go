@@ -35,7 +35,8 @@ type kind struct {
 	sign func(p *signingPlan, s *State, k string)
 	// check refuses a record that an edit put and that NATS would mishandle.
 	check func(t *Tx, k string) error
-	// deadlines returns when time alone changes the records whose keys start with prefix.
+	// deadlines returns when time alone changes the record with a key or, given the kind's
+	// prefix, any of its records.
 	deadlines func(s *State, prefix string) []time.Time
 	// prune drops what has expired, from every record of the kind.
 	prune func(t *Tx)

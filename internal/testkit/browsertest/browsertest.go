@@ -109,6 +109,9 @@ func (b *Browser) Open(t testing.TB, url string) *Page {
 	t.Cleanup(func() {
 		page.Eval(`try { sessionStorage.clear() } catch {}`, nil) // not every page may have storage
 		page.Do(chromedp.Navigate(Blank))
+		if t.Failed() {
+			return // it may have stopped with another size or colour scheme set
+		}
 		select {
 		case b.idle <- page.ctx:
 		default:

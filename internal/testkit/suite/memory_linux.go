@@ -1,14 +1,18 @@
 package suite
 
-import "syscall"
+import (
+	"sync"
+	"syscall"
+)
 
-// memoryFolder returns a folder that is kept in memory, or "" for the usual
-// temporary one. A container's is often too small for what JetStream reserves.
-func memoryFolder() string {
-	const folder, needed = "/dev/shm", 4 << 30
+// memoryFolder returns a folder that is kept in memory, or "" for the usual temporary
+// one. A container's is often too small for what JetStream reserves. It decides once,
+// because tests make hard links between their folders.
+var memoryFolder = sync.OnceValue(func() string {
+	const folder, needed, writable = "/dev/shm", 4 << 30, 2
 	var fs syscall.Statfs_t
-	if syscall.Statfs(folder, &fs) != nil || fs.Bavail*uint64(fs.Bsize) < needed {
+	if syscall.Access(folder, writable) != nil || syscall.Statfs(folder, &fs) != nil || fs.Bavail*uint64(fs.Bsize) < needed {
 		return ""
 	}
 	return folder
-}
+})
