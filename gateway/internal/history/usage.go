@@ -10,8 +10,8 @@ import (
 	"github.com/scopewire/scopewire/internal/jstream"
 )
 
-// root tracks what this gateway has written for one account, to know when to sweep
-// it: to trim its topics to their limits, and the whole to its quota.
+// rootUsage tracks what this gateway has written for one account, to know when to
+// sweep it: to trim its topics to their limits, and the whole to its quota.
 type rootUsage struct {
 	account string
 	usedAt  time.Time // under the Store's lock

@@ -12,8 +12,8 @@ const receiptPatience = 2 * time.Second
 
 // position is how far a client has come in a topic with history, and so where a
 // reconnect resumes. Queueing a message is not enough, since a phone that has gone to
-// sleep still seems to take them. So the door asks for receipts. Each field is a
-// cursor, and each trails the one before it. The subscription's lock guards them.
+// sleep still seems to take them. So the door asks for receipts. Each of the four
+// cursors trails the one before it. The subscription's lock guards every field.
 type position struct {
 	queued   string // the last message that was queued for the client, or that it did not want
 	asked    string // the last for which a receipt was asked

@@ -103,7 +103,8 @@ func (c *Client) isEcho(m *message.Message) bool {
 }
 
 // Check says whether Publish would take a backend's message, so that a batch can be
-// refused whole. Only the root's rate is left out.
+// refused whole. It leaves out the root's rate, the idempotency key's length and
+// whatever history or retained values may refuse.
 func (s *Set) Check(stored *accounts.Root, p *Publication) error {
 	_, err := s.prepare(stored, p)
 	return err
