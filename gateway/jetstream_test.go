@@ -66,6 +66,13 @@ func (u *streamsUser) await(stream string, count uint64) {
 	natstest.Eventually(u.T, fmt.Sprint(count, " messages in ", stream), func() bool { return u.held(stream) == count })
 }
 
+func (u *streamsUser) wantRefusal(reason string, err error) {
+	u.Helper()
+	if err == nil || !strings.Contains(err.Error(), reason) {
+		u.Fatalf("got %v, want a refusal with %q", err, reason)
+	}
+}
+
 func rootUser(t *testing.T, gw *gatewaytest.Server, root string, patterns ...string) *natstest.Direct {
 	t.Helper()
 	token := gw.Token(root, "user", patterns...)
@@ -151,27 +158,21 @@ func TestAStreamWithoutAcknowledgementsKeepsTheRootsClientsFromTheBuckets(t *tes
 func TestAnAllowanceBoundsItsStreams(t *testing.T) {
 	gw, _ := startWarehouse(t)
 	backend, ctx := openStreams(t, gw, "p.a"), t.Context()
-	wantRefusal := func(reason string, err error) {
-		t.Helper()
-		if err == nil || !strings.Contains(err.Error(), reason) {
-			t.Fatalf("got %v, want a refusal with %q", err, reason)
-		}
-	}
 	_, err := backend.js.CreateStream(ctx, jetstream.StreamConfig{Name: "memory", Storage: jetstream.MemoryStorage})
-	wantRefusal("memory", err)
+	backend.wantRefusal("memory", err)
 	for _, name := range []string{"one", "two", "three"} {
 		backend.add(jetstream.StreamConfig{Name: name})
 	}
 	_, err = backend.js.CreateStream(ctx, jetstream.StreamConfig{Name: "four"})
-	wantRefusal("maximum number of streams", err)
+	backend.wantRefusal("maximum number of streams", err)
 	for _, name := range []string{"a", "b", "c"} {
 		_, err = backend.js.CreateConsumer(ctx, "one", jetstream.ConsumerConfig{Durable: name})
 	}
-	wantRefusal("maximum consumers", err)
+	backend.wantRefusal("maximum consumers", err)
 	for range 4 {
 		_, err = backend.js.Publish(ctx, "one", make([]byte, 300_000))
 	}
-	wantRefusal("resource limits", err)
+	backend.wantRefusal("resource limits", err)
 
 	const patch = "PATCH /v1/projects/p/scopes/a"
 	asAdmin(t, gw, patch, `{"limits": {"jetstream": {"maxBytes": 17000000000000}}}`).want(429)
@@ -184,6 +185,51 @@ func TestAnAllowanceBoundsItsStreams(t *testing.T) {
 	asAdmin(t, gw, patch, `{"limits": {"jetstream": {"maxBytes": 1, "maxStreams": 1}}}`).want(200)
 	awaitSetAside(t, gw, func(bytes int64) bool { return 1_900_000 < bytes && bytes < 1_910_000 })
 	backend.await("one", 3)
+}
+
+// NATS replicates every stream over the route that revocations take.
+func TestAScopeReplicatesStreamsOnlyWhereThatIsAllowed(t *testing.T) {
+	t.Parallel()
+	cluster := natstest.Operator(t, 3)
+	gw, ctx := gatewaytest.Start(t, gatewaytest.On(cluster)), t.Context()
+	gw.Apply(warehouse)
+	allow := func(replicatedBytes int) answer {
+		t.Helper()
+		limits := fmt.Sprintf(`{"limits": {"jetstream": {"maxBytes": 1000000, "maxReplicatedBytes": %d}}}`, replicatedBytes)
+		return asAdmin(t, gw, "PATCH /v1/projects/p/scopes/a", limits)
+	}
+	backend := openStreams(t, gw, "p.a")
+	backend.add(jetstream.StreamConfig{Name: "single"})
+	for replicas, reason := range map[int]string{2: "tiered limit", 3: "insufficient storage"} {
+		_, err := backend.js.CreateStream(ctx, jetstream.StreamConfig{Name: "safe", Replicas: replicas})
+		backend.wantRefusal(reason, err)
+		_, err = backend.js.UpdateStream(ctx, jetstream.StreamConfig{Name: "single", Replicas: replicas})
+		backend.wantRefusal(reason, err)
+	}
+
+	allow(-1).want(400, "maxReplicatedBytes")
+	allow(500_000).want(200, "revocations can wait")
+	awaitSetAside(t, gw, func(bytes int64) bool { return bytes == 2_500_000 })
+	backend.add(jetstream.StreamConfig{Name: "safe", Replicas: 3})
+	for _, stream := range []string{"safe", "single"} {
+		_, err := backend.js.Publish(ctx, stream, make([]byte, 300_000))
+		check(t, err)
+	}
+
+	// Taking it away stops the writes, and removes nothing.
+	allow(0).want(200, "!revocations")
+	awaitSetAside(t, gw, func(bytes int64) bool { return 2_300_000 < bytes && bytes < 2_301_000 })
+	_, err := backend.js.Publish(ctx, "safe", nil)
+	backend.wantRefusal("resource limits", err)
+	backend.await("safe", 1)
+	_, err = backend.js.Publish(ctx, "single", nil)
+	check(t, err)
+
+	done{t}.change(gw.Accounts().DeleteScope(ctx, "p", "a"))
+	natstest.Eventually(t, "the streams to go", func() bool {
+		left, err := filepath.Glob(filepath.Join(cluster.Dir, "data", "*", "jetstream", backend.token.Account, "streams", "s*"))
+		return err == nil && len(left) == 0
+	})
 }
 
 func TestStreamsOutliveEverythingButTheirScope(t *testing.T) {
@@ -274,7 +320,7 @@ func TestJetStreamIsInTheFirstCell(t *testing.T) {
 	if urls := string(backend.token.NATSURLs); urls != c.cluster.CellURL("hub") {
 		t.Fatalf("natsUrls is %s", urls)
 	}
-	backend.add(jetstream.StreamConfig{Name: "chat", Subjects: []string{inEast + ".chat.>"}, Replicas: 2})
+	backend.add(jetstream.StreamConfig{Name: "chat", Subjects: []string{inEast + ".chat.>"}})
 	user := rootUser(t, c.second, inEast, "#")
 	natstest.Eventually(t, "a message from the root's cell", func() bool {
 		user.Send(inEast+".chat.general.live", "hello")

@@ -8,15 +8,24 @@ import (
 
 // StorageLimits bound an account's JetStream. It may store nothing in memory.
 type StorageLimits struct {
-	Bytes   int64 `json:"bytes"`
+	// Bytes is for streams with one replica, and ReplicatedBytes for one replica of those with three.
+	Bytes           int64 `json:"bytes"`
+	ReplicatedBytes int64 `json:"replicatedBytes,omitzero"`
+	// Streams is for each of those two kinds.
 	Streams int64 `json:"streams"`
 	// Consumers is for each stream.
 	Consumers int64 `json:"consumers"`
 }
 
+// apply lists both of NATS's tiers, even with no bytes. A node cannot open a stream whose tier
+// has gone, and so could not delete its files.
 func (l *StorageLimits) apply(to *jwt.OperatorLimits) {
-	if l != nil {
-		to.JetStreamLimits = jwt.JetStreamLimits{DiskStorage: l.Bytes, Streams: l.Streams, Consumer: l.Consumers}
+	if l == nil {
+		return
+	}
+	to.JetStreamTieredLimits = jwt.JetStreamTieredLimits{
+		"R1": {DiskStorage: l.Bytes, Streams: l.Streams, Consumer: l.Consumers},
+		"R3": {DiskStorage: l.ReplicatedBytes, Streams: l.Streams, Consumer: l.Consumers},
 	}
 }
 

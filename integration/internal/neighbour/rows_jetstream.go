@@ -18,10 +18,10 @@ import (
 	"github.com/scopewire/scopewire/internal/project"
 )
 
-func withAllowances(roots, bytes int) project.Document {
+func withAllowances(roots int, allowance project.JetStreamLimits) project.Document {
 	doc := stage.Document(roots)
 	for i := range doc.AccessScopes {
-		doc.AccessScopes[i].Limits = &project.Limits{JetStream: &project.JetStreamLimits{MaxBytes: int64(bytes)}}
+		doc.AccessScopes[i].Limits = &project.Limits{JetStream: &allowance}
 	}
 	return doc
 }
@@ -40,19 +40,31 @@ func (s *scene) jetStreamOf(tenant int) (jetstream.JetStream, error) {
 	return jetstream.New(conn)
 }
 
-// streamFlood writes to a tenant's own stream without waiting for answers. On a cluster, NATS
-// replicates every stream over the route that also carries revocations to the nodes.
-func streamFlood(s *scene) {
+func streamFlood(s *scene) { floodOwnStream(s, project.JetStreamLimits{MaxBytes: 64 << 20}) }
+
+// replicatedFlood shows what maxReplicatedBytes risks. On a cluster, NATS replicates every
+// stream over the route that also carries revocations to the nodes.
+func replicatedFlood(s *scene) {
+	floodOwnStream(s, project.JetStreamLimits{MaxBytes: 64 << 20, MaxReplicatedBytes: 64 << 20})
+}
+
+// floodOwnStream writes to a tenant's own stream without waiting for answers. The stream has
+// three replicas if the backend can get them.
+func floodOwnStream(s *scene, allowance project.JetStreamLimits) {
 	const size, kept = 256 << 10, 8 << 20
-	s.open(withAllowances(1, 8*kept))
+	s.open(withAllowances(1, allowance))
 	js, err := s.jetStreamOf(0)
 	s.Check(err)
 	defer js.Conn().Close()
-	config := jetstream.StreamConfig{Name: "flood", MaxBytes: kept, Replicas: 1}
-	if s.Layout == stage.Cluster {
-		config.Replicas = 3
-	}
+	config := jetstream.StreamConfig{Name: "flood", MaxBytes: kept, Replicas: 3}
 	_, err = js.CreateStream(s.ctx, config)
+	if s.Layout != stage.Cluster || allowance.MaxReplicatedBytes == 0 {
+		if err == nil {
+			s.fault("a stream has replicas that its allowance does not give")
+		}
+		config.Replicas = 1
+		_, err = js.CreateStream(s.ctx, config)
+	}
 	s.Check(err)
 	s.beside(func() {
 		sending, cancel := context.WithTimeout(s.ctx, 10*time.Second)
@@ -73,7 +85,7 @@ func streamFlood(s *scene) {
 func ownStreams(s *scene) {
 	const valueBytes, buckets = 64 << 10, 4
 	roots, allowed := s.Size(8, 2), s.Size(32<<20, 1<<20)
-	s.open(withAllowances(roots, allowed))
+	s.open(withAllowances(roots, project.JetStreamLimits{MaxBytes: int64(allowed)}))
 	value := make([]byte, valueBytes)
 	fill := func(js jetstream.JetStream, name string) {
 		bucket, err := js.CreateKeyValue(s.ctx, jetstream.KeyValueConfig{Bucket: name})
