@@ -47,7 +47,7 @@ type intake struct {
 	// outages counts the times when this gateway found that capture may have missed messages.
 	outages atomic.Uint64
 	repeats repeats
-	floods  floods
+	floods  *floods
 
 	mu     sync.Mutex
 	queues map[string]*queue // of the roots that have a writer
@@ -62,7 +62,7 @@ func newIntake(s *Store) *intake {
 		store: s, queues: map[string]*queue{}, noted: map[string]time.Time{},
 		repeats: repeats{seed: maphash.MakeSeed(), roots: map[string]*arrivals{}},
 	}
-	in.floods = floods{in: in, running: map[string]context.CancelFunc{}}
+	in.floods = newFloods(in)
 	return in
 }
 
@@ -104,6 +104,7 @@ func queuedSize(msg *nats.Msg) int64 {
 
 func (in *intake) receive(msg *nats.Msg) {
 	account, _, _ := strings.Cut(strings.TrimPrefix(msg.Subject, capturePrefix), ".")
+	in.floods.lookout.note(account, msg)
 	var version int64
 	msg.Subject, version = cutVersion(msg.Subject)
 	if in.repeats.isRepeat(account, version, msg, time.Now()) {

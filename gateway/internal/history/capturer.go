@@ -110,7 +110,7 @@ func (c *capturer) Begin() (err error) {
 		c.stopCapture()
 		return err
 	}
-	c.floods.allow()
+	c.floods.start()
 	c.store.log.Debug("capturing direct publishes", "gateway", id)
 	return nil
 }

@@ -17,6 +17,7 @@ import (
 
 const (
 	// A root floods if its queue overflows, and it has sent floodBytes in this floodSpan and the last.
+	// The lookout often finds it out sooner.
 	floodBytes, floodSpan = 8 << 20, 250 * time.Millisecond
 	// Several connections take a flood, because NATS may cut each of them off too. The whole
 	// group stays under 32 members: a node goes through them all for each message from a route,
@@ -45,18 +46,30 @@ func (i *inflow) isFlood() bool { return i.bytes+i.earlier >= floodBytes }
 
 // floods drops the messages of the roots that flood. It is safe for concurrent use.
 type floods struct {
-	in *intake
+	in      *intake
+	spares  spares
+	lookout *lookout
 
 	mu      sync.Mutex                    // no other lock is taken under it
 	running map[string]context.CancelFunc // by account
 	ended   sync.WaitGroup
-	allowed bool // while this gateway captures
+	// stopLookout is nil unless this gateway captures.
+	stopLookout context.CancelFunc
 }
 
-func (f *floods) allow() {
+func newFloods(in *intake) *floods {
+	f := &floods{in: in, spares: newSpares(in.store.config.CaptureConn.Conn), running: map[string]context.CancelFunc{}}
+	f.lookout = &lookout{floods: f, wake: make(chan struct{}, 1)}
+	return f
+}
+
+// start has floods diverted until stop is called.
+func (f *floods) start() {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.allowed = true
+	ctx, cancel := context.WithCancel(f.in.store.ctx)
+	f.stopLookout = cancel
+	f.ended.Go(func() { f.lookout.run(ctx) })
 }
 
 func (f *floods) any() bool {
@@ -68,7 +81,10 @@ func (f *floods) any() bool {
 // stop returns once no root's messages are drawn away, and all that were are noted as lost.
 func (f *floods) stop() {
 	f.mu.Lock()
-	f.allowed = false
+	if f.stopLookout != nil {
+		f.stopLookout()
+		f.stopLookout = nil
+	}
 	for _, cancel := range f.running {
 		cancel()
 	}
@@ -80,7 +96,7 @@ func (f *floods) stop() {
 func (f *floods) divert(account string) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if !f.allowed || f.running[account] != nil {
+	if f.stopLookout == nil || f.running[account] != nil {
 		return
 	}
 	ctx, cancel := context.WithCancel(f.in.store.ctx)
@@ -103,18 +119,18 @@ func (f *floods) divert(account string) {
 
 // drop takes a part of a flood on a connection of its own, for as long as the flood lasts.
 func (f *floods) drop(ctx context.Context, account string) {
-	conn, err := dialBeside(f.in.store.config.CaptureConn.Conn)
+	conn, err := f.spares.take()
 	if err != nil {
 		return // the next message that overflows tries again
 	}
 	defer conn.Close()
+	before := conn.Stats()
 	unread := make(chan *nats.Msg)
 	for range membersPerDrain {
 		if _, err := conn.ChanQueueSubscribe(capturePrefix+account+".>", captureGroup, unread); err != nil {
 			return
 		}
 	}
-	var before nats.Statistics
 	for more := true; more; {
 		more = pause.For(ctx, floodSpan)
 		now := conn.Stats()
@@ -126,18 +142,4 @@ func (f *floods) drop(ctx context.Context, account string) {
 		more = more && now.InBytes-before.InBytes >= floodBytes/drainsPerFlood/4
 		before = now
 	}
-}
-
-// dialBeside opens a connection like another, and to the same node, because a node gives
-// a message to a member of its own before one elsewhere.
-func dialBeside(conn *nats.Conn) (*nats.Conn, error) {
-	options, url := conn.Opts, conn.ConnectedUrl()
-	if url == "" {
-		return nil, nats.ErrDisconnected
-	}
-	options.Name += " flood"
-	options.Url, options.Servers = url, nil
-	options.ReconnectWait, options.ReconnectJitter, options.ReconnectJitterTLS = 10*time.Millisecond, 0, 0
-	options.AsyncErrorCB = func(*nats.Conn, *nats.Subscription, error) {} // dropping is the purpose
-	return options.Connect()
 }
