@@ -20,6 +20,22 @@ func Replace(path string, data []byte) error { return ReplaceWith(path, content(
 // ReplaceWith is Replace for content that is streamed. If fill fails, the old content stays.
 func ReplaceWith(path string, fill func(io.Writer) error) error { return write(path, fill, os.Rename) }
 
+// Update is Replace for a small file that changes often. A disk writes a sector whole or not at
+// all, so content that fits in one, and is as long as the old, is written in place. That needs
+// no new file and no free space.
+func Update(path string, data []byte) error {
+	const sector = 512
+	if info, err := os.Stat(path); err != nil || info.Size() != int64(len(data)) || len(data) > sector {
+		return Replace(path, data)
+	}
+	file, err := os.OpenFile(path, os.O_WRONLY, 0) //nolint:gosec // the caller names its own file
+	if err != nil {
+		return err
+	}
+	_, err = file.Write(data)
+	return errors.Join(err, file.Sync(), file.Close())
+}
+
 func content(data []byte) func(io.Writer) error {
 	return func(w io.Writer) error {
 		_, err := w.Write(data)

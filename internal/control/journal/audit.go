@@ -11,6 +11,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/scopewire/scopewire/internal/control/state"
 	"github.com/scopewire/scopewire/internal/cursor"
@@ -67,15 +68,41 @@ func (j *Journal) storeEvents(ctx context.Context, before, after *state.State, e
 			}
 		}
 	}
+	if len(messages) == 0 {
+		return
+	}
+	store := j.storeInOrder
+	if len(events) == 1 {
+		store = j.storeSideBySide
+	}
+	if err := store(ctx, messages); err != nil {
+		j.cfg.Log.Error("could not store an audit entry", "action", events[0].Action, "error", err)
+	}
+	j.auditGrew.Store(true)
+}
+
+func (j *Journal) storeInOrder(ctx context.Context, entries []*nats.Msg) error {
 	// Short batches are stored well within a request's time, even on a slow disk.
 	const batchSize = 200
-	for batch := range slices.Chunk(messages, batchSize) {
+	for batch := range slices.Chunk(entries, batchSize) {
 		if err := j.audit.WriteAll(ctx, batch); err != nil {
-			j.cfg.Log.Error("could not store an audit entry", "action", events[0].Action, "error", err)
-			return
+			return err
 		}
-		j.auditGrew.Store(true)
 	}
+	return nil
+}
+
+// storeSideBySide is for a few entries of different logs. A single NATS server makes a folder
+// and files for each atomic batch, which would add half to the time of a revocation.
+func (j *Journal) storeSideBySide(ctx context.Context, entries []*nats.Msg) error {
+	var writing errgroup.Group
+	for _, entry := range entries {
+		writing.Go(func() error {
+			_, err := j.audit.Write(ctx, entry)
+			return err
+		})
+	}
+	return writing.Wait()
 }
 
 // AuditLog reads the log, newest first: a root's if root is given, else a

@@ -70,5 +70,5 @@ func (path MarkFile) Write(_ context.Context, mark Mark) error {
 	if err != nil {
 		return err
 	}
-	return atomicfile.Replace(string(path), data)
+	return atomicfile.Update(string(path), data)
 }
