@@ -24,6 +24,8 @@ const (
 	erasingQuestion, erasedQuestion = "erasing", "erased"
 	// erasurePatience bounds a gateway's wait for NATS while it answers either.
 	erasurePatience = time.Second
+	// answerWithin is when an erasure stops waiting for its messages to be overwritten.
+	answerWithin = 1500 * time.Millisecond
 	// addressesPerQuestion keeps a question small, since revocations travel the same way.
 	addressesPerQuestion = 256
 )
@@ -48,6 +50,8 @@ func (s *Set) Erase(ctx context.Context, stored *accounts.Root, e message.Erasur
 	if err := state.CheckUpgraded(control.Of(s.Store).Journal.State(), "erasure"); err != nil {
 		return 0, outcome, err
 	}
+	overwriting, stop := context.WithTimeout(ctx, answerWithin)
+	defer stop()
 	waiting, cancel := context.WithTimeout(ctx, jstream.Patience)
 	defer cancel()
 	done, err := s.erasures.Take(waiting, stored.Account, 1)
@@ -82,7 +86,7 @@ func (s *Set) Erase(ctx context.Context, stored *accounts.Root, e message.Erasur
 	}
 	outcome.Pending = append(outcome.Pending, s.announceErasure(context.WithoutCancel(ctx), call, retained)...)
 	outcome.Pending = slices.Compact(slices.Sorted(slices.Values(outcome.Pending)))
-	if !s.history.Overwrite(ctx, stored.Account) {
+	if !s.history.Overwrite(overwriting, stored.Account) {
 		outcome.Warnings = []string{"the messages are out of reach but not all overwritten yet: the gateways keep at it"}
 	}
 	return len(found), outcome, nil
