@@ -108,3 +108,14 @@ func (s *Sources) Identify(pass *Pass, now time.Time) (*Identity, error) {
 	}
 	return externalIdentity(state, root, actor, access, now)
 }
+
+// Confirm is Identify for a pass that gave earlier, at a time when the state was seen or a later
+// one. If nothing that decides has changed since, it spares the work and returns a copy.
+func (s *Sources) Confirm(pass *Pass, earlier *Identity, seen *accounts.State, now time.Time) (*Identity, error) {
+	isDue := !earlier.RecheckAt.IsZero() && !now.Before(earlier.RecheckAt)
+	if pass.credential == nil || s.Store.State() != seen || isDue {
+		return s.Identify(pass, now)
+	}
+	access := *earlier.Access
+	return &Identity{Access: &access, Limits: earlier.Limits}, nil
+}

@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
+	"reflect"
 	"testing"
 	"time"
 
@@ -61,6 +62,45 @@ func TestAPassOpensOnlyTheAccountThatItsRootHadAtLogin(t *testing.T) {
 	if id, err := s.Identify(pass, time.Now()); !errors.Is(err, fault.AccessDenied) {
 		t.Errorf("in the new scope of that name, the old pass gives %+v, %v", id, err)
 	}
+}
+
+func TestConfirmingNoticesWhatHasChangedMeanwhile(t *testing.T) {
+	s, ctx := newSources(t), t.Context()
+	// begin starts a login, and returns its last step.
+	begin := func(token string) func(time.Time) error {
+		pass, err := s.Login(ctx, token, netip.Addr{})
+		must(t, err)
+		seen := s.Store.State()
+		earlier, err := s.Identify(pass, time.Now())
+		must(t, err)
+		return func(now time.Time) error {
+			id, err := s.Confirm(pass, earlier, seen, now)
+			if err == nil && (id.Access == earlier.Access || !reflect.DeepEqual(id, earlier)) {
+				t.Errorf("%+v is not a copy of %+v", id, earlier)
+			}
+			return err
+		}
+	}
+	want := func(code, err error) {
+		t.Helper()
+		if !errors.Is(err, code) {
+			t.Errorf("got %v, want %v", err, code)
+		}
+	}
+	fromFile := begin("t")
+	must(t, os.WriteFile(s.File.path, []byte(`{"tokens": {}}`), 0o600))
+	_, err := s.File.reload()
+	must(t, err)
+	want(fault.AccessDenied, fromFile(time.Now()))
+
+	token, err := s.Store.Mint(ctx, accounts.TokenRequest{Root: "desk.acme", Actor: "bob", Grants: []address.Grant{{Pattern: "#", Permission: address.PubSub}}})
+	must(t, err)
+	minted := begin(token.Token)
+	want(nil, minted(time.Now()))
+	want(fault.TokenExpired, minted(token.ExpiresAt))
+	_, err = s.Store.Revoke(ctx, address.Root{Project: "desk", Scope: "acme"}, "bob")
+	must(t, err)
+	want(fault.AccessDenied, minted(time.Now()))
 }
 
 func TestABrokenAuthFileLeavesTheLastGoodOneInForce(t *testing.T) {

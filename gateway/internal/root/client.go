@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/time/rate"
 
+	"github.com/scopewire/scopewire/accounts"
 	"github.com/scopewire/scopewire/gateway/internal/login"
 	"github.com/scopewire/scopewire/gateway/internal/presence"
 	"github.com/scopewire/scopewire/gateway/internal/restore"
@@ -86,6 +87,7 @@ func (s *Set) Login(conn Connection, req Login) (_ *Client, err error) {
 	}
 	ctx, cancel := context.WithTimeout(s.ctx, loginPatience)
 	defer cancel()
+	seen := s.Store.State()
 	pass, id, err := s.identify(ctx, req.Token, req.From)
 	if err != nil {
 		return nil, err
@@ -100,7 +102,7 @@ func (s *Set) Login(conn Connection, req Login) (_ *Client, err error) {
 		r.release()
 		return nil, err
 	}
-	if err := c.completeLogin(ctx, pass, req); err != nil {
+	if err := c.completeLogin(ctx, pass, seen, req); err != nil {
 		c.leaveLiveGrants()
 		r.leave(c)
 		r.release()
@@ -118,7 +120,7 @@ func (s *Set) identify(ctx context.Context, token string, from netip.Addr) (*log
 	return pass, id, err
 }
 
-func (c *Client) completeLogin(ctx context.Context, pass *login.Pass, req Login) (err error) {
+func (c *Client) completeLogin(ctx context.Context, pass *login.Pass, seen *accounts.State, req Login) (err error) {
 	id := c.Identity()
 	if err := c.joinLiveGrants(ctx, id); err != nil {
 		return err
@@ -130,7 +132,11 @@ func (c *Client) completeLogin(ctx context.Context, pass *login.Pass, req Login)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	// A recheck passes over a client that has no pass yet, so look again for a change.
-	id, err = c.identifyAgain(pass)
+	now := time.Now()
+	id, err = c.root.set.Logins.Confirm(pass, id, seen, now)
+	if err == nil {
+		id, err = c.completeIdentity(id, now)
+	}
 	if err != nil {
 		c.record.Close(c.toRestore)
 		return err

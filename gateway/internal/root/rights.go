@@ -42,14 +42,19 @@ func isSame(a, b *login.Identity) bool {
 	return a.Root.Account == b.Root.Account && a.Actor == b.Actor
 }
 
-// identifyAgain says what a pass opens now, live grants included, and fails if that is no
-// longer the actor and root to which the client is bound. The caller holds the client's lock.
+// identifyAgain says what a pass opens now, as completeIdentity does.
 func (c *Client) identifyAgain(pass *login.Pass) (*login.Identity, error) {
 	now := time.Now()
 	id, err := c.root.set.Logins.Identify(pass, now)
 	if err != nil {
 		return nil, err
 	}
+	return c.completeIdentity(id, now)
+}
+
+// completeIdentity adds the live grants to a new identity, and fails if that is no longer the
+// actor and root to which the client is bound. The caller holds the client's lock.
+func (c *Client) completeIdentity(id *login.Identity, now time.Time) (*login.Identity, error) {
 	if !isSame(id, c.Identity()) {
 		return nil, fault.New(fault.AccessDenied, "the actor has moved to another scope: connect again")
 	}
