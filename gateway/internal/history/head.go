@@ -1,10 +1,13 @@
 package history
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/scopewire/scopewire/internal/jstream"
 )
@@ -81,17 +84,15 @@ func (sh *shard) askHeadLocked(ctx context.Context) error {
 		hs.outagesMu.Unlock()
 	}
 	if state.Last != h.seq {
+		// Every root's reads wait for these, so they take one round trip together.
+		var reading errgroup.Group
+		reading.Go(func() error { return sh.stream.Each(ctx, sh.subject(kindRootOutage, "*", "*"), h.seq, hs.addRootOutage) })
+		reading.Go(func() error { return sh.stream.Each(ctx, sh.orderSubject("*"), h.seq, sh.orders.add) })
 		outage, err := sh.stream.Last(ctx, sh.outageSubject())
-		if err != nil {
+		if err := cmp.Or(err, reading.Wait()); err != nil {
 			return err
 		}
 		h.outage = outage.Seq
-		if err := sh.stream.Each(ctx, sh.subject(kindRootOutage, "*", "*"), h.seq, hs.addRootOutage); err != nil {
-			return err
-		}
-		if err := sh.stream.Each(ctx, sh.orderSubject("*"), h.seq, sh.orders.add); err != nil {
-			return err
-		}
 	}
 	hs.latest = head{position: position{created: state.Created, seq: state.Last, outage: h.outage, at: hs.askedAt.Unix()}, leader: state.Leader, outageOwed: owed}
 	return nil

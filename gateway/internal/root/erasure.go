@@ -7,6 +7,8 @@ import (
 	"slices"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/scopewire/scopewire/accounts"
 	"github.com/scopewire/scopewire/address"
 	"github.com/scopewire/scopewire/gateway/internal/fanout"
@@ -41,6 +43,11 @@ type erasureCall struct {
 	More     bool
 }
 
+// findings has the addresses of erased messages, by id.
+type findings map[string]string
+
+func (f findings) note(m *message.Message) { f[m.ID] = m.Address }
+
 func newErasureTurns() *limit.Shares { return limit.NewShares(limit.Bounds{PerKey: 1}) }
 
 // Erase removes the messages that e covers from a root's history, retained values and webhook
@@ -67,17 +74,17 @@ func (s *Set) Erase(ctx context.Context, stored *accounts.Root, e message.Erasur
 	}
 	call := erasureCall{Erasure: e, Root: stored.Name, Account: stored.Account}
 	outcome.Pending = s.tellAll(ctx, erasingQuestion, call, s.dropUnstored)
-	found := map[string]string{} // addresses, by id
-	note := func(m *message.Message) { found[m.ID] = m.Address }
-	if err := s.retained.EraseValues(ctx, stored.Account, e, note); err != nil {
+	values, found := findings{}, findings{}
+	var erasing errgroup.Group
+	erasing.Go(func() error { return s.retained.EraseValues(ctx, stored.Account, e, values.note) })
+	erasing.Go(func() error { return s.Webhooks.EraseQueued(ctx, stored.Name, stored.Account, e, found.note) })
+	if err := erasing.Wait(); err != nil {
 		return 0, outcome, err
 	}
-	retained := slices.Compact(slices.Sorted(maps.Values(found)))
-	if err := s.Webhooks.EraseQueued(ctx, stored.Name, stored.Account, e, note); err != nil {
-		return 0, outcome, err
-	}
+	maps.Copy(found, values)
+	retained := slices.Compact(slices.Sorted(maps.Values(values)))
 	// History comes last, because its record of the erasure has all of these streams scrubbed.
-	if err := s.history.EraseMessages(ctx, stored.Account, e, retained, note); err != nil {
+	if err := s.history.EraseMessages(ctx, stored.Account, e, retained, found.note); err != nil {
 		return 0, outcome, err
 	}
 
