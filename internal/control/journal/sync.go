@@ -113,7 +113,8 @@ func (j *Journal) readAndInstall(ctx context.Context) error {
 	}
 }
 
-// read returns the state at the stream's head, and the keys that differ from known.
+// read returns the state at the stream's head, and the keys that differ from known. It returns
+// known if that head has been installed meanwhile.
 func (j *Journal) read(ctx context.Context, known *snapshot, from source) (*snapshot, []string, error) {
 	next, seq, store := known.State, known.seq, known.head.StreamID
 	markersGone := time.Since(j.confirmed.Load().at) > markerLife/2
@@ -131,6 +132,9 @@ func (j *Journal) read(ctx context.Context, known *snapshot, from source) (*snap
 			return nil, nil, errUnfinished
 		case top.StreamID == store && topSeq < seq:
 			return nil, nil, stateLost("the stream %s ends at entry %d, and had reached %d", stateStream, topSeq, seq)
+		}
+		if now := j.latest.Load(); now.head.StreamID == top.StreamID && now.seq > known.seq && now.seq >= topSeq {
+			return known, nil, nil // this gateway's own commits have got as far meanwhile
 		}
 		if top.StreamID != store || markersGone {
 			changed = append(changed, state.RecordKeys(known.State)...)
