@@ -29,6 +29,7 @@ func (j *Journal) unstageOwn(ctx context.Context, t *state.Tx) {
 }
 
 func (j *Journal) unstage(ctx context.Context, id string) error {
+	pace := j.newPacer()
 	for {
 		step, err := j.transact(ctx, func(t *state.Tx) error {
 			t.Unstage(id)
@@ -37,5 +38,6 @@ func (j *Journal) unstage(ctx context.Context, id string) error {
 		if err != nil || !step.Changed() {
 			return err
 		}
+		pace(ctx, step.Span)
 	}
 }
