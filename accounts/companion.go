@@ -74,7 +74,7 @@ func (s *Store) loadCompanion(ctx context.Context, name address.Root) {
 			return errors.Is(err, nats.ErrMaxAccountConnectionsExceeded)
 		}
 		defer conn.Close()
-		_, _, err = jstream.AccountUsage(ctx, conn)
+		_, err = jstream.AccountUsage(ctx, conn)
 		return err == nil
 	}
 	for _, url := range cells.Ways(cells.First) {
@@ -134,16 +134,14 @@ func (s *Store) keepShrinkingAllowances(ctx context.Context) {
 
 func (s *Store) shrinkAllowance(ctx context.Context, a *state.Allowance) error {
 	return s.inCompanion(ctx, a, func(ctx context.Context, conn *nats.Conn) error {
-		single, replicated, err := jstream.AccountUsage(ctx, conn)
+		usage, err := jstream.AccountUsage(ctx, conn)
 		// A node that is away may hold streams that the figures leave out.
 		if err != nil || !s.cluster.HasAllStorage() {
 			return err
 		}
 		held := state.Holdings{
-			Bytes:           single.Bytes,
-			ReplicatedBytes: max(replicated.Bytes, min(replicated.Streams, 1)),
-			Streams:         max(single.Streams, replicated.Streams),
-			Assets:          single.Streams + single.Consumers + replicated.Streams + replicated.Consumers,
+			Bytes:   int64(max(usage.Store, usage.ReservedStore)), //nolint:gosec // no disk is that large
+			Streams: int64(usage.Streams), Consumers: int64(usage.Consumers),
 		}
 		return s.commitAndPush(ctx, func(t *state.Tx) error { return t.ShrinkAllowance(a, held) })
 	})

@@ -193,43 +193,29 @@ func TestAScopeReplicatesStreamsOnlyWhereThatIsAllowed(t *testing.T) {
 	cluster := natstest.Operator(t, 3)
 	gw, ctx := gatewaytest.Start(t, gatewaytest.On(cluster)), t.Context()
 	gw.Apply(warehouse)
-	allow := func(replicatedBytes int) answer {
-		t.Helper()
-		limits := fmt.Sprintf(`{"limits": {"jetstream": {"maxBytes": 1000000, "maxReplicatedBytes": %d}}}`, replicatedBytes)
-		return asAdmin(t, gw, "PATCH /v1/projects/p/scopes/a", limits)
-	}
+	const patch, replicated = "PATCH /v1/projects/p/scopes/a", `{"limits": {"jetstream": {"maxBytes": 1000000, "replicated": true}}}`
 	backend := openStreams(t, gw, "p.a")
 	backend.add(jetstream.StreamConfig{Name: "single"})
-	for replicas, reason := range map[int]string{2: "tiered limit", 3: "insufficient storage"} {
+	for _, replicas := range []int{2, 3} {
 		_, err := backend.js.CreateStream(ctx, jetstream.StreamConfig{Name: "safe", Replicas: replicas})
-		backend.wantRefusal(reason, err)
+		backend.wantRefusal("tiered limit", err)
 		_, err = backend.js.UpdateStream(ctx, jetstream.StreamConfig{Name: "single", Replicas: replicas})
-		backend.wantRefusal(reason, err)
+		backend.wantRefusal("tiered limit", err)
 	}
 
-	allow(-1).want(400, "maxReplicatedBytes")
-	allow(500_000).want(200, "revocations can wait")
-	awaitSetAside(t, gw, func(bytes int64) bool { return bytes == 2_500_000 })
+	asAdmin(t, gw, patch, replicated).want(409, "delete any streams")
+	check(t, backend.js.DeleteStream(ctx, "single"))
+	asAdmin(t, gw, patch, `{"limits": null}`).want(200)
+	awaitSetAside(t, gw, func(bytes int64) bool { return bytes == 1_000_000 })
+	asAdmin(t, gw, patch, replicated).want(200, "revocations can wait")
+	backend = openStreams(t, gw, "p.a")
 	backend.add(jetstream.StreamConfig{Name: "safe", Replicas: 3})
+	backend.add(jetstream.StreamConfig{Name: "single"})
 	for _, stream := range []string{"safe", "single"} {
-		_, err := backend.js.Publish(ctx, stream, make([]byte, 300_000))
+		_, err := backend.js.Publish(ctx, stream, nil)
 		check(t, err)
 	}
-
-	// Taking it away stops the writes, and removes nothing.
-	allow(0).want(200, "!revocations")
-	awaitSetAside(t, gw, func(bytes int64) bool { return 2_300_000 < bytes && bytes < 2_301_000 })
-	_, err := backend.js.Publish(ctx, "safe", nil)
-	backend.wantRefusal("resource limits", err)
-	backend.await("safe", 1)
-	_, err = backend.js.Publish(ctx, "single", nil)
-	check(t, err)
-
-	done{t}.change(gw.Accounts().DeleteScope(ctx, "p", "a"))
-	natstest.Eventually(t, "the streams to go", func() bool {
-		left, err := filepath.Glob(filepath.Join(cluster.Dir, "data", "*", "jetstream", backend.token.Account, "streams", "s*"))
-		return err == nil && len(left) == 0
-	})
+	asAdmin(t, gw, patch, `{"limits": {"jetstream": {"replicated": false}}}`).want(409)
 }
 
 func TestStreamsOutliveEverythingButTheirScope(t *testing.T) {
@@ -315,12 +301,12 @@ func TestAnUnusedAllowanceIsGivenBackAndCanBeMadeAgain(t *testing.T) {
 
 func TestJetStreamIsInTheFirstCell(t *testing.T) {
 	c := openCells(t)
-	asAdmin(t, c.first, "PATCH /v1/projects/p/scopes/east", `{"limits": {"jetstream": {"maxBytes": 1000000}}}`).want(200)
+	asAdmin(t, c.first, "PATCH /v1/projects/p/scopes/east", `{"limits": {"jetstream": {"maxBytes": 1000000, "replicated": true}}}`).want(200)
 	backend := openStreams(t, c.first, inEast)
 	if urls := string(backend.token.NATSURLs); urls != c.cluster.CellURL("hub") {
 		t.Fatalf("natsUrls is %s", urls)
 	}
-	backend.add(jetstream.StreamConfig{Name: "chat", Subjects: []string{inEast + ".chat.>"}})
+	backend.add(jetstream.StreamConfig{Name: "chat", Subjects: []string{inEast + ".chat.>"}, Replicas: 2})
 	user := rootUser(t, c.second, inEast, "#")
 	natstest.Eventually(t, "a message from the root's cell", func() bool {
 		user.Send(inEast+".chat.general.live", "hello")

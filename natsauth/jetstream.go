@@ -8,24 +8,26 @@ import (
 
 // StorageLimits bound an account's JetStream. It may store nothing in memory.
 type StorageLimits struct {
-	// Bytes is for streams with one replica, and ReplicatedBytes for one replica of those with three.
-	Bytes           int64 `json:"bytes"`
-	ReplicatedBytes int64 `json:"replicatedBytes,omitzero"`
-	// Streams is for each of those two kinds.
+	Bytes   int64 `json:"bytes"`
 	Streams int64 `json:"streams"`
 	// Consumers is for each stream.
 	Consumers int64 `json:"consumers"`
+	// Replicated allows more than one replica. It must not change while the account has streams,
+	// because they would refuse writes until their nodes restart.
+	Replicated bool `json:"replicated,omitzero"`
 }
 
-// apply lists both of NATS's tiers, even with no bytes. A node cannot open a stream whose tier
-// has gone, and so could not delete its files.
+// apply refuses replicas by giving the limits to the tier of one replica alone. A second tier
+// could not share them: NATS lets a stream move to a tier that is full.
 func (l *StorageLimits) apply(to *jwt.OperatorLimits) {
 	if l == nil {
 		return
 	}
-	to.JetStreamTieredLimits = jwt.JetStreamTieredLimits{
-		"R1": {DiskStorage: l.Bytes, Streams: l.Streams, Consumer: l.Consumers},
-		"R3": {DiskStorage: l.ReplicatedBytes, Streams: l.Streams, Consumer: l.Consumers},
+	limits := jwt.JetStreamLimits{DiskStorage: l.Bytes, Streams: l.Streams, Consumer: l.Consumers}
+	if l.Replicated {
+		to.JetStreamLimits = limits
+	} else {
+		to.JetStreamTieredLimits = jwt.JetStreamTieredLimits{"R1": limits}
 	}
 }
 

@@ -5,20 +5,18 @@ import "cmp"
 const (
 	defaultMaxStreams, defaultMaxConsumers = 5, 10
 	mostStreamsOrConsumers                 = 1000
-	mostAllowedBytes                       = 1 << 44 // so that no sum of allowances overflows
 )
 
 // JetStreamLimits is a scope's allowance for streams and key-value buckets of its own.
 type JetStreamLimits struct {
-	// MaxBytes bounds what those with one replica store on disk together.
-	MaxBytes int64 `json:"maxBytes"`
-	// MaxReplicatedBytes bounds one replica of those with three. Without it there can be none,
-	// because NATS replicates them over the route that revocations take.
-	MaxReplicatedBytes int64 `json:"maxReplicatedBytes,omitzero"`
-	// MaxStreams is for each of those two kinds.
+	// MaxBytes bounds what they store on disk together, with each replica counted.
+	MaxBytes   int64  `json:"maxBytes"`
 	MaxStreams *int64 `json:"maxStreams,omitzero"`
 	// MaxConsumers is for each stream.
 	MaxConsumers *int64 `json:"maxConsumers,omitzero"`
+	// Replicated lets them have more than one replica. NATS replicates over the route that
+	// revocations take, so it is for backends that pace themselves.
+	Replicated bool `json:"replicated,omitzero"`
 }
 
 // WithDefaults returns a copy with every field set, or nil for nil.
@@ -27,10 +25,10 @@ func (l *JetStreamLimits) WithDefaults() *JetStreamLimits {
 		return nil
 	}
 	return &JetStreamLimits{
-		MaxBytes:           l.MaxBytes,
-		MaxReplicatedBytes: l.MaxReplicatedBytes,
-		MaxStreams:         cmp.Or(l.MaxStreams, new(int64(defaultMaxStreams))),
-		MaxConsumers:       cmp.Or(l.MaxConsumers, new(int64(defaultMaxConsumers))),
+		MaxBytes:     l.MaxBytes,
+		MaxStreams:   cmp.Or(l.MaxStreams, new(int64(defaultMaxStreams))),
+		MaxConsumers: cmp.Or(l.MaxConsumers, new(int64(defaultMaxConsumers))),
+		Replicated:   l.Replicated,
 	}
 }
 
@@ -46,8 +44,7 @@ func (c *checker) allowance(p path, l *JetStreamLimits) {
 	if l == nil {
 		return
 	}
-	c.between(p.dot("maxBytes"), &l.MaxBytes, 1, mostAllowedBytes)
-	c.between(p.dot("maxReplicatedBytes"), &l.MaxReplicatedBytes, 0, mostAllowedBytes)
+	c.between(p.dot("maxBytes"), &l.MaxBytes, 1, 1<<44) // so that no sum of them overflows
 	c.between(p.dot("maxStreams"), l.MaxStreams, 1, mostStreamsOrConsumers)
 	c.between(p.dot("maxConsumers"), l.MaxConsumers, 1, mostStreamsOrConsumers)
 }

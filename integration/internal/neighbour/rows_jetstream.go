@@ -42,10 +42,10 @@ func (s *scene) jetStreamOf(tenant int) (jetstream.JetStream, error) {
 
 func streamFlood(s *scene) { floodOwnStream(s, project.JetStreamLimits{MaxBytes: 64 << 20}) }
 
-// replicatedFlood shows what maxReplicatedBytes risks. On a cluster, NATS replicates every
+// replicatedFlood shows what limits.jetstream.replicated risks. On a cluster, NATS replicates every
 // stream over the route that also carries revocations to the nodes.
 func replicatedFlood(s *scene) {
-	floodOwnStream(s, project.JetStreamLimits{MaxBytes: 64 << 20, MaxReplicatedBytes: 64 << 20})
+	floodOwnStream(s, project.JetStreamLimits{MaxBytes: 64 << 20, Replicated: true})
 }
 
 // floodOwnStream writes to a tenant's own stream without waiting for answers. The stream has
@@ -58,7 +58,7 @@ func floodOwnStream(s *scene, allowance project.JetStreamLimits) {
 	defer js.Conn().Close()
 	config := jetstream.StreamConfig{Name: "flood", MaxBytes: kept, Replicas: 3}
 	_, err = js.CreateStream(s.ctx, config)
-	if s.Layout != stage.Cluster || allowance.MaxReplicatedBytes == 0 {
+	if s.Layout != stage.Cluster || !allowance.Replicated {
 		if err == nil {
 			s.fault("a stream has replicas that its allowance does not give")
 		}

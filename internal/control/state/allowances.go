@@ -28,25 +28,17 @@ type Allowance struct {
 // Capacity is an amount of what scopes' streams share.
 type Capacity struct {
 	Bytes int64 `json:"bytes"`
-	// Replicated is the part of Bytes that only streams with three replicas can use.
-	Replicated int64 `json:"replicated,omitzero"`
 	// Assets counts streams and consumers. On a cluster each may be a Raft group.
 	Assets int64 `json:"assets"`
 }
 
 func (c Capacity) atLeast(other Capacity) Capacity {
-	single, replicated := max(c.Bytes-c.Replicated, other.Bytes-other.Replicated), max(c.Replicated, other.Replicated)
-	return Capacity{Bytes: single + replicated, Replicated: replicated, Assets: max(c.Assets, other.Assets)}
+	return Capacity{Bytes: max(c.Bytes, other.Bytes), Assets: max(c.Assets, other.Assets)}
 }
 
-// capacityOf returns the most that limits allow. NATS counts consumers for each stream, and
-// those with one replica apart from those with three, which a replicated stream can both have.
+// capacityOf returns the most that limits allow. NATS counts consumers for each stream.
 func capacityOf(l natsauth.StorageLimits) Capacity {
-	most := Capacity{Bytes: l.Bytes + l.ReplicatedBytes, Replicated: l.ReplicatedBytes, Assets: l.Streams * (1 + l.Consumers)}
-	if l.ReplicatedBytes > 0 {
-		most.Assets += l.Streams * (1 + 2*l.Consumers)
-	}
-	return most
+	return Capacity{Bytes: l.Bytes, Assets: l.Streams * (1 + l.Consumers)}
 }
 
 func (a *Allowance) key() string { return key(kindAllowance, a.Root.String(), a.Account) }
@@ -97,14 +89,15 @@ func (t *Tx) concludeAllowances() error {
 				return err
 			}
 			old = &Allowance{Root: r.Name, Account: r.Account, Companion: CompanionSecret(t.keys, r.Account).Account()}
+			if r.allowance().Replicated {
+				t.warn("scope %s may have replicated streams: if its backend floods one, every root's revocations can wait for seconds", r.Name.Scope)
+			}
+		} else if old.Limits.Replicated != r.allowance().Replicated {
+			return fault.New(fault.Conflict, "limits.jetstream.replicated: NATS cannot change this under streams that exist. In scope %s, delete any streams, "+
+				"remove limits.jetstream, and set it anew a few seconds later", r.Name.Scope)
 		}
 		next, limits := *old, r.allowance().WithDefaults()
-		next.Limits = natsauth.StorageLimits{
-			Bytes: limits.MaxBytes, ReplicatedBytes: limits.MaxReplicatedBytes, Streams: *limits.MaxStreams, Consumers: *limits.MaxConsumers,
-		}
-		if limits.MaxReplicatedBytes > 0 && old.Limits.ReplicatedBytes == 0 {
-			t.warn("scope %s may now have replicated streams: if its backend floods one, every root's revocations can wait for seconds", r.Name.Scope)
-		}
+		next.Limits = natsauth.StorageLimits{Bytes: limits.MaxBytes, Streams: *limits.MaxStreams, Consumers: *limits.MaxConsumers, Replicated: limits.Replicated}
 		next.Reserved, next.Withdrawn = old.Reserved.atLeast(capacityOf(next.Limits)), false
 		t.put(next, next.key())
 		before := cmp.Or(AllowanceOf(t.Before, r.Name, r.Account), &Allowance{}).Reserved
@@ -150,13 +143,8 @@ func (t *Tx) withdraw(a *Allowance) {
 	t.warn("scope %s has no limits.jetstream any more: any streams that it has are closed, and keep their data and their part of the storage budget", a.Root.Scope)
 }
 
-// Holdings is what a companion was seen to hold, counted as its limits are.
-type Holdings struct {
-	// ReplicatedBytes is at least 1 while there is a replicated stream.
-	Bytes, ReplicatedBytes int64
-	// Streams counts those of the kind that has more, and Assets all streams and consumers.
-	Streams, Assets int64
-}
+// Holdings is what a companion was seen to hold.
+type Holdings struct{ Bytes, Streams, Consumers int64 }
 
 // ShrinkAllowance gives back what is set aside and not needed. held must have been measured
 // with the limits of seen in force. It does nothing if the allowance has changed since.
@@ -169,10 +157,8 @@ func (t *Tx) ShrinkAllowance(seen *Allowance, held Holdings) error {
 		return t.EndAllowance(a)
 	}
 	next, limits := *a, a.Limits
-	limits.Bytes = max(limits.Bytes, held.Bytes)
-	limits.ReplicatedBytes = max(limits.ReplicatedBytes, held.ReplicatedBytes)
 	limits.Streams = max(limits.Streams, held.Streams)
-	next.Reserved = capacityOf(limits).atLeast(Capacity{Assets: held.Assets})
+	next.Reserved = capacityOf(limits).atLeast(Capacity{Bytes: held.Bytes, Assets: held.Streams + held.Consumers})
 	t.put(next, a.key())
 	return nil
 }

@@ -87,27 +87,3 @@ func TestRoomIsGivenBackOnlyWhenTheStreamsHaveLeftIt(t *testing.T) {
 	c.do(shrinkTo(Holdings{}), allow("b", 3000), func(t *Tx) error { return t.DeleteScope("p", "b") })
 	c.wantErr(c.try(allow("a", 1)), fault.QuotaExceeded)
 }
-
-func TestMovingAnAllowanceToReplicatedStreamsKeepsRoomForTheOthers(t *testing.T) {
-	c := newCalendar(t)
-	limit := func(single, replicated int64) edit {
-		return editScope("a", func(s *Scope) {
-			s.Limits.JetStream = &project.JetStreamLimits{MaxBytes: single, MaxReplicatedBytes: replicated, MaxStreams: new(int64(1))}
-		})
-	}
-	wantReserved := func(want Capacity) {
-		t.Helper()
-		if got := Reserved(c.state); got != want {
-			t.Fatalf("%+v is set aside, want %+v", got, want)
-		}
-	}
-	c.wantErr(c.try(limit(1, 2001)), fault.QuotaExceeded)
-	c.do(limit(1, 2000), shrinkTo(Holdings{Bytes: 600, Streams: 1}))
-	wantReserved(Capacity{Bytes: 2600, Assets: 11 + 21})
-	c.do(limit(1000, 0))
-	wantReserved(Capacity{Bytes: 3000, Assets: 11 + 21})
-	c.do(shrinkTo(Holdings{ReplicatedBytes: 1, Streams: 1}))
-	wantReserved(Capacity{Bytes: 1001, Assets: 11 + 21})
-	c.do(shrinkTo(Holdings{}))
-	wantReserved(Capacity{Bytes: 1000, Assets: 11})
-}

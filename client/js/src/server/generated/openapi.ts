@@ -426,9 +426,8 @@ export interface components {
             /** Format: int64 */
             maxConsumers?: number | null;
             /** Format: int64 */
-            maxReplicatedBytes?: number;
-            /** Format: int64 */
             maxStreams?: number | null;
+            replicated?: boolean;
         };
         Key: {
             can?: string[];
