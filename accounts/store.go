@@ -111,7 +111,7 @@ func (s *Store) open(ctx context.Context, cfg Config) (err error) {
 	}
 	s.journal = journal.New(journal.Config{
 		Conn: s.control, Keys: s.keys, Marks: marks, Cells: &s.placer, IssueTimes: s.cluster.IssueTimes, AcceptLoss: cfg.AcceptLoss, Changed: s.changed, Log: s.log,
-		AwaitOthers: func(ctx context.Context, span journal.Span) { s.fleet.AwaitAll(ctx, span) },
+		AwaitAll: func(ctx context.Context, span journal.Span) { s.fleet.AwaitAll(ctx, span) },
 	})
 	s.reconciler = nodes.NewReconciler(s.cluster, s.journal, nodes.Hooks{Pushed: s.pushed, Erase: s.erase})
 	s.fleet = fleet.New(fleet.Config{Conn: s.control, Journal: s.journal, Name: cfg.Name, Alone: cfg.Alone, SecretStep: s.keys.SecretStep, Log: s.log})

@@ -21,8 +21,8 @@ func Replace(path string, data []byte) error { return ReplaceWith(path, content(
 func ReplaceWith(path string, fill func(io.Writer) error) error { return write(path, fill, os.Rename) }
 
 // Update is Replace for a small file that changes often. A disk writes a sector whole or not at
-// all, so content that fits in one, and is as long as the old, is written in place. That needs
-// no new file and no free space.
+// all, so content that fits in one, and is as long as the old, is written in place. That spares
+// making a file, and syncing its folder.
 func Update(path string, data []byte) error {
 	const sector = 512
 	if info, err := os.Stat(path); err != nil || info.Size() != int64(len(data)) || len(data) > sector {

@@ -43,9 +43,9 @@ type Config struct {
 	// Changed runs each time State has changed in these keys, and must not block. It
 	// calls applied, then or later, once this gateway's clients follow the change.
 	Changed func(before, after *state.State, keys []string, applied func())
-	// AwaitOthers, if set, returns when the other gateways have read a span or ctx has ended.
-	AwaitOthers func(ctx context.Context, span Span)
-	Log         *slog.Logger
+	// AwaitAll, if set, returns when every gateway has applied a span or ctx has ended.
+	AwaitAll func(ctx context.Context, span Span)
+	Log      *slog.Logger
 }
 
 // Journal is one gateway's copy of control state, and its way to change it. Call

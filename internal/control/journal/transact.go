@@ -50,9 +50,10 @@ func (j *Journal) transact(ctx context.Context, edit func(*state.Tx) error) (Com
 	defer cancel()
 	ticket := j.precedence.newTicket()
 	defer ticket.withdraw()
+	pace := &pacer{awaitAll: j.cfg.AwaitAll}
 	for attempt := 1; ; attempt++ {
 		began := time.Now()
-		done, contested, err := j.attempt(ctx, ticket, edit, attempt)
+		done, contested, err := j.attempt(ctx, ticket, pace, edit, attempt)
 		if len(contested) == 0 {
 			return done, err
 		}
@@ -64,7 +65,7 @@ func (j *Journal) transact(ctx context.Context, edit func(*state.Tx) error) (Com
 
 // attempt runs the edit once. If rivals have spoilt its result, it returns the places of
 // the records that they changed.
-func (j *Journal) attempt(ctx context.Context, ticket *ticket, edit func(*state.Tx) error, number int) (_ Commit, contested []string, _ error) {
+func (j *Journal) attempt(ctx context.Context, ticket *ticket, pace *pacer, edit func(*state.Tx) error, number int) (_ Commit, contested []string, _ error) {
 	if err := j.syncPatiently(ctx); err != nil {
 		return Commit{}, nil, err
 	}
@@ -79,10 +80,10 @@ func (j *Journal) attempt(ctx context.Context, ticket *ticket, edit func(*state.
 		return Commit{t, Span{Through: base.seq}}, nil, t.Err()
 	}
 	p := &pending{tx: t, unchecked: base.next, alone: len(parts) > 1}
-	pace := j.newPacer()
 	for i, part := range parts {
 		if i > 0 {
-			pace(ctx, p.span)
+			pace.await(ctx, p.span)
+			ticket.renew()
 		}
 		if err := ticket.yield(ctx, func() []string { return placesOf(t.Place, base.State, t.Affected(part), false) }); err != nil {
 			return Commit{}, nil, Unavailable(err)
@@ -101,24 +102,6 @@ func (j *Journal) attempt(ctx context.Context, ticket *ticket, edit func(*state.
 	}
 	// Only the last part gives or takes anything.
 	return Commit{t, p.span}, nil, nil
-}
-
-// newPacer returns what a writer of many batches calls between them. A gateway must read all
-// that is stored before it can commit, so one that is far from NATS would otherwise fall ever
-// further behind, and its revocations with it. A frozen one slows the writer only for a while.
-func (j *Journal) newPacer() func(ctx context.Context, stored Span) {
-	const eachWait, allWaits = 250 * time.Millisecond, 15 * time.Second
-	var waited time.Duration
-	return func(ctx context.Context, stored Span) {
-		if j.cfg.AwaitOthers == nil || waited > allWaits {
-			return
-		}
-		ctx, cancel := context.WithTimeout(ctx, eachWait)
-		defer cancel()
-		began := time.Now()
-		j.cfg.AwaitOthers(ctx, stored)
-		waited += time.Since(began)
-	}
 }
 
 // placesOf returns the places of records or, if widened, those of all their like in their projects.

@@ -29,7 +29,7 @@ func (j *Journal) unstageOwn(ctx context.Context, t *state.Tx) {
 }
 
 func (j *Journal) unstage(ctx context.Context, id string) error {
-	pace := j.newPacer()
+	pace := &pacer{awaitAll: j.cfg.AwaitAll}
 	for {
 		step, err := j.transact(ctx, func(t *state.Tx) error {
 			t.Unstage(id)
@@ -38,6 +38,6 @@ func (j *Journal) unstage(ctx context.Context, id string) error {
 		if err != nil || !step.Changed() {
 			return err
 		}
-		pace(ctx, step.Span)
+		pace.await(ctx, step.Span)
 	}
 }

@@ -2,7 +2,6 @@ package journal
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"maps"
@@ -255,33 +254,5 @@ func TestEveryReaderAgreesHoweverStagedChangesOverlap(t *testing.T) {
 	wantNames(t, "the last reader", openOn(t, cluster).State(), want)
 	if len(staged) != 10 || state.HasStages(j.State()) {
 		t.Errorf("%d changes were staged; some are left: %t", len(staged), state.HasStages(j.State()))
-	}
-}
-
-func TestAWriterOfManyBatchesWaitsForOthersButNotForEver(t *testing.T) {
-	t.Parallel()
-	j := openOn(t, natstest.JetStream(t, 1))
-	var awaited []Span
-	j.cfg.AwaitOthers = func(ctx context.Context, span Span) {
-		awaited = append(awaited, span)
-		<-ctx.Done() // as beside a frozen gateway
-	}
-	_, err := j.Transact(t.Context(), naming(allNamed(10, "small")))
-	must(t, err)
-	if len(awaited) > 0 {
-		t.Fatalf("one batch waited for %v", awaited)
-	}
-	want, start := allNamed(1000, "large"), j.Seq()
-	_, err = j.Transact(t.Context(), naming(want))
-	must(t, err)
-	wantNames(t, "the writer", j.State(), want)
-	for _, span := range awaited {
-		if span.Through-start > 2*(maxBatch+1) {
-			t.Errorf("entries %d to %d were stored without a wait", start, span.Through)
-		}
-		start = span.Through
-	}
-	if start != j.Seq() {
-		t.Errorf("the waits %v end before %d", awaited, j.Seq())
 	}
 }

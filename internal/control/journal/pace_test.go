@@ -1,0 +1,51 @@
+package journal
+
+import (
+	"context"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/scopewire/scopewire/internal/pause"
+	"github.com/scopewire/scopewire/internal/testkit/natstest"
+)
+
+func TestAWriterOfManyBatchesWaitsForOthersAfterEach(t *testing.T) {
+	t.Parallel()
+	j := openOn(t, natstest.JetStream(t, 1))
+	var awaited []Span
+	j.cfg.AwaitAll = func(_ context.Context, span Span) { awaited = append(awaited, span) }
+	_, err := j.Transact(t.Context(), naming(allNamed(10, "small")))
+	must(t, err)
+	if len(awaited) > 0 {
+		t.Fatalf("one batch waited for %v", awaited)
+	}
+	start := j.Seq()
+	_, err = j.Transact(t.Context(), naming(allNamed(3000, "large")))
+	must(t, err)
+	for _, span := range awaited {
+		if span.Through-start > 2*(maxBatch+1) {
+			t.Errorf("entries %d to %d were stored without a wait", start, span.Through)
+		}
+		start = span.Through
+	}
+	if start != j.Seq() {
+		t.Errorf("the waits %v end before %d", awaited, j.Seq())
+	}
+}
+
+func TestOtherGatewaysSlowAWriterOnlySoMuch(t *testing.T) {
+	for answersIn, want := range map[time.Duration]time.Duration{
+		10 * time.Millisecond: time.Second, 200 * time.Millisecond: 5200 * time.Millisecond, time.Hour: 750 * time.Millisecond,
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			began, pace := time.Now(), pacer{awaitAll: func(ctx context.Context, _ Span) { pause.For(ctx, answersIn) }}
+			for range 100 {
+				pace.await(t.Context(), Span{})
+			}
+			if took := time.Since(began); took != want {
+				t.Errorf("beside a gateway that answers in %s, 100 batches waited %s, want %s", answersIn, took, want)
+			}
+		})
+	}
+}
