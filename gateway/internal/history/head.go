@@ -86,11 +86,20 @@ func (sh *shard) askHeadLocked(ctx context.Context) error {
 	if state.Last != h.seq {
 		// Every root's reads wait for these, so they take one round trip together.
 		var reading errgroup.Group
-		reading.Go(func() error { return sh.stream.Each(ctx, sh.subject(kindRootOutage, "*", "*"), h.seq, hs.addRootOutage) })
+		readRootOutages := func() error {
+			return sh.stream.Each(ctx, sh.subject(kindRootOutage, "*", "*"), h.seq, hs.addRootOutage)
+		}
+		reading.Go(readRootOutages)
 		reading.Go(func() error { return sh.stream.Each(ctx, sh.orderSubject("*"), h.seq, sh.orders.add) })
 		outage, err := sh.stream.Last(ctx, sh.outageSubject())
 		if err := cmp.Or(err, reading.Wait()); err != nil {
 			return err
+		}
+		// A head vouches for every root's outage before its own, which may have been stored just now.
+		if outage.Seq > state.Last {
+			if err := readRootOutages(); err != nil {
+				return err
+			}
 		}
 		h.outage = outage.Seq
 	}
