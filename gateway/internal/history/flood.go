@@ -59,7 +59,7 @@ type floods struct {
 
 func newFloods(in *intake) *floods {
 	f := &floods{in: in, spares: newSpares(in.store.config.CaptureConn.Conn), running: map[string]context.CancelFunc{}}
-	f.lookout = &lookout{floods: f, wake: make(chan struct{}, 1)}
+	f.lookout = newLookout(f)
 	return f
 }
 
@@ -76,6 +76,12 @@ func (f *floods) any() bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	return len(f.running) > 0
+}
+
+func (f *floods) isDiverted(account string) bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.running[account] != nil
 }
 
 // stop returns once no root's messages are drawn away, and all that were are noted as lost.

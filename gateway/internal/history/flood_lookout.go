@@ -2,173 +2,150 @@ package history
 
 import (
 	"context"
-	"encoding/json"
-	"errors"
 	"sync"
 	"time"
 
 	"github.com/nats-io/nats.go"
+	"golang.org/x/time/rate"
 
 	"github.com/scopewire/scopewire/internal/pause"
 )
 
 // By the time a root's queue overflows, NATS may hold many times as much for the shared
-// connection. So while direct publishes are heavy, a lookout asks NATS how much that is, and
-// takes what is read meanwhile as a sample of whose it is.
+// connection. So a lookout asks NATS now and then how much that is. NATS does not say whose
+// messages they are, and those at the front may be a neighbour's, so the lookout also has NATS
+// count what a suspect goes on to send.
 const (
-	// bytesBetweenChecks counts direct publishes only. Gateways pace their own.
 	bytesBetweenChecks = 512 << 10
-	// sampleBytes of one root end a sample. It is more than one message can have.
-	sampleBytes = 2 << 20
+	// suspiciousBacklog starts the count, which costs NATS a second copy of the suspect's messages.
+	suspiciousBacklog = maxRootQueuedBytes / 2
+	// questionInterval keeps the lookout from loading a node that is busy already.
+	questionInterval = 5 * time.Millisecond
 )
 
 // lookout diverts a root for which more waits in NATS than its queue could take. It is safe
 // for concurrent use.
 type lookout struct {
-	floods *floods
-	wake   chan struct{}
+	floods   *floods
+	wake     chan struct{}
+	warnings rate.Sometimes
 
 	mu         sync.Mutex // no other lock is taken under it
 	untilCheck int
-	sample     *sample // nil between checks
+	// suspect sent the message that called for the next check. So the more of the traffic is a
+	// root's, the likelier it is to be checked.
+	suspect string
+	// read is how much of the counted root's data the shared connection has brought.
+	counted string
+	read    int64
 }
 
-// sample is what the shared connection has brought since a check began.
-type sample struct {
-	bytes  int
-	direct map[string]int // by account
-	// heaviest is set, and full closed, once a root has sent sampleBytes. Nothing changes after that.
-	heaviest string
-	full     chan struct{}
-}
-
-func newSample() *sample { return &sample{direct: map[string]int{}, full: make(chan struct{})} }
-
-func (s *sample) add(account string, bytes int, isDirect bool) {
-	if s.heaviest != "" {
-		return
-	}
-	s.bytes += bytes
-	if !isDirect {
-		return
-	}
-	s.direct[account] += bytes
-	if s.direct[account] >= sampleBytes {
-		s.heaviest = account
-		close(s.full)
-	}
-}
-
-// floods reports whether the heaviest root's part of a backlog is more than a root may have waiting.
-func (s *sample) floods(backlog int64) bool {
-	return backlog*int64(s.direct[s.heaviest]) > maxRootQueuedBytes*int64(s.bytes)
+func newLookout(f *floods) *lookout {
+	return &lookout{floods: f, wake: make(chan struct{}, 1), warnings: rate.Sometimes{Interval: time.Minute}}
 }
 
 // note counts a captured message. It does not wait.
 func (l *lookout) note(account string, msg *nats.Msg) {
-	isDirect := msg.Header[stampHeader] == nil
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.sample != nil {
-		l.sample.add(account, msg.Size(), isDirect)
-	}
-	if !isDirect {
-		return
+	if account == l.counted {
+		l.read += int64(msg.Size())
 	}
 	l.untilCheck -= msg.Size()
 	if l.untilCheck <= 0 {
-		l.untilCheck = bytesBetweenChecks
+		l.untilCheck, l.suspect = bytesBetweenChecks, account
 		pause.Wake(l.wake)
 	}
 }
 
-// run keeps watch until ctx ends. It opens no connection before the first direct publish.
+// run keeps watch until ctx ends. It opens no connection before the first message is captured.
 func (l *lookout) run(ctx context.Context) {
-	spares := l.floods.spares
-	defer spares.close()
-	renewal := time.NewTicker(time.Second)
-	defer renewal.Stop()
+	var renewing sync.WaitGroup
+	defer l.floods.spares.close()
+	defer renewing.Wait()
+	keepSpares := sync.OnceFunc(func() { renewing.Go(func() { l.floods.spares.keepReady(ctx) }) })
 	l.mu.Lock()
 	l.untilCheck = 0
 	l.mu.Unlock()
-	for isNeeded := false; ; {
+	for {
 		select {
 		case <-ctx.Done():
 			return
 		case <-l.wake:
-			isNeeded = true
-			l.check(ctx)
-		case <-renewal.C:
-			if isNeeded {
-				spares.renew(ctx)
-			}
 		}
+		keepSpares()
+		l.mu.Lock()
+		suspect := l.suspect
+		l.mu.Unlock()
+		if err := l.check(ctx, suspect); err != nil && ctx.Err() == nil {
+			l.warnings.Do(func() {
+				l.floods.in.store.log.Warn("NATS did not say how many direct publishes wait, so a flood may be found late", "error", err)
+			})
+		}
+		pause.For(ctx, questionInterval)
 	}
 }
 
-// check may fail without harm, since a flood also shows when its queue overflows.
-func (l *lookout) check(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, time.Second)
-	defer cancel()
-	taken := newSample()
-	l.setSample(taken)
-	defer l.setSample(nil)
-	backlog, err := l.backlog(ctx)
+func (l *lookout) check(ctx context.Context, suspect string) error {
+	if l.floods.isDiverted(suspect) {
+		return nil
+	}
+	spares := l.floods.spares
+	shared, err := spares.traffic(ctx, spares.shared)
+	if err != nil || shared.Pending <= suspiciousBacklog {
+		return err
+	}
+	floods, err := l.outrunsReader(ctx, suspect)
+	if floods {
+		l.floods.divert(suspect)
+	}
+	return err
+}
+
+// outrunsReader watches a root for as long as it sends at the pace of a flood, and reports
+// whether it gets further ahead of the shared connection's reader than its queue has room for.
+// The copies that it subscribes to are outside the queue group, so the root loses nothing.
+func (l *lookout) outrunsReader(ctx context.Context, account string) (bool, error) {
+	spares, watch := l.floods.spares, l.floods.in.store.config.floodWatch
+	counter, err := spares.take()
 	if err != nil {
-		l.floods.in.store.log.Debug("NATS did not say how many direct publishes wait", "error", err)
-		return
+		return false, err
 	}
-	if backlog <= maxRootQueuedBytes {
-		return
+	defer counter.Close()
+	l.count(account)
+	defer l.count("")
+	// An idle connection has read all that NATS has sent it.
+	before, began := int64(counter.Stats().InBytes), time.Now() //nolint:gosec // it is far from that large
+	if _, err := counter.ChanSubscribe(capturePrefix+account+".>", make(chan *nats.Msg)); err != nil {
+		return false, err
 	}
-	select {
-	case <-taken.full:
-		if taken.floods(backlog) {
-			l.floods.divert(taken.heaviest)
+	for pause.For(ctx, questionInterval) {
+		asked := time.Since(began)
+		copies, err := spares.traffic(ctx, counter)
+		if err != nil {
+			return false, err
 		}
-	case <-ctx.Done():
+		sent := copies.Sent - before
+		if sent-l.countRead() > maxRootQueuedBytes {
+			return true, nil
+		}
+		// The first few answers may come before the subscription, or between two large messages.
+		grace := watch / 5
+		if asked > watch || sent < floodBytes*int64(asked-grace)/int64(watch) {
+			break
+		}
 	}
+	return false, nil
 }
 
-func (l *lookout) setSample(s *sample) {
+func (l *lookout) count(account string) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.sample = s
+	l.counted, l.read = account, 0
 }
 
-// backlog returns how many bytes NATS holds for the shared connection. Any user may ask that
-// about its own account's connections.
-func (l *lookout) backlog(ctx context.Context) (int64, error) {
-	spares := l.floods.spares
-	id, err := spares.shared.GetClientID()
-	if err != nil {
-		return 0, err
-	}
-	question, err := json.Marshal(map[string]any{"cid": id, "server_name": spares.shared.ConnectedServerName(), "exact_match": true})
-	if err != nil {
-		return 0, err
-	}
-	conn, err := spares.take()
-	if err != nil {
-		return 0, err
-	}
-	defer spares.put(conn)
-	reply, err := conn.RequestWithContext(ctx, "$SYS.REQ.ACCOUNT.PING.CONNZ", question)
-	if err != nil {
-		return 0, err
-	}
-	var answer struct {
-		Data struct {
-			Connections []struct {
-				Pending int64 `json:"pending_bytes"`
-			}
-		}
-	}
-	if err := json.Unmarshal(reply.Data, &answer); err != nil {
-		return 0, err
-	}
-	if len(answer.Data.Connections) != 1 {
-		return 0, errors.New("the node does not list the shared connection")
-	}
-	return answer.Data.Connections[0].Pending, nil
+func (l *lookout) countRead() int64 {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.read
 }

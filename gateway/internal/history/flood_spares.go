@@ -2,9 +2,13 @@ package history
 
 import (
 	"context"
+	"encoding/json"
+	"errors"
 	"time"
 
 	"github.com/nats-io/nats.go"
+
+	"github.com/scopewire/scopewire/internal/pause"
 )
 
 // spares are idle connections that stand ready for a flood, because a login to a flooded node
@@ -15,22 +19,30 @@ type spares struct {
 	ready  chan *nats.Conn
 }
 
-// newSpares has room for one flood's drains and for the lookout's questions.
+// newSpares has room for one flood's drains and for the lookout's questions and count.
 func newSpares(shared *nats.Conn) spares {
-	return spares{shared: shared, ready: make(chan *nats.Conn, drainsPerFlood+1)}
+	return spares{shared: shared, ready: make(chan *nats.Conn, drainsPerFlood+2)}
 }
 
 // take returns a connection, which is new if none is ready. The caller closes it or puts it back.
 func (s spares) take() (*nats.Conn, error) {
+	if conn := s.takeReady(); conn != nil {
+		return conn, nil
+	}
+	return s.dial()
+}
+
+// takeReady closes those that it finds broken or at another node. It may return nil.
+func (s spares) takeReady() *nats.Conn {
 	for {
 		select {
 		case conn := <-s.ready:
 			if conn.IsConnected() && conn.ConnectedServerId() == s.shared.ConnectedServerId() {
-				return conn, nil
+				return conn
 			}
 			conn.Close()
 		default:
-			return s.dial()
+			return nil
 		}
 	}
 }
@@ -43,21 +55,20 @@ func (s spares) put(conn *nats.Conn) {
 	}
 }
 
-// renew replaces the connections that were taken or are at another node now, as far as it can.
-func (s spares) renew(ctx context.Context) {
-	for range cap(s.ready) {
-		next := s.take
-		if len(s.ready) < cap(s.ready) {
-			next = s.dial
+// keepReady replaces the connections that were taken or are of no use any more, until ctx ends.
+func (s spares) keepReady(ctx context.Context) {
+	for more := true; more; more = pause.For(ctx, time.Second) {
+		for range len(s.ready) {
+			if conn := s.takeReady(); conn != nil {
+				s.put(conn)
+			}
 		}
-		conn, err := next()
-		if err != nil {
-			s.close() // or they would keep dialling a node that has gone
-			return
-		}
-		s.put(conn)
-		if ctx.Err() != nil {
-			return
+		for missing := cap(s.ready) - len(s.ready); missing > 0 && ctx.Err() == nil; missing-- {
+			conn, err := s.dial()
+			if err != nil {
+				break // the next round tries again
+			}
+			s.put(conn)
 		}
 	}
 }
@@ -83,5 +94,48 @@ func (s spares) dial() (*nats.Conn, error) {
 	options.Url, options.Servers = url, nil
 	options.ReconnectWait, options.ReconnectJitter, options.ReconnectJitterTLS = 10*time.Millisecond, 0, 0
 	options.AsyncErrorCB = func(*nats.Conn, *nats.Subscription, error) {} // dropping is the purpose
+	options.DisconnectedErrCB = nil
+	// NATS keeps track of each question until its inbox is gone.
+	options.UseOldRequestStyle = true
 	return options.Connect()
+}
+
+// traffic is what a node says of one of its connections.
+type traffic struct {
+	// Sent counts the data of messages as they are queued, and Pending all that is still queued.
+	Sent    int64 `json:"out_bytes"`
+	Pending int64 `json:"pending_bytes"`
+}
+
+// traffic asks about a connection over an idle one. Any user may ask about its own account's.
+func (s spares) traffic(ctx context.Context, about *nats.Conn) (traffic, error) {
+	id, err := about.GetClientID()
+	if err != nil {
+		return traffic{}, err
+	}
+	question, err := json.Marshal(map[string]any{"cid": id, "server_name": about.ConnectedServerName(), "exact_match": true})
+	if err != nil {
+		return traffic{}, err
+	}
+	conn, err := s.take()
+	if err != nil {
+		return traffic{}, err
+	}
+	defer s.put(conn)
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
+	defer cancel()
+	reply, err := conn.RequestWithContext(ctx, "$SYS.REQ.ACCOUNT.PING.CONNZ", question)
+	if err != nil {
+		return traffic{}, err
+	}
+	var answer struct {
+		Data struct{ Connections []traffic }
+	}
+	if err := json.Unmarshal(reply.Data, &answer); err != nil {
+		return traffic{}, err
+	}
+	if len(answer.Data.Connections) != 1 {
+		return traffic{}, errors.New("the node does not list the connection")
+	}
+	return answer.Data.Connections[0], nil
 }

@@ -1,6 +1,7 @@
 package history
 
 import (
+	"context"
 	"net"
 	"sync"
 	"sync/atomic"
@@ -96,46 +97,62 @@ func (r *throttle) allow(bytes int) {
 // openSlowly starts a gateway whose shared connection soon stops reading.
 func (f *fixture) openSlowly() (*Store, *throttle) {
 	reader := &throttle{changed: sync.NewCond(&sync.Mutex{}), allowed: 64 << 10}
+	f.editConfig("listen:", "max_pending: 512MB\nwrite_deadline: 1m\nlisten:")
 	f.configure = func(c *Config) {
 		conn, err := nats.Connect(f.cluster.URL(), nats.SetCustomDialer(reader))
 		f.must(err)
 		f.Cleanup(conn.Close)
-		c.CaptureConn = jstream.Share(conn)
+		c.CaptureConn, c.floodWatch = jstream.Share(conn), 5*time.Second
 	}
 	s := f.open()
 	f.Cleanup(func() { reader.allow(1 << 30) })
 	return s, reader
 }
 
+func isCounted(s *Store, account string) bool {
+	lookout := s.intake.floods.lookout
+	lookout.mu.Lock()
+	defer lookout.mu.Unlock()
+	return lookout.counted == account
+}
+
+// The gateway reads so little that no queue overflows. At the front of the backlog is a neighbour's
+// burst, and the flood carries the header with which gateways mark their own copies.
 func TestAFloodIsFoundWhileItWaitsInNATS(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, 1)
 	f.quota = 1 << 30
 	s, reader := f.openSlowly()
-	conn := f.cluster.Connect(t)
-	quiet := f.subscribe(s, neighbour, room, "")
-	f.publishDirectAt(conn, neighbour, room, 1, 0)
-	f.expect(quiet, 1)
-	for range 96 {
-		f.publishDirectAt(conn, acme, other, 0, 512<<10)
+	conn, quiet := f.cluster.Connect(t), f.subscribe(s, neighbour, room, "")
+	const burst, size = 2, 512 << 10
+	for _, n := range span(1, burst) {
+		f.publishDirectAt(conn, neighbour, room, n, size)
 	}
-	f.must(conn.Flush())
-
-	// The gateway reads too little for the root's queue to overflow.
-	left, lookout := maxRootQueuedBytes-sampleBytes, s.intake.floods.lookout
-	natstest.Eventually(t, "the flood to be diverted", func() bool {
-		lookout.mu.Lock()
-		awaitsAnswer := lookout.sample != nil && lookout.sample.heaviest != ""
-		lookout.mu.Unlock()
-		if step := min(left, 128<<10); !awaitsAnswer {
-			reader.allow(step)
-			left -= step
+	flood := &nats.Msg{Subject: capturePrefix + acme + ".chat.a.messages", Header: nats.Header{stampHeader: {"forged"}}, Data: make([]byte, size)}
+	send := func(bytes int) {
+		for range bytes / size {
+			f.must(conn.PublishMsg(flood))
 		}
-		return s.intake.floods.any()
+		f.must(conn.Flush())
+	}
+	send(maxRootQueuedBytes + size)
+
+	left := maxRootQueuedBytes
+	natstest.Eventually(t, "the flood to be diverted", func() bool {
+		if s.intake.floods.isDiverted(neighbour) {
+			t.Fatal("the neighbour was diverted")
+		}
+		if isCounted(s, acme) {
+			send(maxRootQueuedBytes / 4)
+		} else if isCounted(s, "") && left > 0 {
+			reader.allow(size / 4)
+			left -= size / 4
+		}
+		return s.intake.floods.isDiverted(acme)
 	})
 	reader.allow(1 << 30)
-	f.publishDirectAt(conn, neighbour, room, 2, 0)
-	f.expect(quiet, 1, 2)
+	f.publishDirectAt(conn, neighbour, room, burst+1, 0)
+	f.expect(quiet, span(1, burst+1)...)
 }
 
 func TestABurstThatFitsItsQueueIsNoFlood(t *testing.T) {
@@ -145,47 +162,38 @@ func TestABurstThatFitsItsQueueIsNoFlood(t *testing.T) {
 	s, reader := f.openSlowly()
 	conn, bursting := f.cluster.Connect(t), f.subscribe(s, acme, room, "")
 	const burst, size = 30, 512 << 10
-	for _, n := range span(1, burst) {
-		f.publishDirectAt(conn, acme, room, n, size)
+	send := func(first, last int) {
+		for _, n := range span(first, last) {
+			f.publishDirectAt(conn, acme, room, n, size)
+		}
+		f.must(conn.Flush())
 	}
-	f.must(conn.Flush())
-	for _, n := range span(1, burst) {
-		reader.allow(size + 1<<10)
-		f.expect(bursting, span(1, n)...)
+	send(1, burst-1)
+	reader.allow(size)
+	natstest.Eventually(t, "the lookout to count", func() bool { return isCounted(s, acme) })
+	send(burst, burst)
+	natstest.Eventually(t, "the count to end", func() bool { return isCounted(s, "") })
+	if s.intake.floods.isDiverted(acme) {
+		t.Fatal("the burst was diverted")
 	}
-}
-
-func TestARootAnswersOnlyForItsPartOfABacklog(t *testing.T) {
-	s := newSample()
-	s.add(neighbour, 900_000, true)
-	s.add(globex, 3*sampleBytes-900_000, false)
-	s.add(acme, sampleBytes, true)
-	s.add(neighbour, sampleBytes, true)
-	if s.heaviest != acme || s.floods(4*maxRootQueuedBytes) || !s.floods(4*maxRootQueuedBytes+1) {
-		t.Fatalf("the sample is %+v", s)
-	}
+	reader.allow(1 << 30)
+	f.expect(bursting, span(1, burst)...)
 }
 
 func TestSparesFollowTheSharedConnection(t *testing.T) {
 	t.Parallel()
 	cluster := natstest.JetStream(t, 1)
-	shared := cluster.Connect(t, nats.MaxReconnects(-1), nats.ReconnectWait(20*time.Millisecond))
-	spares := newSpares(shared)
+	spares := newSpares(cluster.Connect(t, nats.MaxReconnects(-1), nats.ReconnectWait(20*time.Millisecond)))
+	ctx, stop := context.WithCancel(t.Context())
+	var keeping sync.WaitGroup
+	keeping.Go(func() { spares.keepReady(ctx) })
 	defer spares.close()
-	wantReady := func(want int) {
-		t.Helper()
-		spares.renew(t.Context())
-		if len(spares.ready) != want {
-			t.Fatalf("%d connections are ready, want %d", len(spares.ready), want)
-		}
-	}
-	wantReady(drainsPerFlood + 1)
+	defer keeping.Wait()
+	defer stop()
+	areReady := func() bool { return len(spares.ready) == cap(spares.ready) }
+	natstest.Eventually(t, "the spares", areReady)
 	cluster.Stop(0)
-	natstest.Eventually(t, "the spares to close", func() bool {
-		spares.renew(t.Context())
-		return len(spares.ready) == 0
-	})
+	natstest.Eventually(t, "the spares to close", func() bool { return len(spares.ready) == 0 })
 	cluster.Start(0)
-	natstest.Eventually(t, "the shared connection", shared.IsConnected)
-	wantReady(drainsPerFlood + 1)
+	natstest.Eventually(t, "new spares", areReady)
 }

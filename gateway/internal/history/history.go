@@ -102,6 +102,8 @@ type Config struct {
 	// CheckInterval is how often the streams are checked for what subscribers have
 	// missed. The election of the capturer keeps pace with it. Zero means a second.
 	CheckInterval time.Duration
+	// floodWatch is how long the lookout counts a suspect's messages. Zero means floodSpan.
+	floodWatch time.Duration
 }
 
 // Store is safe for concurrent use.
@@ -136,6 +138,7 @@ func Open(ctx context.Context, config Config) (*Store, error) {
 		config.BesideOlder = func() bool { return false }
 	}
 	config.CheckInterval = cmp.Or(config.CheckInterval, time.Second)
+	config.floodWatch = cmp.Or(config.floodWatch, floodSpan)
 	config.MaxRootPatterns = cmp.Or(config.MaxRootPatterns, defaultMaxRootPatterns)
 	s := &Store{
 		config: config, log: cmp.Or(config.Log, slog.Default()), cursors: newSealer(config.Secret), roots: map[string]*rootUsage{},

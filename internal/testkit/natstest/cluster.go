@@ -43,6 +43,9 @@ func JetStream(t testing.TB, nodes int) *Cluster {
 	for i, n := range c.nodes {
 		text := fmt.Sprintf("server_name: %s\nlisten: %q\njetstream { store_dir: %q }\nwebsocket { listen: %q, no_tls: true }\n",
 			nodeName(i), hostPort(n.ClientPort), c.storage(i), hostPort(n.WebSocketPort))
+		// Clients get an account other than the global one. Every new client passes through
+		// that, and listing its connections meanwhile is a data race in nats-server.
+		text += "accounts { open { jetstream: enabled, users: [{user: anyone}] } }\nno_auth_user: anyone\n"
 		if nodes > 1 {
 			text += fmt.Sprintf("cluster { name: test, listen: %q, routes: [%s] }\n", hostPort(n.RoutePort), strings.Join(routes, ", "))
 		}
