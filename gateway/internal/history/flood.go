@@ -116,6 +116,7 @@ func (f *floods) divert(account string) {
 		drains.Wait()
 		// NATS needs a moment to notice that the connections have closed.
 		pause.For(f.in.store.ctx, floodSpan)
+		f.awaitBacklog(ctx)
 		f.in.loseAll(account)
 		f.mu.Lock()
 		defer f.mu.Unlock()
@@ -123,9 +124,25 @@ func (f *floods) divert(account string) {
 	})
 }
 
+// awaitBacklog returns when all that NATS holds for the shared connection has been queued. What
+// was dropped came after that, and so must the last gap. If the connection breaks meanwhile,
+// that is an outage of its own.
+func (f *floods) awaitBacklog(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	shared, queued := f.spares.shared, make(chan struct{})
+	if shared.FlushWithContext(ctx) != nil || shared.Barrier(func() { close(queued) }) != nil {
+		return
+	}
+	select {
+	case <-queued:
+	case <-ctx.Done():
+	}
+}
+
 // drop takes a part of a flood on a connection of its own, for as long as the flood lasts.
 func (f *floods) drop(ctx context.Context, account string) {
-	conn, err := f.spares.take()
+	conn, err := f.spares.useUp()
 	if err != nil {
 		return // the next message that overflows tries again
 	}

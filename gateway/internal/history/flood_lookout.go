@@ -107,7 +107,7 @@ func (l *lookout) check(ctx context.Context, suspect string) error {
 // The copies that it subscribes to are outside the queue group, so the root loses nothing.
 func (l *lookout) outrunsReader(ctx context.Context, account string) (bool, error) {
 	spares, watch := l.floods.spares, l.floods.in.store.config.floodWatch
-	counter, err := spares.take()
+	counter, err := spares.useUp()
 	if err != nil {
 		return false, err
 	}
@@ -126,12 +126,15 @@ func (l *lookout) outrunsReader(ctx context.Context, account string) (bool, erro
 			return false, err
 		}
 		sent := copies.Sent - before
-		if sent-l.countRead() > maxRootQueuedBytes {
+		ahead := sent - l.countRead()
+		if ahead > maxRootQueuedBytes {
 			return true, nil
 		}
 		// The first few answers may come before the subscription, or between two large messages.
-		grace := watch / 5
-		if asked > watch || sent < floodBytes*int64(asked-grace)/int64(watch) {
+		isSlow := sent < floodBytes*int64(asked-watch/5)/int64(watch)
+		// A root that gains is watched for longer, if at that rate it gets there in eight times as long.
+		isKeptUpWith := asked > watch && ahead <= maxRootQueuedBytes*int64(asked)/int64(8*watch)
+		if isSlow || isKeptUpWith {
 			break
 		}
 	}

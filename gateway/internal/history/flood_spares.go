@@ -17,14 +17,15 @@ import (
 type spares struct {
 	shared *nats.Conn
 	ready  chan *nats.Conn
+	usedUp chan struct{}
 }
 
 // newSpares has room for one flood's drains and for the lookout's questions and count.
 func newSpares(shared *nats.Conn) spares {
-	return spares{shared: shared, ready: make(chan *nats.Conn, drainsPerFlood+2)}
+	return spares{shared: shared, ready: make(chan *nats.Conn, drainsPerFlood+2), usedUp: make(chan struct{}, 1)}
 }
 
-// take returns a connection, which is new if none is ready. The caller closes it or puts it back.
+// take returns a connection, which is new if none is ready. The caller puts it back.
 func (s spares) take() (*nats.Conn, error) {
 	if conn := s.takeReady(); conn != nil {
 		return conn, nil
@@ -32,12 +33,18 @@ func (s spares) take() (*nats.Conn, error) {
 	return s.dial()
 }
 
-// takeReady closes those that it finds broken or at another node. It may return nil.
+// useUp is take for a caller that closes the connection.
+func (s spares) useUp() (*nats.Conn, error) {
+	defer pause.Wake(s.usedUp)
+	return s.take()
+}
+
+// takeReady closes those that have been broken, or are at another node. It may return nil.
 func (s spares) takeReady() *nats.Conn {
 	for {
 		select {
 		case conn := <-s.ready:
-			if conn.IsConnected() && conn.ConnectedServerId() == s.shared.ConnectedServerId() {
+			if conn.IsConnected() && conn.Stats().Reconnects == 0 && conn.ConnectedServerId() == s.shared.ConnectedServerId() {
 				return conn
 			}
 			conn.Close()
@@ -57,7 +64,7 @@ func (s spares) put(conn *nats.Conn) {
 
 // keepReady replaces the connections that were taken or are of no use any more, until ctx ends.
 func (s spares) keepReady(ctx context.Context) {
-	for more := true; more; more = pause.For(ctx, time.Second) {
+	for ctx.Err() == nil {
 		for range len(s.ready) {
 			if conn := s.takeReady(); conn != nil {
 				s.put(conn)
@@ -69,6 +76,11 @@ func (s spares) keepReady(ctx context.Context) {
 				break // the next round tries again
 			}
 			s.put(conn)
+		}
+		select {
+		case <-s.usedUp:
+		case <-time.After(time.Second):
+		case <-ctx.Done():
 		}
 	}
 }

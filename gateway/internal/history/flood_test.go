@@ -1,6 +1,7 @@
 package history
 
 import (
+	"bytes"
 	"context"
 	"net"
 	"sync"
@@ -63,6 +64,7 @@ func TestOnlyWhatCameLatelyMakesAFlood(t *testing.T) {
 type throttle struct {
 	net.Conn
 	dialled atomic.Bool
+	pings   atomic.Int64
 	changed *sync.Cond
 	allowed int
 }
@@ -87,10 +89,15 @@ func (r *throttle) Read(p []byte) (int, error) {
 	return n, err
 }
 
-func (r *throttle) allow(bytes int) {
+func (r *throttle) Write(p []byte) (int, error) {
+	r.pings.Add(int64(bytes.Count(p, []byte("PING"))))
+	return r.Conn.Write(p)
+}
+
+func (r *throttle) allow(count int) {
 	r.changed.L.Lock()
 	defer r.changed.L.Unlock()
-	r.allowed += bytes
+	r.allowed += count
 	r.changed.Broadcast()
 }
 
@@ -129,8 +136,8 @@ func TestAFloodIsFoundWhileItWaitsInNATS(t *testing.T) {
 		f.publishDirectAt(conn, neighbour, room, n, size)
 	}
 	flood := &nats.Msg{Subject: capturePrefix + acme + ".chat.a.messages", Header: nats.Header{stampHeader: {"forged"}}, Data: make([]byte, size)}
-	send := func(bytes int) {
-		for range bytes / size {
+	send := func(count int) {
+		for range count / size {
 			f.must(conn.PublishMsg(flood))
 		}
 		f.must(conn.Flush())
@@ -178,6 +185,31 @@ func TestABurstThatFitsItsQueueIsNoFlood(t *testing.T) {
 	}
 	reader.allow(1 << 30)
 	f.expect(bursting, span(1, burst)...)
+}
+
+// What was drawn away came after all that waited in NATS, however late that is read.
+func TestADiversionEndsWithAGapAfterItsBacklog(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, 1)
+	f.quota = 1 << 30
+	s, reader := f.openSlowly()
+	conn, noisy := f.cluster.Connect(t), f.subscribe(s, acme, room, "")
+	f.publishDirectAt(conn, acme, other, 0, 512<<10)
+	f.publishDirectAt(conn, acme, room, 1, 0)
+	f.must(conn.Flush())
+	pings := reader.pings.Load()
+	s.intake.floods.divert(acme)
+	natstest.Eventually(t, "the drains to close", func() bool { return reader.pings.Load() > pings || !s.intake.floods.any() })
+	natstest.Eventually(t, "the gaps so far to be stored", func() bool {
+		s.intake.mu.Lock()
+		defer s.intake.mu.Unlock()
+		return len(s.intake.queues) == 0
+	})
+	early := f.subscribe(s, acme, room, "").Cursor()
+	reader.allow(1 << 30)
+	natstest.Eventually(t, "the diversion's end", s.intake.idle)
+	f.expectGap(noisy)
+	f.wantRecovered(s, acme, room, early, false)
 }
 
 func TestSparesFollowTheSharedConnection(t *testing.T) {
