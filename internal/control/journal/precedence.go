@@ -121,13 +121,6 @@ func (t *ticket) ask(ctx context.Context, places []string, took time.Duration) e
 	return err
 }
 
-// renew makes the request, if there is one, last as long again.
-func (t *ticket) renew() {
-	if t.own.Places != nil {
-		t.all.announce(t.own)
-	}
-}
-
 // yield waits while an older writer has asked for any of the places. It fails when ctx has ended.
 func (t *ticket) yield(ctx context.Context, places func() []string) error {
 	places = sync.OnceValue(places)

@@ -41,7 +41,7 @@ func (j *Journal) TransactAnd(ctx context.Context, edit func(*state.Tx) error, t
 	}()
 	then(done)
 	<-marked
-	j.unstageOwn(ctx, done.Tx)
+	j.unstageOwn(ctx, done.Tx, j.newPacer())
 	return done, nil
 }
 
@@ -50,10 +50,9 @@ func (j *Journal) transact(ctx context.Context, edit func(*state.Tx) error) (Com
 	defer cancel()
 	ticket := j.precedence.newTicket()
 	defer ticket.withdraw()
-	pace := &pacer{awaitAll: j.cfg.AwaitAll}
 	for attempt := 1; ; attempt++ {
 		began := time.Now()
-		done, contested, err := j.attempt(ctx, ticket, pace, edit, attempt)
+		done, contested, err := j.attempt(ctx, ticket, edit, attempt)
 		if len(contested) == 0 {
 			return done, err
 		}
@@ -65,7 +64,7 @@ func (j *Journal) transact(ctx context.Context, edit func(*state.Tx) error) (Com
 
 // attempt runs the edit once. If rivals have spoilt its result, it returns the places of
 // the records that they changed.
-func (j *Journal) attempt(ctx context.Context, ticket *ticket, pace *pacer, edit func(*state.Tx) error, number int) (_ Commit, contested []string, _ error) {
+func (j *Journal) attempt(ctx context.Context, ticket *ticket, edit func(*state.Tx) error, number int) (_ Commit, contested []string, _ error) {
 	if err := j.syncPatiently(ctx); err != nil {
 		return Commit{}, nil, err
 	}
@@ -80,10 +79,11 @@ func (j *Journal) attempt(ctx context.Context, ticket *ticket, pace *pacer, edit
 		return Commit{t, Span{Through: base.seq}}, nil, t.Err()
 	}
 	p := &pending{tx: t, unchecked: base.next, alone: len(parts) > 1}
+	pace := j.newPacer()
 	for i, part := range parts {
-		if i > 0 {
+		// In later attempts, others wait for this writer.
+		if i > 0 && number == 1 {
 			pace.await(ctx, p.span)
-			ticket.renew()
 		}
 		if err := ticket.yield(ctx, func() []string { return placesOf(t.Place, base.State, t.Affected(part), false) }); err != nil {
 			return Commit{}, nil, Unavailable(err)
@@ -93,7 +93,7 @@ func (j *Journal) attempt(ctx context.Context, ticket *ticket, pace *pacer, edit
 			return Commit{}, nil, err
 		}
 		if len(p.conflicts) > 0 {
-			j.unstageOwn(ctx, t)
+			j.unstageOwn(ctx, t, &pacer{})
 			// An edit that reads much would meet a different record each time.
 			return Commit{}, placesOf(t.Contested, j.State(), p.conflicts, number > 1 && t.ReadsMuch()), nil
 		}
