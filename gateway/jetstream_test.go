@@ -203,7 +203,11 @@ func TestAScopeReplicatesStreamsOnlyWhereThatIsAllowed(t *testing.T) {
 		backend.wantRefusal("tiered limit", err)
 	}
 
-	asAdmin(t, gw, patch, replicated).want(409, "delete any streams")
+	asAdmin(t, gw, patch, replicated).want(409, "replicated is false", "delete any streams")
+	asAdmin(t, gw, patch, `{"limits": null}`).want(200)
+	asAdmin(t, gw, patch, replicated).want(409, "as it was")
+	asAdmin(t, gw, patch, `{"limits": {"jetstream": {"maxBytes": 1000000}}}`).want(200)
+	backend = openStreams(t, gw, "p.a")
 	check(t, backend.js.DeleteStream(ctx, "single"))
 	asAdmin(t, gw, patch, `{"limits": null}`).want(200)
 	awaitSetAside(t, gw, func(bytes int64) bool { return bytes == 1_000_000 })

@@ -93,8 +93,7 @@ func (t *Tx) concludeAllowances() error {
 				t.warn("scope %s may have replicated streams: if its backend floods one, every root's revocations can wait for seconds", r.Name.Scope)
 			}
 		} else if old.Limits.Replicated != r.allowance().Replicated {
-			return fault.New(fault.Conflict, "limits.jetstream.replicated: NATS cannot change this under streams that exist. In scope %s, delete any streams, "+
-				"remove limits.jetstream, and set it anew a few seconds later", r.Name.Scope)
+			return old.replicationIsFixed()
 		}
 		next, limits := *old, r.allowance().WithDefaults()
 		next.Limits = natsauth.StorageLimits{Bytes: limits.MaxBytes, Streams: *limits.MaxStreams, Consumers: *limits.MaxConsumers, Replicated: limits.Replicated}
@@ -112,6 +111,14 @@ func (t *Tx) concludeAllowances() error {
 		return nil
 	}
 	return err
+}
+
+func (a *Allowance) replicationIsFixed() error {
+	remedy := "delete any streams, remove limits.jetstream, and set it anew a few seconds later"
+	if a.Withdrawn {
+		remedy = "try again in a few seconds. If the scope still has streams, first set limits.jetstream as it was, delete them, and remove it"
+	}
+	return fault.New(fault.Conflict, "limits.jetstream.replicated is %t in scope %s, and NATS cannot change that under streams: %s", a.Limits.Replicated, a.Root.Scope, remedy)
 }
 
 // checkRoom does not tell the totals, which other projects have a part in.
