@@ -2,6 +2,7 @@ package accounts
 
 import (
 	"context"
+	"crypto/rand"
 	"time"
 
 	"github.com/scopewire/scopewire/address"
@@ -132,6 +133,9 @@ func (s *Store) mintRecorded(ctx context.Context, request *state.MintRequest) (t
 	defer done()
 	_, _, err = s.commitAndEnforce(ctx, func(t *state.Tx) (err error) {
 		token, err = t.MintRecorded(request)
+		if err == nil && request.JetStream {
+			err = t.EnsureProxy(request.RootName(), s.fleet.ID(), rand.Text())
+		}
 		return err
 	})
 	if err == nil && request.OpensNATS() {

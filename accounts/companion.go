@@ -57,28 +57,35 @@ func (s *Store) inCompanion(ctx context.Context, a *state.Allowance, do func(con
 	return do(ctx, conn)
 }
 
-// loadCompanion gives each node that a mint names a moment to load a root's companion. While one
-// is doing so it refuses JetStream calls, and a backend's first would often meet that.
+// loadCompanion gives each node that a mint names a moment to load a root's companion, and to
+// learn of its proxy. Until then it refuses JetStream calls, and a backend's first would often meet that.
 func (s *Store) loadCompanion(ctx context.Context, name address.Root) {
 	const patience, rest = 2 * time.Second, 20 * time.Millisecond
 	root, err := s.journal.State().Root(name)
 	cells := s.cluster.Cells()
-	if err != nil || s.replicas == 1 {
-		return // a single node loads it during the login
+	if err != nil {
+		return
 	}
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	isLoaded := func(url string) bool {
-		conn, err := s.dial(s.companionUser(root.Account), nodes.Only(url), nats.NoReconnect(), nats.Timeout(patience))
+	isLoaded := func(node nats.Option) bool {
+		conn, err := s.dial(s.companionUser(root.Account), node, nats.NoReconnect(), nats.Timeout(patience))
 		if err != nil {
 			return errors.Is(err, nats.ErrMaxAccountConnectionsExceeded)
 		}
 		defer conn.Close()
 		_, err = jstream.AccountUsage(ctx, conn)
-		return err == nil
+		return err == nil && jstream.HasProxy(ctx, conn)
 	}
+	var ways []nats.Option
 	for _, url := range cells.Ways(cells.First) {
-		for !isLoaded(url) {
+		ways = append(ways, nodes.Only(url))
+	}
+	if ways == nil {
+		ways = []nats.Option{nodes.Only()} // an embedded NATS has no URL
+	}
+	for _, node := range ways {
+		for !isLoaded(node) {
 			if !pause.For(ctx, rest) {
 				return
 			}

@@ -68,6 +68,9 @@ func (s *Store) changed(before, after *state.State, keys []string, applied func(
 	if state.AllowanceMayShrink(after, keys) {
 		pause.Wake(s.allowanceLowered)
 	}
+	if state.ProxiesMayChange(after, keys) {
+		pause.Wake(s.proxies.changed)
+	}
 	// An earlier release needs other accounts, and one that was given up comes back without signing them.
 	if !state.EveryGatewayHas(after, state.OwnLevel) && state.EveryGatewayHas(before, state.OwnLevel) {
 		s.sweep.bringForward(time.Now())

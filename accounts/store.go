@@ -60,6 +60,7 @@ type Store struct {
 	reconciler *nodes.Reconciler
 	fleet      *fleet.Fleet
 	placer     placer
+	proxies    *proxies
 	replicas   int
 	maxToken   int
 
@@ -81,7 +82,7 @@ type partsOwner = control.Owner
 func Open(ctx context.Context, cfg Config) (*Store, error) {
 	s := &Store{keys: cfg.Keys, log: cmp.Or(cfg.Log, slog.Default()), sweep: newSweepTimer(), stop: func() {}}
 	s.placer.store, s.allowanceLowered = s, make(chan struct{}, 1)
-	s.keyUses.last = map[string]time.Time{}
+	s.keyUses.last, s.proxies = map[string]time.Time{}, newProxies(s)
 	if err := s.open(ctx, cfg); err != nil {
 		s.Close()
 		return nil, err
@@ -186,6 +187,7 @@ func (s *Store) Start(ctx context.Context, hooks Hooks) error {
 	s.loops.Go(func() { s.keepSweeping(running) })
 	s.loops.Go(func() { s.keepStoringKeyUses(running) })
 	s.loops.Go(func() { s.keepShrinkingAllowances(running) })
+	s.loops.Go(func() { s.proxies.keep(running) })
 	return nil
 }
 

@@ -42,7 +42,12 @@ type streamsUser struct {
 func openStreams(t *testing.T, gw *gatewaytest.Server, root string) *streamsUser {
 	t.Helper()
 	token := gw.Mint(accounts.TokenRequest{Root: root, Actor: "backend", Grants: pubSub("#"), JetStream: true})
-	conn := direct(t, string(token.NATSURLs), token)
+	return streamsUserAt(t, string(token.NATSURLs), token)
+}
+
+func streamsUserAt(t *testing.T, url string, token *accounts.Token) *streamsUser {
+	t.Helper()
+	conn := direct(t, url, token)
 	js, err := jetstream.New(conn.Conn)
 	check(t, err)
 	return &streamsUser{T: t, Direct: conn, js: js, token: token}

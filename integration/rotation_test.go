@@ -202,6 +202,8 @@ func TestEverySecretRotatesUnderTraffic(t *testing.T) {
 		run(append([]string{"rotate-operator-key", "--dir", cluster.Dir, "--operator-key", filepath.Join(cluster.Dir, "operator.key")}, flags...)...)
 		node.Stop()
 		cluster.Up()
+		one.Up()
+		two.Up()
 		traffic.flows("the node's restart")
 	}
 	earlier := mintEachKind(one)

@@ -26,7 +26,7 @@ type Account struct {
 	Revoked map[string]int64
 	Exports []Export
 	Imports []Import
-	// Storage, if set, gives the account JetStream within limits.
+	// Storage, if set, gives the account JetStream within limits, and its API only through a gateway.
 	Storage *StorageLimits `json:",omitzero"`
 	// MaxLeaves is how many leaf nodes may connect.
 	MaxLeaves int64 `json:",omitzero"`
@@ -80,7 +80,10 @@ func (k *Keys) SignAccount(secret Secret, account *Account, issuedAt int64) (str
 	if account.JetStream {
 		jwtClaims.Limits.JetStreamLimits = jwt.JetStreamLimits{MemoryStorage: -1, DiskStorage: -1, Streams: -1, Consumer: -1}
 	}
-	account.Storage.apply(&jwtClaims.Limits)
+	if account.Storage != nil {
+		account.Storage.apply(&jwtClaims.Limits)
+		divertAPI(jwtClaims, secret)
+	}
 	for _, source := range secret.signerSources() {
 		for _, name := range account.Signers {
 			jwtClaims.SigningKeys.Add(source.signer(name).public)

@@ -169,11 +169,12 @@ func (s Secret) IdentityUser() (token, seed string) {
 	return s.userOf(s.key(nkeys.PrefixByteAccount, "identity"), 0)
 }
 
-func (s Secret) userOf(signer keyPair, padding int) (token, seed string) {
+func (s Secret) userOf(signer keyPair, padding int, noPublish ...string) (token, seed string) {
 	user := newKeyPair(nkeys.PrefixByteUser, NewSecret())
 	jwtClaims := s.newUser(signer, user.public, "scopewire"+strings.Repeat(" ", padding*3/4))
 	jwtClaims.IssuedAt = time.Now().Unix()
 	jwtClaims.AllowedConnectionTypes.Add(jwt.ConnectionTypeInProcess)
+	jwtClaims.Pub.Deny.Add(noPublish...)
 	return signer.sign(jwtClaims), user.seed()
 }
 

@@ -6,11 +6,13 @@ import (
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/scopewire/scopewire/internal/jsapi"
 )
 
-// AccountUsage returns what the connection's account stores and has reserved.
+// AccountUsage returns what the connection's companion account stores and has reserved.
 func AccountUsage(ctx context.Context, conn *nats.Conn) (jetstream.Tier, error) {
-	js, err := jetstream.New(conn)
+	js, err := jetstream.NewWithAPIPrefix(conn, jsapi.Unlimited)
 	if err != nil {
 		return jetstream.Tier{}, err
 	}
@@ -21,9 +23,9 @@ func AccountUsage(ctx context.Context, conn *nats.Conn) (jetstream.Tier, error) 
 	return info.Tier, nil
 }
 
-// DeleteAllStreams returns nil once the connection's account is seen to have no streams.
+// DeleteAllStreams returns nil once the connection's companion account is seen to have no streams.
 func DeleteAllStreams(ctx context.Context, conn *nats.Conn) error {
-	js, err := jetstream.New(conn)
+	js, err := jetstream.NewWithAPIPrefix(conn, jsapi.Unlimited)
 	if err != nil {
 		return err
 	}

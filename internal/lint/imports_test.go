@@ -17,7 +17,7 @@ const module = "github.com/scopewire/scopewire/"
 // layers lists the product's packages from the bottom up. A package may import
 // those of its own layer and of lower ones.
 var layers = []string{
-	`address client/js gateway/claims internal/apitypes internal/atomicfile internal/certificate internal/fault internal/limit internal/pause
+	`address client/js gateway/claims internal/apitypes internal/atomicfile internal/certificate internal/fault internal/jsapi internal/limit internal/pause
 	 internal/project internal/setting internal/textfile internal/wire`,
 	`client`,
 	`natsauth internal/jstream internal/serviceaccount deploy`,
@@ -91,7 +91,7 @@ func TestImportsPointOneWay(t *testing.T) {
 
 func TestStateAndRulesDoNoIO(t *testing.T) {
 	imports := productImports(t)
-	for _, pkg := range []string{"address", "internal/project", "internal/control/state"} {
+	for _, pkg := range []string{"address", "internal/jsapi", "internal/project", "internal/control/state"} {
 		if len(imports[pkg]) == 0 {
 			t.Errorf("%s was not found", pkg)
 		}

@@ -21,8 +21,8 @@ func TestOnlyJstreamSpeaksToJetStream(t *testing.T) {
 			if err != nil {
 				t.Fatal(err)
 			}
-			// natsauth names JetStream's subjects only to deny them to tokens.
-			isExempt := strings.HasSuffix(name, "_test.go") || strings.HasSuffix(name, "natsauth/jetstream.go")
+			// jsapi names JetStream's subjects for tenants' accounts and tokens.
+			isExempt := strings.HasSuffix(name, "_test.go") || pkg == "internal/jsapi"
 			if found := speaks.Find(source); found != nil && !isExempt {
 				speakers = append(speakers, pkg)
 				if pkg != "internal/jstream" {

@@ -12,6 +12,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/nats-io/nats.go/jetstream"
+
 	"github.com/scopewire/scopewire/client"
 	"github.com/scopewire/scopewire/internal/fault"
 )
@@ -152,6 +154,9 @@ func (r *Report) noisy(err error) bool {
 
 // namesALimit reports whether a refusal tells a tenant which bound it has met.
 func namesALimit(err error) bool {
+	if refusal, ok := errors.AsType[*jetstream.APIError](err); ok {
+		return strings.Contains(refusal.Description, "a root's calls") || strings.Contains(refusal.Description, "limits.jetstream")
+	}
 	refusal, ok := errors.AsType[*client.Error](err)
 	if !ok {
 		return false

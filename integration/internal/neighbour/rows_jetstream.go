@@ -119,3 +119,81 @@ func ownStreams(s *scene) {
 		})
 	})
 }
+
+// streamMoves tries to have NATS copy streams from node to node, which it does whenever their
+// placement changes. It replicates them meanwhile, whatever the allowance says.
+func streamMoves(s *scene) {
+	const size, streams = 256 << 10, 4
+	kept := s.Size(64<<20, 1<<20)
+	s.open(withAllowances(1, project.JetStreamLimits{MaxBytes: int64(2 * streams * kept)}))
+	js, err := s.jetStreamOf(0)
+	s.Check(err)
+	defer js.Conn().Close()
+	payload := make([]byte, size)
+	_, _ = rand.Read(payload) // never fails
+	placements := []*jetstream.Placement{{Cluster: "scopewire"}, nil}
+	s.beside(func() {
+		s.Each(streams, func(n int) error {
+			config := jetstream.StreamConfig{Name: "moved" + strconv.Itoa(n), MaxBytes: int64(kept)}
+			_, err := js.CreateStream(s.ctx, config)
+			for sent := 0; sent < kept && err == nil; sent += size {
+				_, err = js.Publish(s.ctx, config.Name, payload)
+			}
+			for i := 0; i < s.Size(500, 4) && err == nil; i++ {
+				config.Placement = placements[i%2]
+				_, refusal := js.UpdateStream(s.ctx, config)
+				if s.noisy(refusal) && config.Placement != nil {
+					s.fault("a stream was moved, though its allowance gives no replicas")
+				}
+				_, err = js.Publish(s.ctx, config.Name, payload)
+			}
+			return err
+		})
+	})
+}
+
+// apiFlood makes and deletes consumers, each of which is a change that all nodes store. It then
+// calls JetStream's API without waiting for answers.
+func apiFlood(s *scene) {
+	const clients = 4
+	roots := s.Size(8, 2)
+	s.open(withAllowances(roots, project.JetStreamLimits{MaxBytes: 1 << 20}))
+	asBackends := func(count int, do func(jetstream.JetStream) error) {
+		s.Each(count, func(n int) error {
+			js, err := s.jetStreamOf(n % roots)
+			if err != nil {
+				return err
+			}
+			defer js.Conn().Close()
+			return do(js)
+		})
+		s.rounds(s.Size(5, 1))
+	}
+	flood := func(calls int, body []byte) func(jetstream.JetStream) error {
+		return func(js jetstream.JetStream) (err error) {
+			for sent := 0; sent < calls && err == nil; sent++ {
+				err = js.Conn().PublishRequest("$JS.API.STREAM.INFO.missing", "unheard", body)
+			}
+			return errors.Join(err, js.Conn().FlushTimeout(rig.Patience))
+		}
+	}
+	s.beside(func() {
+		asBackends(roots, func(js jetstream.JetStream) error {
+			stream, err := js.CreateStream(s.ctx, jetstream.StreamConfig{Name: "busy"})
+			if err != nil {
+				return err
+			}
+			stage.AtOnce(clients, func(n int) {
+				for range s.Size(50, 2) {
+					name := strconv.Itoa(n)
+					if _, err := stream.CreateConsumer(s.ctx, jetstream.ConsumerConfig{Durable: name}); s.noisy(err) {
+						s.noisy(stream.DeleteConsumer(s.ctx, name))
+					}
+				}
+			})
+			return nil
+		})
+		asBackends(clients, flood(s.Size(300, 5), make([]byte, 900_000)))
+		asBackends(clients, flood(s.Size(2_500_000, 15_000), nil))
+	})
+}

@@ -169,7 +169,8 @@ func (t *Tx) sign(root *rootRecord, account *natsauth.Account, record Account) (
 			record.Rank = 1
 		}
 	}
-	if slices.ContainsFunc(account.Imports, func(i natsauth.Import) bool { return !i.Service }) {
+	// A companion imports streams from itself too, which SignAccount adds.
+	if account.Storage != nil || slices.ContainsFunc(account.Imports, func(i natsauth.Import) bool { return !i.Service }) {
 		// A subscription made while a node applies an update misses the imported
 		// streams, unless the update also changes the list of them. This import
 		// changes every time. It is not part of the digest.

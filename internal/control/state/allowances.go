@@ -23,6 +23,8 @@ type Allowance struct {
 	Reserved Capacity `json:"reserved"`
 	// Withdrawn is set while the scope exists without limits.jetstream.
 	Withdrawn bool `json:"withdrawn,omitzero"`
+	// Proxy is empty until the first token for JetStream has been minted.
+	Proxy Proxy `json:"proxy,omitzero"`
 }
 
 // Capacity is an amount of what scopes' streams share.

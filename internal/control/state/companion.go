@@ -10,7 +10,7 @@ import (
 
 // JetStream ignores permissions: in a root's own account, a stream could capture inboxes and
 // republish under $shared. So a scope with an allowance gets a second account for it, the
-// companion, which imports the root's apps and exports nothing.
+// companion, which imports the root's apps and exports nothing to any other.
 
 // CompanionSecret stands for the companion of a root's account. It does not come from the
 // root's own secret, because the streams are deleted after that has gone.
@@ -40,7 +40,7 @@ func exportToCompanion(account *natsauth.Account, root *Root) {
 // only gateways can log in and it hears nothing, but it keeps its streams.
 func (s *State) companionOf(a *Allowance, now time.Time) *natsauth.Account {
 	account := &natsauth.Account{
-		Name: a.Root.String() + " jetstream", Signers: []string{natsauth.GatewaySigner}, MaxConnections: -1, Storage: &a.Limits,
+		Name: a.Root.String() + " streams", Signers: []string{natsauth.GatewaySigner}, MaxConnections: -1, Storage: &a.Limits,
 	}
 	root, err := s.ActiveRoot(a.Root)
 	if err != nil || root.Account != a.Account || root.record.allowance() == nil {
@@ -48,8 +48,11 @@ func (s *State) companionOf(a *Allowance, now time.Time) *natsauth.Account {
 	}
 	_, signers := s.recordedSigners(root, now)
 	account.Signers = append(account.Signers, signers...)
+	if a.Proxy.Signer != "" {
+		account.Signers = append(account.Signers, a.Proxy.Signer)
+	}
 	if root.Limits.MaxConnections > 0 {
-		account.MaxConnections = root.Limits.MaxConnections
+		account.MaxConnections = root.Limits.MaxConnections + 2 // for the proxy, and a gateway's short logins
 	}
 	// An import cannot leave subjects out, so only naming the apps keeps the reserved ones away.
 	for _, app := range root.Apps() {

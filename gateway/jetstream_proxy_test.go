@@ -1,0 +1,195 @@
+package gateway_test
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/scopewire/scopewire/accounts"
+	"github.com/scopewire/scopewire/internal/jsapi"
+	"github.com/scopewire/scopewire/internal/testkit/gatewaytest"
+	"github.com/scopewire/scopewire/internal/testkit/natstest"
+)
+
+// ask makes a call of JetStream's API, and returns the answer.
+func (u *streamsUser) ask(call, body string) string {
+	u.Helper()
+	answer, err := u.Request("$JS.API."+call, []byte(body), 10*time.Second)
+	check(u.T, err)
+	return string(answer.Data)
+}
+
+// awaitAPI returns once a gateway passes the backend's calls on.
+func (u *streamsUser) awaitAPI() {
+	u.Helper()
+	natstest.Eventually(u.T, "JetStream's API", func() bool {
+		ctx, cancel := context.WithTimeout(u.Context(), 300*time.Millisecond)
+		defer cancel()
+		_, err := u.js.AccountInfo(ctx)
+		return err == nil
+	})
+}
+
+func systemRouteBytes(t *testing.T, cluster *natstest.Cluster) (sent int64) {
+	t.Helper()
+	for i := range 3 {
+		node := cluster.Server(i)
+		routes, err := node.Routez(nil)
+		check(t, err)
+		for _, route := range routes.Routes {
+			if route.Account == node.SystemAccount().Name {
+				sent += route.OutBytes
+			}
+		}
+	}
+	return sent
+}
+
+func TestABackendsCallsPassThroughAGateway(t *testing.T) {
+	t.Parallel()
+	cluster := natstest.Operator(t, 3)
+	gw := gatewaytest.Start(t, gatewaytest.On(cluster))
+	gw.Apply(strings.ReplaceAll(warehouse, "maxBytes: 1000000", "maxBytes: 9000000"))
+	backend, ctx := openStreams(t, gw, "p.a"), t.Context()
+	large := bytes.Repeat([]byte("x"), 900_000)
+	bucket, err := backend.js.CreateOrUpdateKeyValue(ctx, jetstream.KeyValueConfig{Bucket: "settings"})
+	check(t, err)
+	_, err = bucket.PutString(ctx, "plan.name", "gold")
+	check(t, err)
+	stream, err := backend.js.CreateOrUpdateStream(ctx, jetstream.StreamConfig{Name: "jobs", Subjects: []string{"jobs.>"}})
+	check(t, err)
+	_, err = backend.js.Publish(ctx, "jobs.one", large)
+	check(t, err)
+	worker, err := stream.CreateConsumer(ctx, jetstream.ConsumerConfig{Durable: "worker", FilterSubject: "jobs.>"})
+	check(t, err)
+	cluster.AwaitInterest()
+
+	t.Run("stock calls work", func(t *testing.T) {
+		_, err := backend.js.CreateOrUpdateKeyValue(ctx, jetstream.KeyValueConfig{Bucket: "settings", History: 5})
+		check(t, err)
+		keys, err := bucket.Keys(ctx)
+		if err != nil || len(keys) != 1 {
+			t.Errorf("the keys are %q, %v", keys, err)
+		}
+		// In base64 it is larger than a gateway may publish.
+		if msg, err := stream.GetMsg(ctx, 1); err != nil || !bytes.Equal(msg.Data, large) {
+			t.Errorf("the large message was not read: %v", err)
+		}
+		if _, err := backend.js.Stream(ctx, "missing"); !errors.Is(err, jetstream.ErrStreamNotFound) {
+			t.Errorf("got %v for a missing stream", err)
+		}
+		if _, err := backend.Request("$JS.API.DIRECT.GET.missing", nil, 10*time.Second); !errors.Is(err, nats.ErrNoResponders) {
+			t.Errorf("got %v for a read of a missing stream", err)
+		}
+	})
+
+	t.Run("a stream cannot be moved", func(t *testing.T) {
+		for _, refused := range []struct{ call, body, reason string }{
+			{"STREAM.UPDATE.jobs", `{"name": "jobs", "placement": {"cluster": "scopewire"}}`, "limits.jetstream.replicated"},
+			{"STREAM.UPDATE.jobs", `{"name": "jobs", "PLACEMENT": {"tags": []}}`, "limits.jetstream.replicated"},
+			{"STREAM.UPDATE.jobs", `{"name": "jobs"} {"placement": {"cluster": "scopewire"}}`, "not JSON"},
+			{"STREAM.PEER.REMOVE.jobs", `{}`, "forbidden"},
+			{"STREAM.LEADER.STEPDOWN.jobs", ``, "forbidden"},
+			{"STREAM.INFO.jobs", string(large), "65536 bytes"},
+		} {
+			if answer := backend.ask(refused.call, refused.body); !strings.Contains(answer, refused.reason) {
+				t.Errorf("%s %.70s got %s", refused.call, refused.body, answer)
+			}
+		}
+		_, err := backend.js.UpdateStream(ctx, jetstream.StreamConfig{Name: "jobs", Subjects: []string{"jobs.>"}, Placement: &jetstream.Placement{}})
+		check(t, err)
+	})
+
+	t.Run("a flood stays off the route of revocations", func(t *testing.T) {
+		before := systemRouteBytes(t, cluster)
+		subjects := []string{"$JS.API.STREAM.INFO.jobs", "$JS.API.NONSENSE", "$JS.API.DIRECT.GET.missing", jsapi.Asked + "INFO", jsapi.Unlimited + "INFO"}
+		for _, subject := range subjects {
+			for range 5 {
+				check(t, backend.PublishRequest(subject, "$SYS.REQ.ACCOUNT.PING.STATZ", large))
+			}
+		}
+		backend.awaitAPI()
+		if sent := systemRouteBytes(t, cluster) - before; sent > 2*int64(len(large)) {
+			t.Errorf("the nodes sent each other %d bytes", sent)
+		}
+	})
+
+	t.Run("reads outlast updates of the account, and need no gateway", func(t *testing.T) {
+		gw.Mint(accounts.TokenRequest{Root: "p.a", Actor: "second", Grants: pubSub("#"), JetStream: true})
+		gw.Stop()
+		cluster.AwaitInterest()
+		if entry, err := bucket.Get(ctx, "plan.name"); err != nil || string(entry.Value()) != "gold" {
+			t.Errorf("the key was not read: %v", err)
+		}
+		job, err := worker.Next()
+		check(t, err)
+		check(t, job.DoubleAck(ctx))
+		if job.Subject() != "jobs.one" {
+			t.Errorf("the job is on %s", job.Subject())
+		}
+	})
+}
+
+func TestABackendThatCallsTooFastIsToldItsLimit(t *testing.T) {
+	gw, _ := startWarehouse(t)
+	backend, neighbour := openStreams(t, gw, "p.a"), openStreams(t, gw, "p.b")
+	backend.add(jetstream.StreamConfig{Name: "big"})
+	_, err := backend.js.Publish(t.Context(), "big", make([]byte, 700_000))
+	check(t, err)
+	const calls = 400
+	answers := backend.Listen("answers.*")
+	for i := range calls {
+		check(t, backend.PublishRequest("$JS.API.STREAM.MSG.GET.big", "answers."+strconv.Itoa(i), []byte(`{"seq": 1}`)))
+	}
+	neighbour.add(jetstream.StreamConfig{Name: "meanwhile"})
+	refused := 0
+	for range calls {
+		answer, err := answers.NextMsg(30 * time.Second)
+		check(t, err)
+		if len(answer.Data) < 1000 {
+			backend.wantRefusal("4 at a time", errors.New(string(answer.Data)))
+			refused++
+		}
+	}
+	if refused < calls/2 || refused == calls {
+		t.Errorf("%d calls of %d were refused", refused, calls)
+	}
+}
+
+// The frozen gateway's connection holds the last place that maxConnections leaves.
+func TestAnotherGatewayTakesOverABackendsCalls(t *testing.T) {
+	t.Parallel()
+	node := natstest.Operator(t, 1)
+	link := natstest.NewProxy(t, node.URL())
+	first := gatewaytest.Start(t, gatewaytest.On(node, "nats://"+link.Addr()))
+	first.Apply(strings.Replace(warehouse, "maxConsumers: 2}", "maxConsumers: 2}, maxConnections: 1", 1))
+	token := first.Mint(accounts.TokenRequest{Root: "p.a", Actor: "backend", Grants: pubSub("#"), JetStream: true})
+	backend := streamsUserAt(t, node.URL(), token)
+	backend.add(jetstream.StreamConfig{Name: "jobs"})
+	natstest.Eventually(t, "the mint's own login to end", func() bool {
+		_, err := natstest.TryDirect(t, node.URL(), token.Token, token.InboxPrefix)
+		return err == nil
+	})
+	if _, err := natstest.TryDirect(t, node.URL(), token.Token, token.InboxPrefix); err == nil {
+		t.Error("a third backend got in")
+	}
+	second := gatewaytest.Start(t, gatewaytest.On(node))
+
+	link.Stall()
+	backend.awaitAPI()
+	for range 20 { // none of these may go to the frozen gateway
+		backend.held("jobs")
+	}
+
+	link.Restore()
+	natstest.Eventually(t, "the first gateway to return", func() bool { return first.Accounts().Ready() == nil })
+	second.Stop()
+	backend.awaitAPI()
+}

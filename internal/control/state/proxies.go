@@ -1,0 +1,78 @@
+package state
+
+import (
+	"iter"
+	"slices"
+
+	"github.com/scopewire/scopewire/address"
+)
+
+// Proxy names the gateway that passes a companion's calls on to JetStream's API.
+type Proxy struct {
+	Gateway string `json:"gateway"`
+	// Signer names the signing key of that gateway's connection. Replacing it has NATS close the
+	// connection, which it would otherwise hold for minutes after the gateway froze or lost power.
+	Signer string `json:"signer"`
+}
+
+// AssignProxy gives a companion to a gateway, under a name that has never been used. It does
+// nothing if the companion has been assigned since it was seen.
+func (t *Tx) AssignProxy(seen *Allowance, gateway, name string) error {
+	a := get[Allowance](t.State, seen.key())
+	if a == nil || a.Proxy != seen.Proxy {
+		return nil
+	}
+	next := *a
+	next.Proxy = Proxy{Gateway: gateway, Signer: "proxy/" + name}
+	t.put(next, a.key())
+	return t.SignCompanion(&next)
+}
+
+// EnsureProxy is AssignProxy for a root's companion, unless it has a live gateway. A mint
+// calls it so that one update of the account brings both the token's key and the proxy's.
+func (t *Tx) EnsureProxy(root address.Root, gateway, name string) error {
+	a := AllowanceOf(t.State, root, t.liveAccount(root))
+	if a == nil || a.Proxy.Gateway != "" && t.record(key(kindGateway, a.Proxy.Gateway)) != nil {
+		return nil
+	}
+	return t.AssignProxy(a, gateway, name)
+}
+
+// AllowancesWithTokens yields the allowances whose companion a backend may be logged in to.
+func AllowancesWithTokens(s *State) iter.Seq[*Allowance] {
+	hasToken := func(a *Allowance) bool {
+		for _, k := range under[tokenKey](s, kindTokenKey, a.Root.String()) {
+			if k.JetStream {
+				return true
+			}
+		}
+		return false
+	}
+	return func(yield func(*Allowance) bool) {
+		for _, a := range Allowances(s) {
+			if s.liveAccount(a.Root) == a.Account && hasToken(a) && !yield(a) {
+				return
+			}
+		}
+	}
+}
+
+// ProxiesMayChange reports whether any of the keys is a gateway's, or that of a companion's
+// account, which is signed anew whenever its tokens or its assignment change.
+func ProxiesMayChange(s *State, keys []string) bool {
+	return slices.ContainsFunc(keys, func(k string) bool {
+		if kindOf(k) != kinds[kindAccount] {
+			return kindOf(k) == kinds[kindGateway]
+		}
+		account := get[Account](s, k)
+		if account == nil {
+			return false
+		}
+		for _, a := range under[Allowance](s, kindAllowance, account.Root.String()) {
+			if a.Companion == account.Account {
+				return true
+			}
+		}
+		return false
+	})
+}

@@ -1,0 +1,113 @@
+// Package jsapi says how a tenant's backend reaches JetStream's API, and what it may ask. No I/O.
+//
+// NATS sends every API request to every node, over the route that revocations take, and keeps
+// one queue of them for all accounts. It has no limit for an account. So a companion account
+// maps the API's subjects to others, where a gateway takes each request and passes it on in turn.
+package jsapi
+
+import (
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// A mapping applies once, and permissions are checked on its result. So denying Real to a
+// backend lets it write Real, and keeps it from Unlimited. NATS refuses subjects of the form
+// $JS.*.API as a reply, delivery or republish subject, so a stream cannot be made to send there.
+const (
+	// Real starts the subjects that clients write and JetStream listens on.
+	Real = "$JS.API."
+	// Asked is where a publish on Real arrives.
+	Asked = "$JS.ASKED.API."
+	// Unlimited is what a gateway writes in order to reach Real.
+	Unlimited = "$JS.UNLIMITED.API."
+	// Inbox starts the subjects on which a gateway gets JetStream's answers.
+	Inbox = "_GATEWAY."
+)
+
+// Probe is a call that a gateway refuses at once, which shows that it is listening.
+const Probe = "STREAM.PROBE"
+
+// MaxRequestBytes leaves room for a stream with about a thousand subjects.
+const MaxRequestBytes = 64 << 10
+
+// Reads are the calls that fetch messages. They go straight to their stream or consumer, within
+// the account, so they need no gateway.
+func Reads() []string { return []string{"DIRECT.GET.>", "CONSUMER.MSG.NEXT.*.*"} }
+
+// Proxied are the calls that a gateway listens for. None matches a call twice, or one of Reads.
+func Proxied() []string {
+	return []string{"INFO", "STREAM.>", "CONSUMER.*.*", "CONSUMER.*.*.*", "CONSUMER.CREATE.*.*.>", "CONSUMER.DURABLE.CREATE.*.*"}
+}
+
+// allowed leaves out the calls that move data between nodes or hold elections.
+var allowed = map[string][]string{
+	"INFO":     {""},
+	"STREAM":   {"CREATE", "UPDATE", "NAMES", "LIST", "INFO", "DELETE", "PURGE", "SNAPSHOT", "RESTORE", "MSG"},
+	"CONSUMER": {"CREATE", "DURABLE", "NAMES", "LIST", "INFO", "DELETE", "PAUSE", "UNPIN", "RESET"},
+}
+
+// Refusal is an error in the form that JetStream's clients read.
+type Refusal struct {
+	Code int `json:"code"`
+	// Reason is one of JetStream's own codes. Some clients take an answer without one for a success.
+	Reason      int    `json:"err_code"`
+	Description string `json:"description"`
+}
+
+// The reasons that JetStream itself gives for a bad request, and when it is unavailable for a while.
+const badRequest, notAvailable = 10003, 10008
+
+// Answer returns the body of the reply.
+func (r *Refusal) Answer() []byte {
+	body, _ := json.Marshal(map[string]*Refusal{"error": r}) // numbers and a string cannot fail
+	return body
+}
+
+func refuse(code int, format string, args ...any) *Refusal {
+	return &Refusal{Code: code, Reason: badRequest, Description: fmt.Sprintf(format, args...)}
+}
+
+// TooMany refuses a call that found no turn.
+func TooMany(limit string) *Refusal { return refuse(429, "rate_limit_exceeded: %s", limit) }
+
+// Unavailable answers a call that JetStream did not take.
+func Unavailable() *Refusal {
+	return &Refusal{Code: 503, Reason: notAvailable, Description: "broker_unavailable: JetStream did not take this call: try again"}
+}
+
+// Check returns nil if a backend may make a call, which is a subject less its start.
+// replicated is that setting of the scope's allowance.
+func Check(call string, body []byte, replicated bool) *Refusal {
+	kind, rest, _ := strings.Cut(call, ".")
+	verb, _, _ := strings.Cut(rest, ".")
+	switch {
+	case !slices.Contains(allowed[kind], verb):
+		return refuse(403, "forbidden: a token for JetStream cannot make this call")
+	case len(body) > MaxRequestBytes:
+		return refuse(413, "message_too_large: a call of JetStream's API may have %d bytes, and this has %d", MaxRequestBytes, len(body))
+	case kind == "STREAM" && verb == "UPDATE" && !replicated:
+		return checkStaysPut(body)
+	}
+	return nil
+}
+
+// checkStaysPut refuses an update that could move a stream, since NATS replicates it to do so.
+// Comparing with the stream's present placement would not do: another update may come between.
+func checkStaysPut(body []byte) *Refusal {
+	var config struct {
+		// It is read as NATS reads it, which takes only its zero value for no placement.
+		Placement *struct {
+			Cluster string
+			Tags    []string
+		}
+	}
+	if err := json.Unmarshal(body, &config); err != nil {
+		return refuse(400, "invalid_request: the stream's configuration is not JSON of the right form: %v", err)
+	}
+	if p := config.Placement; p != nil && (p.Cluster != "" || p.Tags != nil) {
+		return refuse(403, "forbidden: only a scope with limits.jetstream.replicated may move a stream: leave placement out of the update, and the stream stays where it is")
+	}
+	return nil
+}

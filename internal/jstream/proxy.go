@@ -1,0 +1,198 @@
+package jstream
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/scopewire/scopewire/internal/jsapi"
+	"github.com/scopewire/scopewire/internal/limit"
+	"github.com/scopewire/scopewire/internal/pause"
+)
+
+const (
+	rootCalls, allCalls = 4, 16
+	maxWaitingCalls     = 256
+	// callWait is under the five seconds for which stock clients wait, so that they hear why.
+	callWait = 3 * time.Second
+	// A call that JetStream is slow to answer keeps its root's turn for answerWait, and its place
+	// among all roots' calls for placeWait. Some are never answered, as on a stream that is down.
+	answerWait, placeWait = 10 * time.Second, 100 * time.Millisecond
+	// A call keeps its root's turn for as long as its bytes take at this rate.
+	callBytesPerSecond = 4 << 20
+	// What the NATS client holds of each kind of call. It drops a flood that outruns the refusals.
+	maxUnreadCalls, maxUnreadBytes = 2048, 4 << 20
+
+	levelHeader = "Nats-Required-Api-Level"
+)
+
+// ProxyTurns is what one gateway's proxies share. It is safe for concurrent use.
+type ProxyTurns struct{ places *limit.Shares }
+
+// NewProxyTurns returns turns of which none is taken.
+func NewProxyTurns() ProxyTurns {
+	return ProxyTurns{limit.NewShares(limit.Bounds{PerKey: rootCalls, Total: allCalls})}
+}
+
+// Proxy passes one companion account's calls on to JetStream's API, as [jsapi] describes.
+type Proxy struct {
+	conn       *nats.Conn
+	account    string
+	replicated bool
+	own        *limit.Shares
+	places     *limit.Shares
+	subs       []*nats.Subscription
+	// waiting holds a value for each call that has been taken and not finished.
+	waiting chan struct{}
+	ctx     context.Context
+	cancel  context.CancelFunc
+
+	mu    sync.Mutex // keeps a call from starting once ctx has ended
+	calls sync.WaitGroup
+}
+
+// StartProxy owns conn, which is logged in to the account, and closes it if it fails. Where
+// two gateways have a proxy in one account, NATS gives each call to one of them.
+func StartProxy(conn *nats.Conn, account string, replicated bool, turns ProxyTurns) (*Proxy, error) {
+	p := &Proxy{
+		conn: conn, account: account, replicated: replicated, places: turns.places,
+		own: limit.NewShares(limit.Bounds{PerKey: rootCalls}), waiting: make(chan struct{}, maxWaitingCalls),
+	}
+	p.ctx, p.cancel = context.WithCancel(context.Background())
+	for _, calls := range jsapi.Proxied() {
+		sub, err := conn.QueueSubscribe(jsapi.Asked+calls, "gateways", p.receive)
+		if err == nil {
+			err = sub.SetPendingLimits(maxUnreadCalls, maxUnreadBytes)
+		}
+		if err != nil {
+			p.Close()
+			return nil, err
+		}
+		p.subs = append(p.subs, sub)
+	}
+	return p, nil
+}
+
+// IsBroken reports whether the connection has closed.
+func (p *Proxy) IsBroken() bool { return p.conn.IsClosed() }
+
+// Finish takes no more calls, and waits until those that it has are answered or ctx ends.
+func (p *Proxy) Finish(ctx context.Context) {
+	for _, sub := range p.subs {
+		_ = sub.Drain() // it fails only on a closed connection
+	}
+	for (slices.ContainsFunc(p.subs, (*nats.Subscription).IsValid) || len(p.waiting) > 0) && pause.For(ctx, time.Millisecond) {
+	}
+}
+
+// Close disconnects, and gives up the calls that are under way.
+func (p *Proxy) Close() {
+	p.conn.Close()
+	p.mu.Lock()
+	p.cancel()
+	p.mu.Unlock()
+	p.calls.Wait()
+}
+
+func (p *Proxy) receive(msg *nats.Msg) {
+	call := strings.TrimPrefix(msg.Subject, jsapi.Asked)
+	if refusal := jsapi.Check(call, msg.Data, p.replicated); refusal != nil {
+		answer(msg, refusal.Answer())
+		return
+	}
+	select {
+	case p.waiting <- struct{}{}:
+	default:
+		answer(msg, tooManyCalls)
+		return
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.ctx.Err() == nil {
+		p.calls.Go(func() {
+			defer func() { <-p.waiting }()
+			p.pass(call, msg)
+		})
+	}
+}
+
+var tooManyCalls = jsapi.TooMany(fmt.Sprintf("a root's calls of JetStream's API run %d at a time, and %d may wait, for %v", rootCalls, maxWaitingCalls, callWait)).Answer()
+
+// answer cannot report a failure to anyone. The caller's wait ends, as when NATS does not answer.
+func answer(to *nats.Msg, body []byte) { _ = to.Respond(body) }
+
+func (p *Proxy) pass(call string, msg *nats.Msg) {
+	waiting, cancel := context.WithTimeout(p.ctx, callWait)
+	defer cancel()
+	endTurn, err := p.own.Take(waiting, p.account, 1)
+	if err != nil {
+		answer(msg, tooManyCalls)
+		return
+	}
+	defer endTurn()
+	// Other headers could tell NATS who is asking, or where to send a trace.
+	request := &nats.Msg{Subject: jsapi.Unlimited + call, Data: msg.Data}
+	if level := msg.Header.Get(levelHeader); level != "" {
+		request.Header = nats.Header{levelHeader: {level}}
+	}
+	reply, err := p.ask(waiting, request)
+	// A node takes no calls while it loads or updates the account.
+	for errors.Is(err, nats.ErrNoResponders) && pause.For(waiting, 20*time.Millisecond) {
+		reply, err = p.ask(waiting, request)
+	}
+	switch {
+	case errors.Is(err, errNoPlace):
+		answer(msg, tooManyCalls)
+	case errors.Is(err, nats.ErrNoResponders):
+		answer(msg, jsapi.Unavailable().Answer())
+	case err != nil:
+		// The call may yet take effect, so the caller is left to its own time-out.
+	default:
+		bytes := msg.Size() + len(reply.Data)
+		if errors.Is(msg.Respond(reply.Data), nats.ErrMaxPayload) {
+			// Only NATS may send this much. A call with such an answer changes nothing, so it can be made again.
+			request.Reply, bytes = msg.Reply, 2*bytes
+			_ = p.conn.PublishMsg(request)
+		}
+		pause.For(p.ctx, time.Duration(bytes)*time.Second/callBytesPerSecond)
+	}
+}
+
+var errNoPlace = errors.New("other roots' calls took all places")
+
+// ask waits for a place until waiting ends, and then for JetStream's answer.
+func (p *Proxy) ask(waiting context.Context, request *nats.Msg) (*nats.Msg, error) {
+	release, err := p.places.Take(waiting, p.account, 1)
+	if err != nil {
+		return nil, errNoPlace
+	}
+	release = sync.OnceFunc(release)
+	defer release()
+	defer time.AfterFunc(placeWait, release).Stop()
+	// A backend that could guess the inbox could end its turn early, by having a stream republish there.
+	inbox, err := p.conn.SubscribeSync(jsapi.Inbox + rand.Text())
+	if err != nil {
+		return nil, err
+	}
+	defer Unsubscribe(inbox)
+	request.Reply = inbox.Subject
+	if err := p.conn.PublishMsg(request); err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(p.ctx, answerWait)
+	defer cancel()
+	return inbox.NextMsgWithContext(ctx)
+}
+
+// HasProxy reports whether a gateway takes the calls of the connection's account, at its node.
+func HasProxy(ctx context.Context, conn *nats.Conn) bool {
+	_, err := conn.RequestWithContext(ctx, jsapi.Real+jsapi.Probe, nil)
+	return err == nil
+}
