@@ -90,7 +90,7 @@ func Open(ctx context.Context, cfg Config) (*Store, error) {
 	s.lanes = newLanes(s.cluster)
 	*control.Of(&s.partsOwner) = control.Parts{
 		Conn: s.control, Replicas: s.replicas, Journal: s.journal, Cluster: s.cluster, Reconciler: s.reconciler, Fleet: s.fleet,
-		ReserveConnection: s.reserveConnection, Change: s.changeRoot, Waiting: s.lanes.waiting(), KeyUses: &s.keyUses,
+		ReserveConnection: s.reserveConnection, PauseCapture: s.pauseCapture, Change: s.changeRoot, Waiting: s.lanes.waiting(), KeyUses: &s.keyUses,
 	}
 	return s, nil
 }

@@ -47,6 +47,15 @@ func (s *Store) reserveConnection(ctx context.Context, account string, reserved 
 	})
 }
 
+// pauseCapture is control.Parts.PauseCapture. It waits in no lane, since the flood hurts others
+// until it is done, and a root has at most two such changes a second.
+func (s *Store) pauseCapture(ctx context.Context, account string, paused bool) error {
+	if name, known := s.journal.State().RootOf(account); known && paused {
+		s.log.Warn("a root floods its topics with history, so its direct publishes are not stored for a while", "root", name)
+	}
+	return s.commitAndPush(ctx, func(t *state.Tx) error { return t.PauseCapture(account, paused) })
+}
+
 // commitAndPush is change for an edit that signs what it must and takes no right away. So
 // it has no audit entry, and other gateways may hear of it later.
 func (s *Store) commitAndPush(ctx context.Context, edit func(*state.Tx) error) error {

@@ -30,6 +30,8 @@ type Parts struct {
 	// limits connections, or with false gives that room back. A root that has never been
 	// used gets its account in the same change.
 	ReserveConnection func(ctx context.Context, account string, reserved bool) error
+	// PauseCapture is [state.Tx.PauseCapture], and returns once the live nodes have the root's account.
+	PauseCapture func(ctx context.Context, account string, paused bool) error
 	// Change commits an edit of one root, and waits a few seconds at most for it to be in force
 	// everywhere. One that takes something away has the lane of revocations.
 	Change func(ctx context.Context, name address.Root, takesAway bool, edit func(*state.Tx) error) (apitypes.Outcome, error)

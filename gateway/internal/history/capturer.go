@@ -118,6 +118,7 @@ func (c *capturer) Begin() (err error) {
 // Check looks for signs that this gateway has missed messages. While it cannot store them,
 // it stays out of the queue group, since another gateway may have been elected.
 func (c *capturer) Check() {
+	c.floods.adoptPaused()
 	switch {
 	case !c.store.config.Conn.IsConnected():
 		c.stopCapture()

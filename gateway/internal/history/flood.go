@@ -5,24 +5,26 @@ import (
 	"sync"
 	"time"
 
-	"github.com/nats-io/nats.go"
+	"golang.org/x/time/rate"
 
 	"github.com/scopewire/scopewire/internal/pause"
 )
 
 // NATS cuts a connection off once max_pending waits for it, and a few clients can send large messages
-// faster than any reader takes them. So a flood must leave the connection that all roots share.
-// A subscription cannot leave one root out. But NATS gives each message to one member of a
-// queue group, at random, so more members for just that root draw its messages away.
+// faster than any reader takes them. So a flood must leave the connection that all roots share, and
+// on a cluster their route. It is diverted in two steps: drains take it at once, and then the
+// root's account is updated to send none of it. Now and then that pause is lifted, to see whether
+// the flood goes on.
 
 const (
 	// A root floods if its queue overflows, and it has sent floodBytes in this floodSpan and the last.
 	// The lookout often finds it out sooner.
 	floodBytes, floodSpan = 8 << 20, 250 * time.Millisecond
-	// Several connections take a flood, because NATS may cut each of them off too. The whole
-	// group stays under 32 members: a node goes through them all for each message from a route,
-	// and with hundreds it falls behind on the route that all roots' history shares.
-	drainsPerFlood, membersPerDrain = 4, 7
+	// A flood has slowed at less than this in a floodSpan. That is well under a flood's pace, so
+	// that a steady one does not come and go.
+	slowedBytes = floodBytes / 4
+	// A pause costs the root its direct publishes, and each end of one lets the flood in for a moment.
+	shortestPause, longestPause = time.Second, 8 * time.Second
 )
 
 // inflow measures how fast a root's messages arrive.
@@ -46,9 +48,10 @@ func (i *inflow) isFlood() bool { return i.bytes+i.earlier >= floodBytes }
 
 // floods drops the messages of the roots that flood. It is safe for concurrent use.
 type floods struct {
-	in      *intake
-	spares  spares
-	lookout *lookout
+	in       *intake
+	spares   spares
+	lookout  *lookout
+	warnings rate.Sometimes
 
 	mu      sync.Mutex                    // no other lock is taken under it
 	running map[string]context.CancelFunc // by account
@@ -59,7 +62,7 @@ type floods struct {
 
 func newFloods(in *intake) *floods {
 	f := &floods{in: in, spares: newSpares(in.store.config.CaptureConn.Conn), running: map[string]context.CancelFunc{}}
-	f.lookout = newLookout(f)
+	f.lookout, f.warnings.Interval = newLookout(f), time.Minute
 	return f
 }
 
@@ -109,11 +112,7 @@ func (f *floods) divert(account string) {
 	f.running[account] = cancel
 	f.ended.Go(func() {
 		defer cancel()
-		var drains sync.WaitGroup
-		for range drainsPerFlood {
-			drains.Go(func() { f.drop(ctx, account) })
-		}
-		drains.Wait()
+		f.outlast(ctx, account)
 		// NATS needs a moment to notice that the connections have closed.
 		pause.For(f.in.store.ctx, floodSpan)
 		f.awaitBacklog(ctx)
@@ -122,6 +121,45 @@ func (f *floods) divert(account string) {
 		defer f.mu.Unlock()
 		delete(f.running, account)
 	})
+}
+
+// adoptPaused diverts the roots that another gateway left paused, or that this one failed to
+// let go on. That notes what they have lost, and ends the pause.
+func (f *floods) adoptPaused() {
+	for _, account := range f.in.store.config.Paused() {
+		f.divert(account)
+	}
+}
+
+// outlast keeps a flood off the shared connection until it has slowed, or ctx ends.
+func (f *floods) outlast(ctx context.Context, account string) {
+	drains := f.openDrains(account)
+	defer drains.close()
+	for length := shortestPause; ; length = min(2*length, longestPause) {
+		f.setPaused(ctx, account, true)
+		for began := time.Now(); time.Since(began) < length && ctx.Err() == nil; pause.For(ctx, floodSpan) {
+			f.in.loseAll(account)
+		}
+		before := drains.bytes()
+		// A gateway that stops may be the last, so it too ends the pause.
+		f.setPaused(context.WithoutCancel(ctx), account, false)
+		if !drains.fillWithin(ctx, before+slowedBytes, floodSpan) {
+			return
+		}
+	}
+}
+
+// setPaused only logs a failure. Without a pause the drains take all of the flood, and adoptPaused
+// finds a pause that was left.
+func (f *floods) setPaused(ctx context.Context, account string, paused bool) {
+	const patience = 2 * time.Second
+	limited, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	if err := f.in.store.config.Pause(limited, account, paused); err != nil && ctx.Err() == nil {
+		f.warnings.Do(func() {
+			f.in.store.log.Warn("the pause of a root that floods history was not changed", "account", account, "pausing", paused, "error", err)
+		})
+	}
 }
 
 // awaitBacklog returns when all that NATS holds for the shared connection has been queued. What
@@ -137,32 +175,5 @@ func (f *floods) awaitBacklog(ctx context.Context) {
 	select {
 	case <-queued:
 	case <-ctx.Done():
-	}
-}
-
-// drop takes a part of a flood on a connection of its own, for as long as the flood lasts.
-func (f *floods) drop(ctx context.Context, account string) {
-	conn, err := f.spares.useUp()
-	if err != nil {
-		return // the next message that overflows tries again
-	}
-	defer conn.Close()
-	before := conn.Stats()
-	unread := make(chan *nats.Msg)
-	for range membersPerDrain {
-		if _, err := conn.ChanQueueSubscribe(capturePrefix+account+".>", captureGroup, unread); err != nil {
-			return
-		}
-	}
-	for more := true; more; {
-		more = pause.For(ctx, floodSpan)
-		now := conn.Stats()
-		f.in.loseAll(account)
-		for range now.InMsgs - before.InMsgs {
-			f.in.store.config.OnDrop(dropOverflow)
-		}
-		// Well under this drain's part of a flood, so that a steady one does not come and go.
-		more = more && now.InBytes-before.InBytes >= floodBytes/drainsPerFlood/4
-		before = now
 	}
 }

@@ -2,6 +2,8 @@ package history
 
 import (
 	"context"
+	"encoding/json"
+	"errors"
 	"sync"
 	"time"
 
@@ -90,8 +92,7 @@ func (l *lookout) check(ctx context.Context, suspect string) error {
 	if l.floods.isDiverted(suspect) {
 		return nil
 	}
-	spares := l.floods.spares
-	shared, err := spares.traffic(ctx, spares.shared)
+	shared, err := l.traffic(ctx, l.floods.spares.shared)
 	if err != nil || shared.Pending <= suspiciousBacklog {
 		return err
 	}
@@ -121,7 +122,7 @@ func (l *lookout) outrunsReader(ctx context.Context, account string) (bool, erro
 	}
 	for pause.For(ctx, questionInterval) {
 		asked := time.Since(began)
-		copies, err := spares.traffic(ctx, counter)
+		copies, err := l.traffic(ctx, counter)
 		if err != nil {
 			return false, err
 		}
@@ -151,4 +152,44 @@ func (l *lookout) countRead() int64 {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.read
+}
+
+// traffic is what a node says of one of its connections.
+type traffic struct {
+	// Sent counts the data of messages as they are queued, and Pending all that is still queued.
+	Sent    int64 `json:"out_bytes"`
+	Pending int64 `json:"pending_bytes"`
+}
+
+// traffic asks about a connection over an idle one. Any user may ask about its own account's.
+func (l *lookout) traffic(ctx context.Context, about *nats.Conn) (traffic, error) {
+	id, err := about.GetClientID()
+	if err != nil {
+		return traffic{}, err
+	}
+	question, err := json.Marshal(map[string]any{"cid": id, "server_name": about.ConnectedServerName(), "exact_match": true})
+	if err != nil {
+		return traffic{}, err
+	}
+	conn, err := l.floods.spares.take()
+	if err != nil {
+		return traffic{}, err
+	}
+	defer l.floods.spares.put(conn)
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
+	defer cancel()
+	reply, err := conn.RequestWithContext(ctx, "$SYS.REQ.ACCOUNT.PING.CONNZ", question)
+	if err != nil {
+		return traffic{}, err
+	}
+	var answer struct {
+		Data struct{ Connections []traffic }
+	}
+	if err := json.Unmarshal(reply.Data, &answer); err != nil {
+		return traffic{}, err
+	}
+	if len(answer.Data.Connections) != 1 {
+		return traffic{}, errors.New("the node does not list the connection")
+	}
+	return answer.Data.Connections[0], nil
 }

@@ -2,8 +2,6 @@ package history
 
 import (
 	"context"
-	"encoding/json"
-	"errors"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -110,44 +108,4 @@ func (s spares) dial() (*nats.Conn, error) {
 	// NATS keeps track of each question until its inbox is gone.
 	options.UseOldRequestStyle = true
 	return options.Connect()
-}
-
-// traffic is what a node says of one of its connections.
-type traffic struct {
-	// Sent counts the data of messages as they are queued, and Pending all that is still queued.
-	Sent    int64 `json:"out_bytes"`
-	Pending int64 `json:"pending_bytes"`
-}
-
-// traffic asks about a connection over an idle one. Any user may ask about its own account's.
-func (s spares) traffic(ctx context.Context, about *nats.Conn) (traffic, error) {
-	id, err := about.GetClientID()
-	if err != nil {
-		return traffic{}, err
-	}
-	question, err := json.Marshal(map[string]any{"cid": id, "server_name": about.ConnectedServerName(), "exact_match": true})
-	if err != nil {
-		return traffic{}, err
-	}
-	conn, err := s.take()
-	if err != nil {
-		return traffic{}, err
-	}
-	defer s.put(conn)
-	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
-	defer cancel()
-	reply, err := conn.RequestWithContext(ctx, "$SYS.REQ.ACCOUNT.PING.CONNZ", question)
-	if err != nil {
-		return traffic{}, err
-	}
-	var answer struct {
-		Data struct{ Connections []traffic }
-	}
-	if err := json.Unmarshal(reply.Data, &answer); err != nil {
-		return traffic{}, err
-	}
-	if len(answer.Data.Connections) != 1 {
-		return traffic{}, errors.New("the node does not list the connection")
-	}
-	return answer.Data.Connections[0], nil
 }

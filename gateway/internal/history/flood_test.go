@@ -48,6 +48,59 @@ func TestAFloodLeavesTheSharedConnectionWhileItLasts(t *testing.T) {
 	f.expect(after, span(1, 20)...)
 }
 
+func TestAFloodIsPausedUntilItSlowsOrTheGatewayStops(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, 1)
+	conn, changes := f.cluster.Connect(t), make(chan bool, 16)
+	var goesOn atomic.Bool
+	f.configure = func(c *Config) {
+		c.Paused = func() []string { return nil }
+		c.Pause = func(_ context.Context, account string, paused bool) error {
+			if account != acme {
+				t.Errorf("%s was paused", account)
+			}
+			if !paused && goesOn.Load() {
+				floodDrains(t, conn)
+			}
+			changes <- paused
+			return nil
+		}
+	}
+	s := f.open()
+	want := func(sequence ...bool) {
+		t.Helper()
+		for _, paused := range sequence {
+			select {
+			case got := <-changes:
+				if got != paused {
+					t.Fatalf("paused is %v", got)
+				}
+			case <-time.After(30 * time.Second):
+				t.Fatalf("paused did not become %v", paused)
+			}
+		}
+	}
+	s.intake.floods.divert(acme)
+	want(true, false)
+	natstest.Eventually(t, "the flood's end", s.intake.idle)
+
+	goesOn.Store(true)
+	s.intake.floods.divert(acme)
+	want(true, false, true)
+	goesOn.Store(false)
+	s.Close()
+	want(false)
+}
+
+// floodDrains sends so much that the drains have read more than slowedBytes before it returns.
+func floodDrains(t *testing.T, conn *nats.Conn) {
+	for range 4 * floodBytes / (512 << 10) {
+		if err := conn.Publish(capturePrefix+acme+".$no.history", make([]byte, 512<<10)); err != nil {
+			t.Error(err)
+		}
+	}
+}
+
 func TestOnlyWhatCameLatelyMakesAFlood(t *testing.T) {
 	for rest, want := range map[time.Duration]bool{0: true, floodSpan + 1: true, 3 * floodSpan: false} {
 		var i inflow

@@ -85,6 +85,10 @@ type Config struct {
 	// KeepsHistory reports whether an account is a root's with topics that have history.
 	// It must be quick.
 	KeepsHistory func(account string) bool
+	// Pause, if set, has NATS stop or go on sending a root's direct publishes to capture. Paused
+	// must then be set too. It lists those roots' accounts, whichever gateway paused them, and must be quick.
+	Pause  func(ctx context.Context, account string, paused bool) error
+	Paused func() []string
 	// BesideOlder, if set, reports whether a gateway of the first release is live.
 	BesideOlder func() bool
 	// MayBeRestoring, if set, reports whether a restore may be loading roots that Lookup does not know yet.
@@ -133,6 +137,9 @@ type Store struct {
 func Open(ctx context.Context, config Config) (*Store, error) {
 	if config.OnDrop == nil {
 		config.OnDrop = func(string) {}
+	}
+	if config.Pause == nil {
+		config.Pause, config.Paused = func(context.Context, string, bool) error { return nil }, func() []string { return nil }
 	}
 	if config.BesideOlder == nil {
 		config.BesideOlder = func() bool { return false }

@@ -53,6 +53,10 @@ func (s *Set) storedAccounts() (accounts []string) {
 	return accounts
 }
 
+func (s *Set) pausedCaptures() []string {
+	return state.PausedCaptures(control.Of(s.Store).Journal.State())
+}
+
 // besideOlder reports whether a live gateway does not read one root's outage of capture.
 func (s *Set) besideOlder() bool {
 	return !state.EveryGatewayHas(control.Of(s.Store).Journal.State(), state.LevelFairShares)

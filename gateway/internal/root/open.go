@@ -75,6 +75,7 @@ func Open(ctx context.Context, cfg Config) (_ *Set, err error) {
 	s.history, err = history.Open(ctx, history.Config{
 		Conn: conns.store, UpkeepConn: conns.upkeep, CaptureConn: conns.capture, UpdatesConn: conns.updates,
 		Accounts: s.storedAccounts, KeepsHistory: s.keepsHistory, BesideOlder: s.besideOlder, Scrub: s.scrub, OnScrubbed: s.logScrubbed,
+		Pause: control.Of(s.Store).PauseCapture, Paused: s.pausedCaptures,
 		MayBeRestoring: s.mayBeRestoring, MaxRootPatterns: cfg.MaxHistoryTopics,
 		Budget: &s.Budget, Replicas: parts.Replicas, Log: log, Gateway: parts.Fleet.ID(), Secret: cfg.Keys.Secret.Derive("cursors"),
 		Stamper: s.Stamper, Lookup: s.lookUpTopic, OnDrop: func(reason string) { measured.Drops.WithLabelValues(reason).Inc() },

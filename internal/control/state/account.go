@@ -62,6 +62,9 @@ func (s *State) accountOf(root *Root, keys *natsauth.Keys, now time.Time) *natsa
 	account.Signers = append(account.Signers, recorded...)
 	s.addLinks(account, root, now)
 	exportToCompanion(account, root)
+	if s.isCapturePaused(root.Name) {
+		return account
+	}
 	for _, pattern := range root.Rules.HistoryPatterns() {
 		account.Imports = append(account.Imports, natsauth.Import{
 			Account: keys.StoreAccount(), Service: true,

@@ -30,6 +30,7 @@ const (
 	kindLiveGrants    = "livegrants"    // .<root>.<account key>
 	kindTokenKey      = "tokenkey"      // .<root>.<actor>.<id>
 	kindAllowance     = "allowance"     // .<root>.<account key>
+	kindCapturePause  = "capturepause"  // .<root>
 	kindFence         = "fence"         // .<project>.<name>
 	kindCredential    = "credential"    // .<key id>
 	kindAPIKey        = "apikey"        // .<key id>
