@@ -99,3 +99,10 @@ func (s *Store) watchStaleness(ctx context.Context) {
 		}
 	}
 }
+
+func (s *Store) openSince(account string) (time.Time, bool) {
+	if openSince := control.Of(&s.partsOwner).OpenSince; openSince != nil {
+		return openSince(account)
+	}
+	return time.Time{}, false
+}

@@ -114,7 +114,7 @@ func (s *Store) open(ctx context.Context, cfg Config) (err error) {
 		Conn: s.control, Keys: s.keys, Marks: marks, Cells: &s.placer, IssueTimes: s.cluster.IssueTimes, AcceptLoss: cfg.AcceptLoss, Changed: s.changed, Log: s.log,
 		AwaitAll: func(ctx context.Context, span journal.Span) { s.fleet.AwaitAll(ctx, span) },
 	})
-	s.reconciler = nodes.NewReconciler(s.cluster, s.journal, nodes.Hooks{Pushed: s.pushed, Erase: s.erase})
+	s.reconciler = nodes.NewReconciler(s.cluster, s.journal, nodes.Hooks{Pushed: s.pushed, Erase: s.erase, OpenSince: s.openSince})
 	s.fleet = fleet.New(fleet.Config{Conn: s.control, Journal: s.journal, Name: cfg.Name, Alone: cfg.Alone, SecretStep: s.keys.SecretStep, Log: s.log})
 	err = s.retry(ctx, "learn how large a token NATS accepts", func(context.Context) (err error) {
 		s.maxToken, err = s.cluster.LargestToken(dial)
@@ -182,6 +182,7 @@ func (s *Store) Start(ctx context.Context, hooks Hooks) error {
 	s.loops.Go(func() { s.fleet.Watch(running, s.cluster.AllLive, checkAll) })
 	s.loops.Go(func() { s.reconciler.Run(running) })
 	s.loops.Go(func() { s.reconciler.KeepErasing(running) })
+	s.loops.Go(func() { s.reconciler.KeepReissuing(running) })
 	s.loops.Go(func() { s.journal.KeepAuditFair(running, s.cluster.StorageLimit) })
 	s.loops.Go(func() { s.watchStaleness(running) })
 	s.loops.Go(func() { s.keepSweeping(running) })

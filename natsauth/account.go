@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"sync/atomic"
 
 	"github.com/nats-io/jwt/v2"
@@ -66,11 +67,10 @@ func (a *Account) Digest() string {
 // SignAccount returns the JWT of the account that the secret stands for. Equal
 // arguments give equal bytes. Of two JWTs, nodes keep the later issuedAt.
 func (k *Keys) SignAccount(secret Secret, account *Account, issuedAt int64) (string, error) {
-	_, seed, err := nkeys.DecodeSeed([]byte(k.OperatorSigningSeed))
+	operator, err := k.operatorSigner()
 	if err != nil {
-		return "", errors.New("the operator signing key is not a seed")
+		return "", err
 	}
-	operator := newKeyPair(nkeys.PrefixByteOperator, seed)
 	jwtClaims := jwt.NewAccountClaims(secret.Account())
 	jwtClaims.ID = fmt.Sprintf("%s-%d", account.Digest(), issuedAt)
 	jwtClaims.Name, jwtClaims.Issuer, jwtClaims.IssuedAt = account.Name, operator.public, issuedAt
@@ -111,6 +111,30 @@ func (k *Keys) SignAccount(secret Secret, account *Account, issuedAt int64) (str
 		return "", fmt.Errorf("NATS would refuse the account of %s: %w", account.Name, errors.Join(problems...))
 	}
 	return operator.sign(jwtClaims), nil
+}
+
+// SignAgain returns a JWT from SignAccount with another issue time. It needs no secret, so it
+// serves for the account of a deleted root.
+func (k *Keys) SignAgain(token string, issuedAt int64) (string, error) {
+	operator, err := k.operatorSigner()
+	if err != nil {
+		return "", err
+	}
+	jwtClaims, err := jwt.DecodeAccountClaims(token)
+	if err != nil {
+		return "", fmt.Errorf("read an account's JWT: %w", err)
+	}
+	digest, _, _ := strings.Cut(jwtClaims.ID, "-")
+	jwtClaims.ID, jwtClaims.Issuer, jwtClaims.IssuedAt = fmt.Sprintf("%s-%d", digest, issuedAt), operator.public, issuedAt
+	return operator.sign(jwtClaims), nil
+}
+
+func (k *Keys) operatorSigner() (keyPair, error) {
+	_, seed, err := nkeys.DecodeSeed([]byte(k.OperatorSigningSeed))
+	if err != nil {
+		return keyPair{}, errors.New("the operator signing key is not a seed")
+	}
+	return newKeyPair(nkeys.PrefixByteOperator, seed), nil
 }
 
 // Activation returns the token with which the importer's account may import one

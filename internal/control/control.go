@@ -48,6 +48,8 @@ type Parts struct {
 	// CellsMoved and CellsDisturbed, if they are set before the Store starts, are [nodes.Watchers].
 	CellsMoved     func()
 	CellsDisturbed func(cells []string)
+	// OpenSince, if it is set before the Store starts, is that of [nodes.Hooks].
+	OpenSince func(account string) (time.Time, bool)
 	// AllowanceBytes, if it is set before the Store starts, returns the most that scopes' own
 	// streams may be allowed together.
 	AllowanceBytes func() int64

@@ -149,6 +149,12 @@ func unavailable() error {
 	return fault.New(fault.BrokerUnavailable, "the gateway has lost its connection to NATS: try again shortly")
 }
 
+// ConnectedSince returns when the present connection was made, if there is one.
+func (r *Relay) ConnectedSince() (time.Time, bool) {
+	now := r.status.Load()
+	return now.since, now.uplink != nil
+}
+
 // Ready waits briefly for the connection.
 func (r *Relay) Ready(ctx context.Context) error {
 	_, err := r.awaitUplink(ctx)

@@ -65,7 +65,7 @@ func Open(ctx context.Context, cfg Config) (_ *Set, err error) {
 	}
 
 	s.Budget.OnRefuse = s.logRefusal
-	parts.CellsMoved, parts.CellsDisturbed = s.reconsiderCells, s.reportGapsIn
+	parts.CellsMoved, parts.CellsDisturbed, parts.OpenSince = s.reconsiderCells, s.reportGapsIn, s.openSince
 
 	conns, err := dialAll(ctx, cfg)
 	if err != nil {

@@ -155,6 +155,16 @@ func (s *Set) retireLocked(r *Root) {
 	})
 }
 
+// openSince is control.Parts.OpenSince.
+func (s *Set) openSince(account string) (time.Time, bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if r := s.open[account]; r != nil {
+		return r.relay.ConnectedSince()
+	}
+	return time.Time{}, false
+}
+
 // all returns the roots that are open now.
 func (s *Set) all() []*Root {
 	s.mu.Lock()

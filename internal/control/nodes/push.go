@@ -150,9 +150,18 @@ func (r *Reconciler) repair(ctx context.Context, account string) (absent []strin
 	return r.push(ctx, account)
 }
 
-// push sends only stored bytes, and again if the record moved meanwhile. A node
-// keeps whichever push arrives last, so this is what makes the newest one win.
+// push is pushLatest, and has a version that takes something away followed by another.
 func (r *Reconciler) push(ctx context.Context, account string) (absent []string, err error) {
+	absent, err = r.pushLatest(ctx, account)
+	if stored := r.stored(account); stored != nil && stored.Narrowed {
+		r.noteNarrowed(stored)
+	}
+	return absent, err
+}
+
+// pushLatest sends only stored bytes, and again if the record moved meanwhile. A node
+// keeps whichever push arrives last, so this is what makes the newest one win.
+func (r *Reconciler) pushLatest(ctx context.Context, account string) (absent []string, err error) {
 	for pushed := ""; ; {
 		if stored := r.stored(account); stored == nil || stored.JWT == pushed {
 			return absent, err

@@ -30,8 +30,8 @@ type Reconciler struct {
 	journal *journal.Journal
 	hooks   Hooks
 
-	// These wake Run, for everything or for the unconfirmed accounts, and KeepErasing. None is closed.
-	checkAll, checkUnconfirmed, eraseAll chan struct{}
+	// These wake Run, for everything or for the unconfirmed accounts, KeepErasing and KeepReissuing. None is closed.
+	checkAll, checkUnconfirmed, eraseAll, narrowed chan struct{}
 
 	pushing *limit.Shares // one at a time for each account
 
@@ -40,21 +40,24 @@ type Reconciler struct {
 	held map[string]bool
 	// unconfirmed holds the accounts that some node may lack, or hold in another version.
 	unconfirmed map[string]bool
+	narrowings  map[string]narrowing
 }
 
-// Hooks tell a gateway what a Reconciler does. Both must be set.
+// Hooks tell a gateway what a Reconciler does. All must be set.
 type Hooks struct {
 	// Pushed runs after an account update, with whether every node acknowledged.
 	Pushed func(complete bool)
 	// Erase removes what is kept for a deleted root's account.
 	Erase func(ctx context.Context, account string) error
+	// OpenSince says since when this gateway has been connected to a root's account, if it is.
+	OpenSince func(account string) (time.Time, bool)
 }
 
 // NewReconciler returns a Reconciler that acts only when called, until Run starts.
 func NewReconciler(cluster *Cluster, j *journal.Journal, hooks Hooks) *Reconciler {
 	return &Reconciler{
 		cluster: cluster, journal: j, hooks: hooks, unconfirmed: map[string]bool{},
-		pushing: limit.NewShares(limit.Bounds{PerKey: 1}), held: map[string]bool{},
+		pushing: limit.NewShares(limit.Bounds{PerKey: 1}), held: map[string]bool{}, narrowings: map[string]narrowing{}, narrowed: make(chan struct{}, 1),
 		checkAll: make(chan struct{}, 1), checkUnconfirmed: make(chan struct{}, 1), eraseAll: make(chan struct{}, 1),
 	}
 }

@@ -62,7 +62,7 @@ func (s *State) accountOf(root *Root, keys *natsauth.Keys, now time.Time) *natsa
 	account.Signers = append(account.Signers, recorded...)
 	s.addLinks(account, root, now)
 	exportToCompanion(account, root)
-	if s.isCapturePaused(root.Name) {
+	if s.isCapturePaused(root) {
 		return account
 	}
 	for _, pattern := range root.Rules.HistoryPatterns() {
@@ -160,7 +160,8 @@ func (t *Tx) SignAccounts(roots []address.Root) (rest []address.Root, err error)
 func (t *Tx) sign(root *rootRecord, account *natsauth.Account, record Account) (err error) {
 	record.Account, record.Root, record.Digest = root.Account, root.Name, account.Digest()
 	record.IssuedAt, record.Generation = t.now.Unix(), t.keys.Generation
-	if old := get[Account](t.State, kindAccount, root.Account); old != nil {
+	old := get[Account](t.State, kindAccount, root.Account)
+	if old != nil {
 		// Nodes that compare copies keep the later one, and cannot order a tie.
 		record.IssuedAt, record.Home = max(record.IssuedAt, old.IssuedAt+1), old.Home
 	} else if !record.Deleted {
@@ -194,6 +195,7 @@ func (t *Tx) sign(root *rootRecord, account *natsauth.Account, record Account) (
 	if err != nil {
 		return fault.New(fault.Conflict, "%v", err)
 	}
+	record.Narrowed = old != nil && (old.Narrowed || narrows(old.JWT, record.JWT, t.keys.StoreAccount()))
 	t.put(record, kindAccount, root.Account)
 	return nil
 }

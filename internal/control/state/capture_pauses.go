@@ -14,9 +14,9 @@ func (t *Tx) PauseCapture(account string, paused bool) error {
 	name, _ := t.RootOf(account)
 	switch {
 	case !paused:
-		t.delete(kindCapturePause, name.String())
+		t.delete(kindCapturePause, name.String(), account)
 	case t.liveAccount(name) == account && EveryGatewayHas(t.State, LevelTenantControl):
-		t.put(capturePause{Account: account}, kindCapturePause, name.String())
+		t.put(capturePause{Account: account}, kindCapturePause, name.String(), account)
 	}
 	_, err := t.SignAccounts([]address.Root{name})
 	return err
@@ -30,6 +30,6 @@ func PausedCaptures(s *State) (accounts []string) {
 	return accounts
 }
 
-func (s *State) isCapturePaused(name address.Root) bool {
-	return s.record(key(kindCapturePause, name.String())) != nil
+func (s *State) isCapturePaused(root *Root) bool {
+	return s.record(key(kindCapturePause, root.ownKey())) != nil
 }
