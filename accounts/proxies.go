@@ -23,6 +23,8 @@ const (
 	// Each failure to start a proxy puts the next try a round further off, up to this many.
 	// From then on failures are logged.
 	maxProxyRounds = 8
+	// A proxy that breaks sooner than this has failed too. Each start is a change of control state.
+	steadyProxy = 10 * time.Second
 	// proxyParting is how long a stopping gateway's proxies may go on with their calls.
 	proxyParting = time.Second
 	// proxiesAtOnce are assigned in one change, and then log in together.
@@ -47,9 +49,11 @@ type duty struct {
 	proxy     *jstream.Proxy // nil until it has started
 	// spent is a signing key that must be replaced, because NATS refuses it or may still hold
 	// a broken connection with it.
-	spent    string
-	failures int
-	retryAt  time.Time
+	spent string
+	// isCrowded says that NATS refused the latest login for maxConnections.
+	isCrowded          bool
+	failures           int
+	startedAt, retryAt time.Time
 }
 
 func newProxies(s *Store) *proxies {
@@ -91,7 +95,7 @@ func (p *proxies) listDuties(roster fleet.Roster) {
 			continue
 		}
 		d := before[a.Companion]
-		if d == nil || d.allowance.Proxy != a.Proxy {
+		if d == nil || d.allowance.Proxy.Signer != a.Proxy.Signer {
 			d = &duty{allowance: a}
 		}
 		p.duties[a.Companion] = d
@@ -109,6 +113,10 @@ func (p *proxies) unserved() (due []*duty) {
 		if d.proxy != nil && d.proxy.IsBroken() {
 			d.proxy.Close()
 			d.proxy, d.spent = nil, d.allowance.Proxy.Signer
+			if time.Since(d.startedAt) > steadyProxy {
+				d.failures = 0
+			}
+			p.noteFailure(d, nats.ErrConnectionClosed)
 		}
 		if d.proxy == nil && !time.Now().Before(d.retryAt) {
 			due = append(due, d)
@@ -118,17 +126,9 @@ func (p *proxies) unserved() (due []*duty) {
 }
 
 func (p *proxies) startAll(ctx context.Context, duties []*duty) {
-	s, self := p.store, p.store.fleet.ID()
 	ctx, cancel := context.WithTimeout(ctx, companionPatience)
 	defer cancel()
-	assignErr := s.commitAndPush(ctx, func(t *state.Tx) (err error) {
-		for _, d := range duties {
-			if assigned := d.allowance.Proxy; assigned.Gateway != self || assigned.Signer == d.spent {
-				err = errors.Join(err, t.AssignProxy(d.allowance, self, rand.Text()))
-			}
-		}
-		return err
-	})
+	assignErr := p.assign(ctx, duties)
 	var logins sync.WaitGroup
 	for _, d := range duties {
 		logins.Go(func() {
@@ -136,10 +136,34 @@ func (p *proxies) startAll(ctx context.Context, duties []*duty) {
 			if err == nil {
 				err = p.start(ctx, d)
 			}
-			p.noteTry(d, err)
+			if err != nil {
+				p.noteFailure(d, err)
+			}
 		})
 	}
 	logins.Wait()
+}
+
+// assign gives this gateway a signing key that works in each companion, unless it has one.
+func (p *proxies) assign(ctx context.Context, duties []*duty) error {
+	s, self := p.store, p.store.fleet.ID()
+	for _, d := range duties {
+		// A first refusal may be for a gateway's own short logins.
+		if d.isCrowded && d.failures > 1 {
+			d.spent = d.allowance.Proxy.Signer
+			if err := s.commitAndPush(ctx, func(t *state.Tx) error { return t.ClearForProxy(d.allowance) }); err != nil {
+				return err
+			}
+		}
+	}
+	return s.commitAndPush(ctx, func(t *state.Tx) (err error) {
+		for _, d := range duties {
+			if assigned := d.allowance.Proxy; assigned.Gateway != self || assigned.Signer == d.spent {
+				err = errors.Join(err, t.AssignProxy(d.allowance, self, rand.Text()))
+			}
+		}
+		return err
+	})
 }
 
 // start does nothing if another gateway has taken the companion first.
@@ -161,17 +185,14 @@ func (p *proxies) start(ctx context.Context, d *duty) error {
 	if errors.Is(err, nats.ErrAuthorization) {
 		d.spent = a.Proxy.Signer
 	}
+	d.isCrowded, d.startedAt = errors.Is(err, nats.ErrMaxAccountConnectionsExceeded), time.Now()
 	if err == nil {
 		d.proxy, err = jstream.StartProxy(conn, a.Companion, a.Limits.Replicated, p.turns)
 	}
 	return err
 }
 
-func (p *proxies) noteTry(d *duty, err error) {
-	if err == nil {
-		d.failures = 0
-		return
-	}
+func (p *proxies) noteFailure(d *duty, err error) {
 	d.retryAt = time.Now().Add(time.Duration(d.failures) * proxyRound)
 	if d.failures < maxProxyRounds {
 		d.failures++

@@ -48,12 +48,15 @@ func (s *Store) reserveConnection(ctx context.Context, account string, reserved 
 }
 
 // pauseCapture is control.Parts.PauseCapture. It waits in no lane, since the flood hurts others
-// until it is done, and a root has at most two such changes a second.
+// until it is done, and a root has only a few such changes a second.
 func (s *Store) pauseCapture(ctx context.Context, account string, paused bool) error {
 	if name, known := s.journal.State().RootOf(account); known && paused {
 		s.log.Warn("a root floods its topics with history, so its direct publishes are not stored for a while", "root", name)
 	}
-	return s.commitAndPush(ctx, func(t *state.Tx) error { return t.PauseCapture(account, paused) })
+	if err := s.commitAndPush(ctx, func(t *state.Tx) error { return t.PauseCapture(account, paused) }); err != nil || paused {
+		return err
+	}
+	return s.reconciler.Confirm(ctx, account)
 }
 
 // commitAndPush is change for an edit that signs what it must and takes no right away. So

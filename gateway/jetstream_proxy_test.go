@@ -90,7 +90,7 @@ func TestABackendsCallsPassThroughAGateway(t *testing.T) {
 		}
 	})
 
-	t.Run("a stream cannot be moved", func(t *testing.T) {
+	t.Run("moves and large calls are refused", func(t *testing.T) {
 		for _, refused := range []struct{ call, body, reason string }{
 			{"STREAM.UPDATE.jobs", `{"name": "jobs", "placement": {"cluster": "scopewire"}}`, "limits.jetstream.replicated"},
 			{"STREAM.UPDATE.jobs", `{"name": "jobs", "PLACEMENT": {"tags": []}}`, "limits.jetstream.replicated"},
@@ -98,12 +98,17 @@ func TestABackendsCallsPassThroughAGateway(t *testing.T) {
 			{"STREAM.PEER.REMOVE.jobs", `{}`, "forbidden"},
 			{"STREAM.LEADER.STEPDOWN.jobs", ``, "forbidden"},
 			{"STREAM.INFO.jobs", string(large), "65536 bytes"},
+			{"STREAM.INFO." + strings.Repeat("x", 65_400), ``, "2048 bytes"},
 		} {
 			if answer := backend.ask(refused.call, refused.body); !strings.Contains(answer, refused.reason) {
-				t.Errorf("%s %.70s got %s", refused.call, refused.body, answer)
+				t.Errorf("%.70s %.70s got %s", refused.call, refused.body, answer)
 			}
 		}
-		_, err := backend.js.UpdateStream(ctx, jetstream.StreamConfig{Name: "jobs", Subjects: []string{"jobs.>"}, Placement: &jetstream.Placement{}})
+		answer, err := backend.RequestMsg(&nats.Msg{Subject: "$JS.API.INFO", Header: nats.Header{"Nats-Required-Api-Level": {string(large)}}}, 10*time.Second)
+		if err != nil || !bytes.Contains(answer.Data, []byte("65536 bytes")) {
+			t.Errorf("a large header was not refused: %v", err)
+		}
+		_, err = backend.js.UpdateStream(ctx, jetstream.StreamConfig{Name: "jobs", Subjects: []string{"jobs.>"}, Placement: &jetstream.Placement{}})
 		check(t, err)
 	})
 
@@ -192,4 +197,24 @@ func TestAnotherGatewayTakesOverABackendsCalls(t *testing.T) {
 	natstest.Eventually(t, "the first gateway to return", func() bool { return first.Accounts().Ready() == nil })
 	second.Stop()
 	backend.awaitAPI()
+}
+
+func TestBackendsThatTookTheProxysPlaceMakeRoomForIt(t *testing.T) {
+	gw, node := startWarehouse(t)
+	asAdmin(t, gw, "PATCH /v1/projects/p/scopes/a", `{"limits": {"maxConnections": 1}}`).want(200)
+	first := openStreams(t, gw, "p.a")
+	first.add(jetstream.StreamConfig{Name: "jobs"})
+	gw.Stop()
+	for range 2 {
+		natstest.Eventually(t, "a backend to take a gateway's place", func() bool {
+			_, err := natstest.TryDirect(t, node.URL(), first.token.Token, first.token.InboxPrefix)
+			return err == nil
+		})
+	}
+	gw.Resume()
+	first.WaitClosed()
+	back := openStreams(t, gw, "p.a")
+	back.awaitAPI()
+	_, err := back.js.Publish(t.Context(), "jobs", nil)
+	check(t, err)
 }

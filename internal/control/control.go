@@ -30,7 +30,7 @@ type Parts struct {
 	// limits connections, or with false gives that room back. A root that has never been
 	// used gets its account in the same change.
 	ReserveConnection func(ctx context.Context, account string, reserved bool) error
-	// PauseCapture is [state.Tx.PauseCapture], and returns once the live nodes have the root's account.
+	// PauseCapture is [state.Tx.PauseCapture], and ending a pause succeeds only once every live node has that.
 	PauseCapture func(ctx context.Context, account string, paused bool) error
 	// Change commits an edit of one root, and waits a few seconds at most for it to be in force
 	// everywhere. One that takes something away has the lane of revocations.

@@ -29,8 +29,22 @@ const (
 // Probe is a call that a gateway refuses at once, which shows that it is listening.
 const Probe = "STREAM.PROBE"
 
-// MaxRequestBytes leaves room for a stream with about a thousand subjects.
-const MaxRequestBytes = 64 << 10
+const (
+	// maxRequestBytes leaves room for a stream with about a thousand subjects.
+	maxRequestBytes = 64 << 10
+	// maxSubjectBytes is for a call's subject and reply subject together. A gateway makes both a
+	// little longer, and NATS closes its connection if they then pass max_control_line.
+	maxSubjectBytes = 2048
+)
+
+// Call is a backend's request.
+type Call struct {
+	// Name is its subject, less the start.
+	Name, Reply string
+	Body        []byte
+	// Size counts its headers too.
+	Size int
+}
 
 // Reads are the calls that fetch messages. They go straight to their stream or consumer, within
 // the account, so they need no gateway.
@@ -77,18 +91,19 @@ func Unavailable() *Refusal {
 	return &Refusal{Code: 503, Reason: notAvailable, Description: "broker_unavailable: JetStream did not take this call: try again"}
 }
 
-// Check returns nil if a backend may make a call, which is a subject less its start.
-// replicated is that setting of the scope's allowance.
-func Check(call string, body []byte, replicated bool) *Refusal {
-	kind, rest, _ := strings.Cut(call, ".")
+// Check returns nil if a backend may make a call. replicated is that setting of the scope's allowance.
+func Check(call Call, replicated bool) *Refusal {
+	kind, rest, _ := strings.Cut(call.Name, ".")
 	verb, _, _ := strings.Cut(rest, ".")
 	switch {
 	case !slices.Contains(allowed[kind], verb):
 		return refuse(403, "forbidden: a token for JetStream cannot make this call")
-	case len(body) > MaxRequestBytes:
-		return refuse(413, "message_too_large: a call of JetStream's API may have %d bytes, and this has %d", MaxRequestBytes, len(body))
+	case len(call.Name)+len(call.Reply) > maxSubjectBytes:
+		return refuse(413, "message_too_large: the subject and reply subject of a call of JetStream's API may have %d bytes together", maxSubjectBytes)
+	case call.Size > maxRequestBytes:
+		return refuse(413, "message_too_large: a call of JetStream's API may have %d bytes, and this has %d", maxRequestBytes, call.Size)
 	case kind == "STREAM" && verb == "UPDATE" && !replicated:
-		return checkStaysPut(body)
+		return checkStaysPut(call.Body)
 	}
 	return nil
 }

@@ -103,7 +103,7 @@ func (p *Proxy) Close() {
 
 func (p *Proxy) receive(msg *nats.Msg) {
 	call := strings.TrimPrefix(msg.Subject, jsapi.Asked)
-	if refusal := jsapi.Check(call, msg.Data, p.replicated); refusal != nil {
+	if refusal := jsapi.Check(jsapi.Call{Name: call, Reply: msg.Reply, Body: msg.Data, Size: msg.Size()}, p.replicated); refusal != nil {
 		answer(msg, refusal.Answer())
 		return
 	}

@@ -123,8 +123,8 @@ func (f *floods) divert(account string) {
 	})
 }
 
-// adoptPaused diverts the roots that another gateway left paused, or that this one failed to
-// let go on. That notes what they have lost, and ends the pause.
+// adoptPaused diverts the roots that another gateway left paused.
+// That notes what they have lost, and ends the pause.
 func (f *floods) adoptPaused() {
 	for _, account := range f.in.store.config.Paused() {
 		f.divert(account)
@@ -141,25 +141,28 @@ func (f *floods) outlast(ctx context.Context, account string) {
 			f.in.loseAll(account)
 		}
 		before := drains.bytes()
-		// A gateway that stops may be the last, so it too ends the pause.
-		f.setPaused(context.WithoutCancel(ctx), account, false)
+		// A gateway that stops may be the last, so it too tries to end the pause.
+		for !f.setPaused(context.WithoutCancel(ctx), account, false) && pause.For(ctx, floodSpan) {
+			f.in.loseAll(account)
+		}
 		if !drains.fillWithin(ctx, before+slowedBytes, floodSpan) {
 			return
 		}
 	}
 }
 
-// setPaused only logs a failure. Without a pause the drains take all of the flood, and adoptPaused
-// finds a pause that was left.
-func (f *floods) setPaused(ctx context.Context, account string, paused bool) {
+// setPaused reports whether it succeeded. Without a pause, the drains take all of the flood.
+func (f *floods) setPaused(ctx context.Context, account string, paused bool) bool {
 	const patience = 2 * time.Second
 	limited, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	if err := f.in.store.config.Pause(limited, account, paused); err != nil && ctx.Err() == nil {
+	err := f.in.store.config.Pause(limited, account, paused)
+	if err != nil && ctx.Err() == nil {
 		f.warnings.Do(func() {
 			f.in.store.log.Warn("the pause of a root that floods history was not changed", "account", account, "pausing", paused, "error", err)
 		})
 	}
+	return err == nil
 }
 
 // awaitBacklog returns when all that NATS holds for the shared connection has been queued. What

@@ -3,6 +3,7 @@ package history
 import (
 	"bytes"
 	"context"
+	"errors"
 	"net"
 	"sync"
 	"sync/atomic"
@@ -52,7 +53,7 @@ func TestAFloodIsPausedUntilItSlowsOrTheGatewayStops(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, 1)
 	conn, changes := f.cluster.Connect(t), make(chan bool, 16)
-	var goesOn atomic.Bool
+	var goesOn, failsOnce atomic.Bool
 	f.configure = func(c *Config) {
 		c.Paused = func() []string { return nil }
 		c.Pause = func(_ context.Context, account string, paused bool) error {
@@ -63,6 +64,9 @@ func TestAFloodIsPausedUntilItSlowsOrTheGatewayStops(t *testing.T) {
 				floodDrains(t, conn)
 			}
 			changes <- paused
+			if !paused && failsOnce.Swap(false) {
+				return errors.New("a node did not answer")
+			}
 			return nil
 		}
 	}
@@ -80,8 +84,9 @@ func TestAFloodIsPausedUntilItSlowsOrTheGatewayStops(t *testing.T) {
 			}
 		}
 	}
+	failsOnce.Store(true)
 	s.intake.floods.divert(acme)
-	want(true, false)
+	want(true, false, false)
 	natstest.Eventually(t, "the flood's end", s.intake.idle)
 
 	goesOn.Store(true)

@@ -63,8 +63,6 @@ type Cluster struct {
 	// first is the cell that holds state, once isPlaced is set.
 	first                    string
 	isPlaced, isSupercluster bool
-	// returnedAt is when a survey last found a node that was new, or had restarted or been away.
-	returnedAt time.Time
 	// kept are the connections that KeepOnMajority was given.
 	kept []*nats.Conn
 }

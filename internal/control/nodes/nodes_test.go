@@ -5,6 +5,7 @@ import (
 	"log/slog"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/nats-io/nats.go"
 	"go.uber.org/goleak"
@@ -38,7 +39,7 @@ func start(t *testing.T) (*Reconciler, *state.Root) {
 	t.Cleanup(control.Close)
 	j := journal.New(journal.Config{Conn: control, Keys: servers.Keys, Marks: cluster.Marks(), Log: log, Changed: func(_, _ *state.State, _ []string, applied func()) { applied() }})
 	check(t, j.Open(t.Context(), 1))
-	r, name := NewReconciler(cluster, j, Hooks{Pushed: func(bool) {}}), address.Root{Project: "p"}
+	r, name := NewReconciler(cluster, j, Hooks{Pushed: func(bool) {}, OpenSince: func(string) (time.Time, bool) { return time.Time{}, false }}), address.Root{Project: "p"}
 	r.edit(t, func(x *state.Tx) error { return errors.Join(x.EnsureRoot(name, ""), x.UseRoot(name)) })
 	root, err := j.State().Root(name)
 	check(t, err)

@@ -2,9 +2,11 @@ package nodes
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"slices"
 	"sync"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -50,6 +52,18 @@ func (r *Reconciler) Repair(ctx context.Context, account string) error {
 		return journal.Unavailable(err)
 	}
 	return nil
+}
+
+// Confirm is Repair, and fails unless every live node is then seen to hold the stored version.
+func (r *Reconciler) Confirm(ctx context.Context, account string) error {
+	if err := r.Repair(ctx, account); err != nil {
+		return err
+	}
+	held, err := r.cluster.lookup(ctx, account)
+	if stored := r.stored(account); err == nil && stored != nil && !r.cluster.agrees(held, stored.JWT) {
+		err = errors.New("a NATS node does not hold the account's latest version")
+	}
+	return err
 }
 
 // sign stores new JWTs for the roots that need one, and returns their accounts.
@@ -152,8 +166,9 @@ func (r *Reconciler) repair(ctx context.Context, account string) (absent []strin
 
 // push is pushLatest, and has a version that takes something away followed by another.
 func (r *Reconciler) push(ctx context.Context, account string) (absent []string, err error) {
+	began := time.Now()
 	absent, err = r.pushLatest(ctx, account)
-	if stored := r.stored(account); stored != nil && stored.Narrowed {
+	if stored := r.stored(account); stored != nil && stored.Narrowed && !r.wasLoaded(account, began) {
 		r.noteNarrowed(stored)
 	}
 	return absent, err

@@ -2,8 +2,6 @@ package nodes
 
 import (
 	"context"
-	"errors"
-	"maps"
 	"slices"
 	"time"
 
@@ -14,17 +12,15 @@ import (
 // A node loads an account at its first use there. If an update arrives meanwhile, the node stores
 // and acknowledges it, and goes on to serve the version that it had read. Nothing that a gateway
 // may ask shows this, and pushing the same bytes again does nothing. So an update that takes
-// something away is followed by another, unless every node had loaded the account long before.
+// something away is followed by another, unless the account is known to have been loaded before.
 const (
 	// reissueDelay is for such a load to end. It leaves time to sign and push within a second.
 	reissueDelay = 400 * time.Millisecond
-	// loadedAfter is how long the nodes get to load an account that has a subscription.
-	loadedAfter = 10 * time.Second
-	// returnNoticedAfter is when the surveys have shown any node that restarted before a push.
-	returnNoticedAfter = 3 * time.Second
+	// loadedAfter is how long after this gateway's own login the loads of others' have ended too.
+	loadedAfter = 2 * time.Second
 
 	reissueRound = 50 * time.Millisecond
-	reissueBatch = 100
+	reissueBatch = 32
 )
 
 // narrowing is the latest push of an account that may need a second.
@@ -57,57 +53,52 @@ func (r *Reconciler) KeepReissuing(ctx context.Context) {
 			return
 		case <-r.narrowed:
 		}
-		for more := true; more && pause.For(ctx, reissueRound); {
-			var due []*state.Account
-			due, more = r.takeDue()
-			for batch := range slices.Chunk(due, reissueBatch) {
-				if err := r.reissue(ctx, batch); err != nil {
-					r.cluster.log.Debug("cannot sign accounts a second time yet", "error", err)
-					for _, pushed := range batch {
-						r.noteNarrowed(pushed)
-					}
+		for r.hasNarrowings() && ctx.Err() == nil {
+			batch := r.takeDue()
+			if len(batch) == 0 {
+				pause.For(ctx, reissueRound)
+			} else if err := r.reissue(ctx, batch); err != nil {
+				r.cluster.log.Debug("cannot sign accounts a second time yet", "error", err)
+				for _, pushed := range batch {
+					r.noteNarrowed(pushed)
 				}
 			}
 		}
 	}
 }
 
-// takeDue returns the accounts to reissue now, and whether others are still to be decided.
-func (r *Reconciler) takeDue() (due []*state.Account, more bool) {
-	r.mu.Lock()
-	waiting := slices.Collect(maps.Values(r.narrowings))
-	r.mu.Unlock()
-	var decided []narrowing
-	for _, n := range waiting {
-		switch age := time.Since(n.at); {
-		case age < reissueDelay:
-		case !r.wasLoadedBefore(n):
-			due, decided = append(due, n.pushed), append(decided, n)
-		case age > returnNoticedAfter:
-			decided = append(decided, n)
-		}
-	}
+func (r *Reconciler) hasNarrowings() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	for _, n := range decided {
-		if r.narrowings[n.pushed.Account] == n {
+	return len(r.narrowings) > 0
+}
+
+// takeDue returns a batch of accounts to reissue now. Projects take turns, each with its latest
+// first, so that one revocation does not wait behind a change of thousands of roots.
+func (r *Reconciler) takeDue() (batch []*state.Account) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	byProject, now := map[string][]narrowing{}, time.Now()
+	for _, n := range r.narrowings {
+		if now.Sub(n.at) >= reissueDelay {
+			byProject[n.pushed.Root.Project] = append(byProject[n.pushed.Root.Project], n)
+		}
+	}
+	for _, due := range byProject {
+		slices.SortFunc(due, func(a, b narrowing) int { return b.at.Compare(a.at) })
+		for _, n := range due[:min(len(due), max(1, reissueBatch/len(byProject)), reissueBatch-len(batch))] {
+			batch = append(batch, n.pushed)
 			delete(r.narrowings, n.pushed.Account)
 		}
 	}
-	return due, len(r.narrowings) > 0
+	return batch
 }
 
-// wasLoadedBefore relies on a subscription making every node of its cell load the account.
-func (r *Reconciler) wasLoadedBefore(n narrowing) bool {
-	since, isOpen := r.hooks.OpenSince(n.pushed.Account)
-	longBefore := n.at.Add(-loadedAfter)
-	return isOpen && since.Before(longBefore) && r.cluster.unchangedSince(longBefore) && !r.cluster.KnowsOfCells()
-}
-
-func (c *Cluster) unchangedSince(moment time.Time) bool {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.returnedAt.Before(moment)
+// wasLoaded reports whether no node can have been loading an account at a moment. That is known
+// only of a single node: another loads an account for its own clients, and not for this gateway.
+func (r *Reconciler) wasLoaded(account string, moment time.Time) bool {
+	since, isOpen := r.hooks.OpenSince(account)
+	return isOpen && moment.Sub(since) > loadedAfter && r.cluster.expected() == 1
 }
 
 func (r *Reconciler) reissue(ctx context.Context, due []*state.Account) error {
@@ -117,11 +108,11 @@ func (r *Reconciler) reissue(ctx context.Context, due []*state.Account) error {
 		isEverywhere[i] = !r.unconfirmed[pushed.Account]
 	}
 	r.mu.Unlock()
-	t, err := r.journal.Transact(ctx, func(t *state.Tx) (err error) {
+	t, err := r.journal.Transact(ctx, func(t *state.Tx) error {
 		for i, pushed := range due {
-			err = errors.Join(err, t.Reissue(pushed, isEverywhere[i]))
+			t.Reissue(pushed, isEverywhere[i])
 		}
-		return err
+		return nil
 	})
 	if err != nil {
 		return err

@@ -1,35 +1,55 @@
 package nodes
 
 import (
+	"slices"
+	"strconv"
 	"testing"
 	"time"
 
+	"github.com/scopewire/scopewire/address"
 	"github.com/scopewire/scopewire/internal/control/state"
 )
 
-func TestOnlyAnAccountThatEveryNodeHadLoadedIsSparedItsSecondUpdate(t *testing.T) {
-	const long, lately = time.Hour, loadedAfter / 2
+func TestOnlyASingleNodeIsKnownToHaveLoadedAnAccount(t *testing.T) {
 	for name, c := range map[string]struct {
-		pushed, opened, returned time.Duration // how long ago; opened is zero for never
-		hasCells, isDue, isKept  bool
+		nodes  int
+		opened time.Duration // how long ago, or zero for never
+		want   bool
 	}{
-		"just pushed":                    {pushed: -time.Minute, returned: long, isKept: true},
-		"not open here":                  {pushed: time.Second, returned: long, isDue: true},
-		"opened lately":                  {pushed: time.Second, opened: lately, returned: long, isDue: true},
-		"a node returned lately":         {pushed: time.Second, opened: long, returned: lately, isDue: true},
-		"a node returned after the push": {pushed: time.Minute, opened: long, returned: time.Second, isDue: true},
-		"there are other cells":          {pushed: time.Second, opened: long, returned: long, hasCells: true, isDue: true},
-		"a return may yet be noticed":    {pushed: reissueDelay, opened: long, returned: long, isKept: true},
-		"long loaded":                    {pushed: time.Minute, opened: long, returned: long},
+		"long open":     {1, time.Hour, true},
+		"just opened":   {1, loadedAfter / 2, false},
+		"not open here": {1, 0, false},
+		"on a cluster":  {3, time.Hour, false},
 	} {
 		now := time.Now()
-		cluster := &Cluster{returnedAt: now.Add(-c.returned)}
-		cluster.cells.Store(&Cells{})
-		cluster.foundCells.Store(c.hasCells)
-		r := NewReconciler(cluster, nil, Hooks{OpenSince: func(string) (time.Time, bool) { return now.Add(-c.opened), c.opened > 0 }})
-		r.narrowings["a"] = narrowing{&state.Account{Account: "a"}, now.Add(-c.pushed)}
-		if due, more := r.takeDue(); (len(due) == 1) != c.isDue || more != c.isKept {
-			t.Errorf("%s: %d are due, and more is %v", name, len(due), more)
+		r := NewReconciler(&Cluster{size: c.nodes}, nil, Hooks{OpenSince: func(string) (time.Time, bool) { return now.Add(-c.opened), c.opened > 0 }})
+		if got := r.wasLoaded("a", now); got != c.want {
+			t.Errorf("%s: got %v", name, got)
 		}
+	}
+}
+
+func TestASecondUpdateDoesNotWaitBehindALargeChange(t *testing.T) {
+	r := NewReconciler(&Cluster{}, nil, Hooks{})
+	push := func(account, project string, ago time.Duration) {
+		r.narrowings[account] = narrowing{&state.Account{Account: account, Root: address.Root{Project: project}}, time.Now().Add(-ago)}
+	}
+	for i := range 1000 {
+		push(strconv.Itoa(i), "large", time.Minute)
+	}
+	push("other project", "small", time.Hour)
+	push("later", "large", time.Second)
+	push("not due", "small", -time.Hour)
+	var first []string
+	for _, pushed := range r.takeDue() {
+		first = append(first, pushed.Account)
+	}
+	if !slices.Contains(first, "other project") || !slices.Contains(first, "later") || len(first) > reissueBatch {
+		t.Errorf("the first batch is %q", first)
+	}
+	for len(r.takeDue()) > 0 {
+	}
+	if _, kept := r.narrowings["not due"]; !kept || len(r.narrowings) != 1 {
+		t.Errorf("%d are left", len(r.narrowings))
 	}
 }

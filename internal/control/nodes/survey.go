@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
-	"time"
 )
 
 type nodeStats struct {
@@ -135,9 +134,6 @@ func (c *Cluster) survey(ctx context.Context) (surveyResult, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	result := c.compareLocked(got.stats)
-	if result.returned {
-		c.returnedAt = time.Now()
-	}
 	size := 0
 	for _, s := range got.stats {
 		if s.Server.JetStream && s.Server.Cluster == "" {

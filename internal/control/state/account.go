@@ -164,6 +164,7 @@ func (t *Tx) sign(root *rootRecord, account *natsauth.Account, record Account) (
 	if old != nil {
 		// Nodes that compare copies keep the later one, and cannot order a tie.
 		record.IssuedAt, record.Home = max(record.IssuedAt, old.IssuedAt+1), old.Home
+		record.CapturePaused = old.CapturePaused && !record.Deleted
 	} else if !record.Deleted {
 		record.Home = t.chooseHome(root)
 	}

@@ -9,8 +9,8 @@ import (
 
 // Some records matter to a root or project that their own keys do not name: API keys and
 // scopes' actors to their owner, links to the project at their far end, and imports to their
-// exporter too. An index finds them, and scopes by their externalId, so that an edit neither
-// costs what other tenants hold nor conflicts with their edits.
+// exporter too. An index finds them, scopes by their externalId and paused accounts, so that
+// an edit neither costs what other tenants hold nor conflicts with their edits.
 
 // belongingNames returns a record's names in that index.
 func belongingNames(k string, record any) (names []string) {
@@ -23,6 +23,10 @@ func belongingNames(k string, record any) (names []string) {
 	case *rootRecord:
 		if r.Scope.ExternalID != "" {
 			owners = append(owners, externalIDOwner(r.Name.Project, r.Scope.ExternalID))
+		}
+	case *Account:
+		if r.CapturePaused {
+			owners = append(owners, pausedOwner)
 		}
 	case *apiKeyRecord:
 		owners = append(owners, r.Key.owner())

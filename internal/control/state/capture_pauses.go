@@ -1,35 +1,39 @@
 package state
 
-import "github.com/scopewire/scopewire/address"
+import (
+	"strings"
 
-// capturePause takes the imports of capture out of a root's account, so that a flood of direct
-// publishes to history ends at the node where it arrives. The gateway that captures lifts it.
-type capturePause struct {
-	Account string `json:"account"`
-}
+	"github.com/scopewire/scopewire/address"
+)
 
-// PauseCapture pauses the capture of a root's direct publishes, or with false lets it go on.
-// While a gateway lives that would not know the record, it does not pause.
+// pausedOwner stands for an owner in the index of belongings, which lists the paused accounts under it.
+const pausedOwner = "_paused._"
+
+// PauseCapture takes the imports of capture out of a root's account, so that a flood of direct
+// publishes to history ends at the node where it arrives. With false it puts them back. It does
+// not pause while a gateway lives that would undo that.
 func (t *Tx) PauseCapture(account string, paused bool) error {
-	name, _ := t.RootOf(account)
-	switch {
-	case !paused:
-		t.delete(kindCapturePause, name.String(), account)
-	case t.liveAccount(name) == account && EveryGatewayHas(t.State, LevelTenantControl):
-		t.put(capturePause{Account: account}, kindCapturePause, name.String(), account)
+	old := AccountRecord(t.State, account)
+	if old == nil || old.Deleted || old.CapturePaused == paused || paused && !EveryGatewayHas(t.State, LevelTenantControl) {
+		return nil
 	}
-	_, err := t.SignAccounts([]address.Root{name})
+	next := *old
+	// A node that missed the end of a pause would go on dropping messages.
+	next.CapturePaused, next.Narrowed = paused, old.Narrowed || !paused
+	t.put(next, kindAccount, account)
+	_, err := t.SignAccounts([]address.Root{old.Root})
 	return err
 }
 
 // PausedCaptures lists the accounts whose capture is paused.
 func PausedCaptures(s *State) (accounts []string) {
-	for _, p := range under[capturePause](s, kindCapturePause) {
-		accounts = append(accounts, p.Account)
+	for _, k := range s.belongings(pausedOwner, kindAccount) {
+		accounts = append(accounts, strings.TrimPrefix(k, kindAccount+"."))
 	}
 	return accounts
 }
 
 func (s *State) isCapturePaused(root *Root) bool {
-	return s.record(key(kindCapturePause, root.ownKey())) != nil
+	stored := AccountRecord(s, root.Account)
+	return stored != nil && stored.CapturePaused
 }

@@ -54,6 +54,9 @@ func (s *State) companionOf(a *Allowance, now time.Time) *natsauth.Account {
 	if root.Limits.MaxConnections > 0 {
 		account.MaxConnections = root.Limits.MaxConnections + 2 // for the proxy, and a gateway's short logins
 	}
+	if a.Proxy.Clearing {
+		account.MaxConnections = 0
+	}
 	// An import cannot leave subjects out, so only naming the apps keeps the reserved ones away.
 	for _, app := range root.Apps() {
 		for _, subject := range root.Name.Subjects(app + "/#") {

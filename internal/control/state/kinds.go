@@ -118,12 +118,6 @@ func init() {
 			check: noCheck, deadlines: noDeadlines, prune: noPruning,
 			rootsGone: closeCompanionsOf, projectGone: outlivesProject, entries: noEntries,
 		},
-		kindCapturePause: {
-			empty: empty[capturePause], unseal: noSecrets, order: always(orderRevocations),
-			needsProject: no, shapesRules: never, recheck: recheckNobody, compare: noRights, sign: (*signingPlan).ownRoot,
-			check: noCheck, deadlines: noDeadlines, prune: noPruning,
-			rootsGone: underRoots(kindCapturePause), projectGone: outlivesProject, entries: noEntries,
-		},
 		kindFence: {
 			empty: empty[struct{}], unseal: noSecrets, order: always(orderRevocations),
 			needsProject: no, shapesRules: never, recheck: recheckNobody, compare: noRights, sign: noAccounts,

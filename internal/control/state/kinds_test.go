@@ -95,7 +95,6 @@ collectors: [{name: c, address: chat/#, to: q._}]`))
 	service, err := PrepareMint(t.Context(), x.State, TokenRequest{Root: "q.a", Actor: "ann", TTL: "48h"}, 4096)
 	x.AllowanceRoom = Capacity{Bytes: 1, Assets: 100}
 	check(t, errors.Join(err, errOf(x.MintRecorded(service)), x.concludeAllowances()))
-	x.put(capturePause{Account: root.Account}, kindCapturePause, root.ownKey())
 	for name := range kinds {
 		if x.count(name) == 0 && name != kindStaged {
 			t.Errorf("this test makes no record of the kind %s", name)

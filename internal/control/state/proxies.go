@@ -13,17 +13,33 @@ type Proxy struct {
 	// Signer names the signing key of that gateway's connection. Replacing it has NATS close the
 	// connection, which it would otherwise hold for minutes after the gateway froze or lost power.
 	Signer string `json:"signer"`
+	// Clearing has NATS close all of the companion's connections, until the next assignment.
+	Clearing bool `json:"clearing,omitzero"`
 }
 
 // AssignProxy gives a companion to a gateway, under a name that has never been used. It does
 // nothing if the companion has been assigned since it was seen.
 func (t *Tx) AssignProxy(seen *Allowance, gateway, name string) error {
 	a := get[Allowance](t.State, seen.key())
-	if a == nil || a.Proxy != seen.Proxy {
+	if a == nil || a.Proxy.Signer != seen.Proxy.Signer {
 		return nil
 	}
 	next := *a
 	next.Proxy = Proxy{Gateway: gateway, Signer: "proxy/" + name}
+	t.put(next, a.key())
+	return t.SignCompanion(&next)
+}
+
+// ClearForProxy is for a companion whose backends have taken the gateways' places under
+// maxConnections. NATS reserves no place for a user, and closes only what one node has too many.
+// Call AssignProxy once the nodes have the account.
+func (t *Tx) ClearForProxy(seen *Allowance) error {
+	a := get[Allowance](t.State, seen.key())
+	if a == nil || a.Proxy.Signer != seen.Proxy.Signer {
+		return nil
+	}
+	next := *a
+	next.Proxy.Clearing = true
 	t.put(next, a.key())
 	return t.SignCompanion(&next)
 }

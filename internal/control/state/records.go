@@ -30,7 +30,6 @@ const (
 	kindLiveGrants    = "livegrants"    // .<root>.<account key>
 	kindTokenKey      = "tokenkey"      // .<root>.<actor>.<id>
 	kindAllowance     = "allowance"     // .<root>.<account key>
-	kindCapturePause  = "capturepause"  // .<root>.<account key>
 	kindFence         = "fence"         // .<project>.<name>
 	kindCredential    = "credential"    // .<key id>
 	kindAPIKey        = "apikey"        // .<key id>
@@ -229,9 +228,11 @@ type Account struct {
 	Rank int `json:"rank,omitzero"`
 	// Home is the cell that was chosen at the root's first use, or "" for the first.
 	Home string `json:"home,omitzero"`
-	// Narrowed says that this version or an earlier one took something away, which a node may have
-	// stored and not applied. [Tx.Reissue] clears it.
+	// Narrowed says that this version or an earlier one took something away, or ended a pause, and
+	// that a node may have stored it without applying it. [Tx.Reissue] clears it.
 	Narrowed bool `json:"narrowed,omitzero"`
+	// CapturePaused is set by [Tx.PauseCapture]. An earlier release ignores it, and so ends the pause.
+	CapturePaused bool `json:"capturePaused,omitzero"`
 	// Deleted marks a tombstone: the account of a deleted root, which admits nobody.
 	// Erased says that none of its data is waiting to be erased.
 	Deleted bool `json:"deleted,omitzero"`
