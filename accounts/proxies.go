@@ -50,8 +50,8 @@ type duty struct {
 	// spent is a signing key that must be replaced, because NATS refuses it or may still hold
 	// a broken connection with it.
 	spent string
-	// isCrowded says that NATS refused the latest login for maxConnections.
-	isCrowded          bool
+	// crowded counts the logins in a row that NATS has refused for maxConnections.
+	crowded            int
 	failures           int
 	startedAt, retryAt time.Time
 }
@@ -147,13 +147,16 @@ func (p *proxies) startAll(ctx context.Context, duties []*duty) {
 // assign gives this gateway a signing key that works in each companion, unless it has one.
 func (p *proxies) assign(ctx context.Context, duties []*duty) error {
 	s, self := p.store, p.store.fleet.ID()
+	var crowded []*state.Allowance
 	for _, d := range duties {
-		// A first refusal may be for a gateway's own short logins.
-		if d.isCrowded && d.failures > 1 {
-			d.spent = d.allowance.Proxy.Signer
-			if err := s.commitAndPush(ctx, func(t *state.Tx) error { return t.ClearForProxy(d.allowance) }); err != nil {
-				return err
-			}
+		// The first refusals may be for gateways' own short logins.
+		if d.crowded > 2 {
+			crowded, d.crowded, d.spent = append(crowded, d.allowance), 0, d.allowance.Proxy.Signer
+		}
+	}
+	if crowded != nil {
+		if err := s.commitAndPush(ctx, func(t *state.Tx) error { return t.ClearForProxies(crowded) }); err != nil {
+			return err
 		}
 	}
 	return s.commitAndPush(ctx, func(t *state.Tx) (err error) {
@@ -185,7 +188,10 @@ func (p *proxies) start(ctx context.Context, d *duty) error {
 	if errors.Is(err, nats.ErrAuthorization) {
 		d.spent = a.Proxy.Signer
 	}
-	d.isCrowded, d.startedAt = errors.Is(err, nats.ErrMaxAccountConnectionsExceeded), time.Now()
+	d.crowded++
+	if !errors.Is(err, nats.ErrMaxAccountConnectionsExceeded) {
+		d.crowded, d.startedAt = 0, time.Now()
+	}
 	if err == nil {
 		d.proxy, err = jstream.StartProxy(conn, a.Companion, a.Limits.Replicated, p.turns)
 	}

@@ -3,6 +3,7 @@ package history
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -140,15 +141,37 @@ func (f *floods) outlast(ctx context.Context, account string) {
 		for began := time.Now(); time.Since(began) < length && ctx.Err() == nil; pause.For(ctx, floodSpan) {
 			f.in.loseAll(account)
 		}
-		before := drains.bytes()
-		// A gateway that stops may be the last, so it too tries to end the pause.
-		for !f.setPaused(context.WithoutCancel(ctx), account, false) && pause.For(ctx, floodSpan) {
-			f.in.loseAll(account)
-		}
-		if !drains.fillWithin(ctx, before+slowedBytes, floodSpan) {
+		if !f.comesBack(ctx, account, drains) {
 			return
 		}
 	}
+}
+
+// comesBack lifts a pause, and returns true as soon as the flood is seen again. Until every node
+// has lifted it, messages may still be lost.
+func (f *floods) comesBack(ctx context.Context, account string, drains *drains) bool {
+	// A gateway that stops may be the last, so it too tries once.
+	lifting, giveUp := context.WithCancel(context.WithoutCancel(ctx))
+	defer giveUp()
+	var lifter sync.WaitGroup
+	defer lifter.Wait()
+	var isLifted atomic.Bool
+	lifter.Go(func() {
+		for !f.setPaused(lifting, account, false) {
+			if lifting.Err() != nil || !pause.For(ctx, floodSpan) {
+				return
+			}
+		}
+		isLifted.Store(true)
+	})
+	for isLast := false; !isLast && ctx.Err() == nil; f.in.loseAll(account) {
+		isLast = isLifted.Load()
+		if drains.fillWithin(ctx, drains.bytes()+slowedBytes, floodSpan) {
+			giveUp()
+			return true
+		}
+	}
+	return false
 }
 
 // setPaused reports whether it succeeded. Without a pause, the drains take all of the flood.

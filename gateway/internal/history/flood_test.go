@@ -56,12 +56,16 @@ func TestAFloodIsPausedUntilItSlowsOrTheGatewayStops(t *testing.T) {
 	var goesOn, failsOnce atomic.Bool
 	f.configure = func(c *Config) {
 		c.Paused = func() []string { return nil }
-		c.Pause = func(_ context.Context, account string, paused bool) error {
+		c.Pause = func(ctx context.Context, account string, paused bool) error {
 			if account != acme {
 				t.Errorf("%s was paused", account)
 			}
-			if !paused && goesOn.Load() {
-				floodDrains(t, conn)
+			// The flood keeps the end of its pause from being confirmed.
+			for !paused && goesOn.Load() && ctx.Err() == nil {
+				_ = conn.Publish(capturePrefix+acme+".$no.history", make([]byte, 512<<10)) // without these the test fails
+			}
+			if errors.Is(ctx.Err(), context.DeadlineExceeded) {
+				return ctx.Err()
 			}
 			changes <- paused
 			if !paused && failsOnce.Swap(false) {
@@ -95,15 +99,6 @@ func TestAFloodIsPausedUntilItSlowsOrTheGatewayStops(t *testing.T) {
 	goesOn.Store(false)
 	s.Close()
 	want(false)
-}
-
-// floodDrains sends so much that the drains have read more than slowedBytes before it returns.
-func floodDrains(t *testing.T, conn *nats.Conn) {
-	for range 4 * floodBytes / (512 << 10) {
-		if err := conn.Publish(capturePrefix+acme+".$no.history", make([]byte, 512<<10)); err != nil {
-			t.Error(err)
-		}
-	}
 }
 
 func TestOnlyWhatCameLatelyMakesAFlood(t *testing.T) {

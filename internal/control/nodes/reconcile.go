@@ -40,7 +40,8 @@ type Reconciler struct {
 	held map[string]bool
 	// unconfirmed holds the accounts that some node may lack, or hold in another version.
 	unconfirmed map[string]bool
-	narrowings  map[string]narrowing
+	// narrowings holds the versions that have just been pushed, and need a second.
+	narrowings []*state.Account
 }
 
 // Hooks tell a gateway what a Reconciler does. All must be set.
@@ -57,7 +58,7 @@ type Hooks struct {
 func NewReconciler(cluster *Cluster, j *journal.Journal, hooks Hooks) *Reconciler {
 	return &Reconciler{
 		cluster: cluster, journal: j, hooks: hooks, unconfirmed: map[string]bool{},
-		pushing: limit.NewShares(limit.Bounds{PerKey: 1}), held: map[string]bool{}, narrowings: map[string]narrowing{}, narrowed: make(chan struct{}, 1),
+		pushing: limit.NewShares(limit.Bounds{PerKey: 1}), held: map[string]bool{}, narrowed: make(chan struct{}, 1),
 		checkAll: make(chan struct{}, 1), checkUnconfirmed: make(chan struct{}, 1), eraseAll: make(chan struct{}, 1),
 	}
 }

@@ -3,6 +3,7 @@ package nodes
 import (
 	"context"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/scopewire/scopewire/internal/control/state"
@@ -19,79 +20,45 @@ const (
 	// loadedAfter is how long after this gateway's own login the loads of others' have ended too.
 	loadedAfter = 2 * time.Second
 
+	// The accounts that are pushed within reissueRound are signed again together.
 	reissueRound = 50 * time.Millisecond
-	reissueBatch = 32
+	reissueBatch = 100
 )
-
-// narrowing is the latest push of an account that may need a second.
-type narrowing struct {
-	pushed *state.Account
-	at     time.Time
-}
 
 func (r *Reconciler) noteNarrowed(pushed *state.Account) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if !pushed.OlderThan(r.narrowings[pushed.Account].issuedAt()) {
-		r.narrowings[pushed.Account] = narrowing{pushed, time.Now()}
-		pause.Wake(r.narrowed)
-	}
+	r.narrowings = append(r.narrowings, pushed)
+	pause.Wake(r.narrowed)
 }
 
-func (n narrowing) issuedAt() int64 {
-	if n.pushed == nil {
-		return 0
-	}
-	return n.pushed.IssuedAt
-}
-
-// KeepReissuing sends the second updates, until ctx ends.
+// KeepReissuing sends the second updates, until ctx ends. They have no queue, so that none
+// waits behind a large change or a slow node. They come only as fast as the first ones did.
 func (r *Reconciler) KeepReissuing(ctx context.Context) {
-	for {
+	var batches sync.WaitGroup
+	defer batches.Wait()
+	for pause.For(ctx, reissueRound) {
 		select {
 		case <-ctx.Done():
 			return
 		case <-r.narrowed:
 		}
-		for r.hasNarrowings() && ctx.Err() == nil {
-			batch := r.takeDue()
-			if len(batch) == 0 {
-				pause.For(ctx, reissueRound)
-			} else if err := r.reissue(ctx, batch); err != nil {
-				r.cluster.log.Debug("cannot sign accounts a second time yet", "error", err)
-				for _, pushed := range batch {
-					r.noteNarrowed(pushed)
+		r.mu.Lock()
+		pushed := r.narrowings
+		r.narrowings = nil
+		r.mu.Unlock()
+		for batch := range slices.Chunk(pushed, reissueBatch) {
+			batches.Go(func() {
+				for pause.For(ctx, reissueDelay) {
+					err := r.reissue(ctx, batch)
+					if err == nil {
+						return
+					}
+					r.cluster.log.Debug("cannot sign accounts a second time yet", "error", err)
 				}
-			}
+			})
 		}
 	}
-}
-
-func (r *Reconciler) hasNarrowings() bool {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return len(r.narrowings) > 0
-}
-
-// takeDue returns a batch of accounts to reissue now. Projects take turns, each with its latest
-// first, so that one revocation does not wait behind a change of thousands of roots.
-func (r *Reconciler) takeDue() (batch []*state.Account) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	byProject, now := map[string][]narrowing{}, time.Now()
-	for _, n := range r.narrowings {
-		if now.Sub(n.at) >= reissueDelay {
-			byProject[n.pushed.Root.Project] = append(byProject[n.pushed.Root.Project], n)
-		}
-	}
-	for _, due := range byProject {
-		slices.SortFunc(due, func(a, b narrowing) int { return b.at.Compare(a.at) })
-		for _, n := range due[:min(len(due), max(1, reissueBatch/len(byProject)), reissueBatch-len(batch))] {
-			batch = append(batch, n.pushed)
-			delete(r.narrowings, n.pushed.Account)
-		}
-	}
-	return batch
 }
 
 // wasLoaded reports whether no node can have been loading an account at a moment. That is known
@@ -101,16 +68,16 @@ func (r *Reconciler) wasLoaded(account string, moment time.Time) bool {
 	return isOpen && moment.Sub(since) > loadedAfter && r.cluster.expected() == 1
 }
 
-func (r *Reconciler) reissue(ctx context.Context, due []*state.Account) error {
+func (r *Reconciler) isConfirmed(account string) bool {
 	r.mu.Lock()
-	isEverywhere := make([]bool, len(due))
-	for i, pushed := range due {
-		isEverywhere[i] = !r.unconfirmed[pushed.Account]
-	}
-	r.mu.Unlock()
+	defer r.mu.Unlock()
+	return !r.unconfirmed[account]
+}
+
+func (r *Reconciler) reissue(ctx context.Context, due []*state.Account) error {
 	t, err := r.journal.Transact(ctx, func(t *state.Tx) error {
-		for i, pushed := range due {
-			t.Reissue(pushed, isEverywhere[i])
+		for _, pushed := range due {
+			t.Reissue(pushed, r.isConfirmed(pushed.Account))
 		}
 		return nil
 	})
@@ -121,9 +88,11 @@ func (r *Reconciler) reissue(ctx context.Context, due []*state.Account) error {
 	if _, err := r.eachAccount(ctx, written, pushesAtOnce, r.pushLatest); err != nil {
 		r.CheckAllSoon()
 	}
-	// Signing takes in any change that had yet to be signed, and then this was its first push.
+	// This push was itself a first one if it took in a change that had yet to be signed, or reached
+	// a node that the one before did not.
 	for _, pushed := range due {
-		if now := r.stored(pushed.Account); now != nil && now.Narrowed && now.Digest != pushed.Digest && slices.Contains(written, now.Account) {
+		now := r.stored(pushed.Account)
+		if now != nil && now.Narrowed && slices.Contains(written, now.Account) && (now.Digest != pushed.Digest || r.isConfirmed(now.Account)) {
 			r.noteNarrowed(now)
 		}
 	}

@@ -1,13 +1,8 @@
 package nodes
 
 import (
-	"slices"
-	"strconv"
 	"testing"
 	"time"
-
-	"github.com/scopewire/scopewire/address"
-	"github.com/scopewire/scopewire/internal/control/state"
 )
 
 func TestOnlyASingleNodeIsKnownToHaveLoadedAnAccount(t *testing.T) {
@@ -26,30 +21,5 @@ func TestOnlyASingleNodeIsKnownToHaveLoadedAnAccount(t *testing.T) {
 		if got := r.wasLoaded("a", now); got != c.want {
 			t.Errorf("%s: got %v", name, got)
 		}
-	}
-}
-
-func TestASecondUpdateDoesNotWaitBehindALargeChange(t *testing.T) {
-	r := NewReconciler(&Cluster{}, nil, Hooks{})
-	push := func(account, project string, ago time.Duration) {
-		r.narrowings[account] = narrowing{&state.Account{Account: account, Root: address.Root{Project: project}}, time.Now().Add(-ago)}
-	}
-	for i := range 1000 {
-		push(strconv.Itoa(i), "large", time.Minute)
-	}
-	push("other project", "small", time.Hour)
-	push("later", "large", time.Second)
-	push("not due", "small", -time.Hour)
-	var first []string
-	for _, pushed := range r.takeDue() {
-		first = append(first, pushed.Account)
-	}
-	if !slices.Contains(first, "other project") || !slices.Contains(first, "later") || len(first) > reissueBatch {
-		t.Errorf("the first batch is %q", first)
-	}
-	for len(r.takeDue()) > 0 {
-	}
-	if _, kept := r.narrowings["not due"]; !kept || len(r.narrowings) != 1 {
-		t.Errorf("%d are left", len(r.narrowings))
 	}
 }

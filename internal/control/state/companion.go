@@ -54,7 +54,7 @@ func (s *State) companionOf(a *Allowance, now time.Time) *natsauth.Account {
 	if root.Limits.MaxConnections > 0 {
 		account.MaxConnections = root.Limits.MaxConnections + 2 // for the proxy, and a gateway's short logins
 	}
-	if a.Proxy.Clearing {
+	if a.Proxy.Clearing && len(signers) > 0 {
 		account.MaxConnections = 0
 	}
 	// An import cannot leave subjects out, so only naming the apps keeps the reserved ones away.

@@ -1,6 +1,7 @@
 package state
 
 import (
+	"errors"
 	"iter"
 	"slices"
 
@@ -30,25 +31,26 @@ func (t *Tx) AssignProxy(seen *Allowance, gateway, name string) error {
 	return t.SignCompanion(&next)
 }
 
-// ClearForProxy is for a companion whose backends have taken the gateways' places under
+// ClearForProxies is for companions whose backends have taken the gateways' places under
 // maxConnections. NATS reserves no place for a user, and closes only what one node has too many.
-// Call AssignProxy once the nodes have the account.
-func (t *Tx) ClearForProxy(seen *Allowance) error {
-	a := get[Allowance](t.State, seen.key())
-	if a == nil || a.Proxy.Signer != seen.Proxy.Signer {
-		return nil
+// Call AssignProxy once the nodes have the accounts.
+func (t *Tx) ClearForProxies(crowded []*Allowance) (err error) {
+	for _, seen := range crowded {
+		if a := get[Allowance](t.State, seen.key()); a != nil && a.Proxy.Signer == seen.Proxy.Signer {
+			next := *a
+			next.Proxy.Clearing = true
+			t.put(next, a.key())
+			err = errors.Join(err, t.SignCompanion(&next))
+		}
 	}
-	next := *a
-	next.Proxy.Clearing = true
-	t.put(next, a.key())
-	return t.SignCompanion(&next)
+	return err
 }
 
 // EnsureProxy is AssignProxy for a root's companion, unless it has a live gateway. A mint
 // calls it so that one update of the account brings both the token's key and the proxy's.
 func (t *Tx) EnsureProxy(root address.Root, gateway, name string) error {
 	a := AllowanceOf(t.State, root, t.liveAccount(root))
-	if a == nil || a.Proxy.Gateway != "" && t.record(key(kindGateway, a.Proxy.Gateway)) != nil {
+	if a == nil || a.Proxy.Gateway != "" && !a.Proxy.Clearing && t.record(key(kindGateway, a.Proxy.Gateway)) != nil {
 		return nil
 	}
 	return t.AssignProxy(a, gateway, name)

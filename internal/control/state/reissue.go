@@ -17,6 +17,7 @@ func (t *Tx) Reissue(pushed *Account, isEverywhere bool) {
 	}
 	// One account must not hold up the others of the transaction.
 	if err := t.reissue(old, isEverywhere); err != nil {
+		t.put(*old, kindAccount, old.Account)
 		t.log.Error("an account could not be signed a second time", "root", old.Root, "error", err)
 	}
 }
@@ -31,9 +32,7 @@ func (t *Tx) reissue(old *Account, isEverywhere bool) error {
 		var err error
 		next.IssuedAt, next.Generation = max(t.now.Unix(), old.IssuedAt+1), t.keys.Generation
 		next.JWT, err = t.keys.SignAgain(old.JWT, next.IssuedAt)
-		if err == nil {
-			t.put(next, kindAccount, account)
-		}
+		t.put(next, kindAccount, account)
 		return err
 	}
 	if root, err := t.Root(old.Root); err == nil && root.Account == account {
