@@ -2,6 +2,7 @@ package accounts
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"time"
@@ -12,6 +13,7 @@ import (
 	"github.com/scopewire/scopewire/internal/control"
 	"github.com/scopewire/scopewire/internal/control/nodes"
 	"github.com/scopewire/scopewire/internal/control/state"
+	"github.com/scopewire/scopewire/internal/jsapi"
 	"github.com/scopewire/scopewire/internal/jstream"
 	"github.com/scopewire/scopewire/internal/pause"
 )
@@ -38,7 +40,8 @@ func (s *Store) allowanceRoom() state.Capacity {
 }
 
 // inCompanion has the live nodes hold the companion's current JWT, and logs in there. The
-// system user may not look into accounts or purge them.
+// system user may not look into accounts or purge them. Where backends have left no place for
+// that login, the gateway that has the proxy uses its connection.
 func (s *Store) inCompanion(ctx context.Context, a *state.Allowance, do func(context.Context, *nats.Conn) error) error {
 	ctx, cancel := context.WithTimeout(ctx, companionPatience)
 	defer cancel()
@@ -49,7 +52,10 @@ func (s *Store) inCompanion(ctx context.Context, a *state.Allowance, do func(con
 	if err := s.reconciler.Repair(ctx, a.Companion); err != nil {
 		return err
 	}
-	conn, err := s.cluster.InFirstCell(s.dial)(s.companionUser(a.Account), nats.NoReconnect())
+	conn, err := s.cluster.InFirstCell(s.dial)(s.companionUser(a.Account), gatewayInbox(), nats.NoReconnect())
+	if proxy := s.proxies.connOf(a.Companion); proxy != nil && errors.Is(err, nats.ErrMaxAccountConnectionsExceeded) {
+		return do(ctx, proxy)
+	}
 	if err != nil {
 		return err
 	}
@@ -69,7 +75,7 @@ func (s *Store) loadCompanion(ctx context.Context, name address.Root) {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	isLoaded := func(node nats.Option) bool {
-		conn, err := s.dial(s.companionUser(root.Account), node, nats.NoReconnect(), nats.Timeout(patience))
+		conn, err := s.dial(s.companionUser(root.Account), node, gatewayInbox(), nats.NoReconnect(), nats.Timeout(patience))
 		if err != nil {
 			return errors.Is(err, nats.ErrMaxAccountConnectionsExceeded)
 		}
@@ -96,6 +102,9 @@ func (s *Store) loadCompanion(ctx context.Context, name address.Root) {
 func (s *Store) companionUser(rootAccount string) nats.Option {
 	return nats.UserJWTAndSeed(state.CompanionSecret(s.keys, rootAccount).GatewayUser(0))
 }
+
+// gatewayInbox keeps a companion's backends from reading or forging what NATS answers a gateway.
+func gatewayInbox() nats.Option { return nats.CustomInboxPrefix(jsapi.Inbox + rand.Text()) }
 
 // eraseStreams deletes the streams of a deleted root, if it had an allowance.
 func (s *Store) eraseStreams(ctx context.Context, account string) error {

@@ -41,6 +41,8 @@ type proxies struct {
 	warnings rate.Sometimes
 	// duties belongs to keep. It goes by the companion's public key.
 	duties map[string]*duty
+	// conns holds the *nats.Conn of each duty's latest proxy, by the same key.
+	conns sync.Map
 }
 
 // duty is a companion that this gateway should serve.
@@ -104,7 +106,17 @@ func (p *proxies) listDuties(roster fleet.Roster) {
 		if d.proxy != nil && p.duties[companion] != d {
 			d.proxy.Close()
 		}
+		if p.duties[companion] != d {
+			p.conns.Delete(companion)
+		}
 	}
+}
+
+// connOf returns the connection of this gateway's proxy in a companion, or nil. Any goroutine may call it.
+func (p *proxies) connOf(companion string) *nats.Conn {
+	stored, _ := p.conns.Load(companion)
+	conn, _ := stored.(*nats.Conn)
+	return conn
 }
 
 // unserved returns the duties whose proxy should be started now.
@@ -184,7 +196,7 @@ func (p *proxies) start(ctx context.Context, d *duty) error {
 		}
 	}
 	token, seed := state.CompanionSecret(s.keys, a.Account).ProxyUser(a.Proxy.Signer)
-	conn, err := s.cluster.InFirstCell(s.dial)(append(nodes.Lasting(s.fleet.Name()+" proxy", token, seed), nats.NoReconnect())...)
+	conn, err := s.cluster.InFirstCell(s.dial)(append(nodes.Lasting(s.fleet.Name()+" proxy", token, seed), gatewayInbox(), nats.NoReconnect())...)
 	if errors.Is(err, nats.ErrAuthorization) {
 		d.spent = a.Proxy.Signer
 	}
@@ -193,6 +205,7 @@ func (p *proxies) start(ctx context.Context, d *duty) error {
 		d.crowded, d.startedAt = 0, time.Now()
 	}
 	if err == nil {
+		p.conns.Store(a.Companion, conn)
 		d.proxy, err = jstream.StartProxy(conn, a.Companion, a.Limits.Replicated, p.turns)
 	}
 	return err

@@ -199,18 +199,23 @@ func TestAnotherGatewayTakesOverABackendsCalls(t *testing.T) {
 	backend.awaitAPI()
 }
 
-func TestBackendsThatTookTheProxysPlaceMakeRoomForIt(t *testing.T) {
+func TestBackendsCannotKeepGatewaysOutOfACompanion(t *testing.T) {
 	gw, node := startWarehouse(t)
 	asAdmin(t, gw, "PATCH /v1/projects/p/scopes/a", `{"limits": {"maxConnections": 1}}`).want(200)
 	first := openStreams(t, gw, "p.a")
 	first.add(jetstream.StreamConfig{Name: "jobs"})
-	gw.Stop()
-	for range 2 {
+	takeAPlace := func() {
 		natstest.Eventually(t, "a backend to take a gateway's place", func() bool {
 			_, err := natstest.TryDirect(t, node.URL(), first.token.Token, first.token.InboxPrefix)
 			return err == nil
 		})
 	}
+	takeAPlace()
+	asAdmin(t, gw, "PATCH /v1/projects/p/scopes/a", `{"limits": {"jetstream": {"maxBytes": 1000}}}`).want(200)
+	awaitSetAside(t, gw, func(bytes int64) bool { return bytes == 1_001_000 })
+
+	gw.Stop()
+	takeAPlace()
 	gw.Resume()
 	first.WaitClosed()
 	back := openStreams(t, gw, "p.a")

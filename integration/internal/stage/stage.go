@@ -66,7 +66,9 @@ type Stage struct {
 // New returns a stage that has not started.
 func New(host suite.Host, settings Settings) *Stage {
 	ctx, cancel := context.WithTimeout(host.Context(), timeLimit)
-	s := &Stage{Host: host, Settings: settings, ctx: ctx, http: &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: workers}}}
+	// A gateway closes a connection that has sent nothing in its first ten seconds, as a spare one has not.
+	transport := &http.Transport{MaxIdleConnsPerHost: workers, IdleConnTimeout: 5 * time.Second}
+	s := &Stage{Host: host, Settings: settings, ctx: ctx, http: &http.Client{Transport: transport}}
 	host.Cleanup(cancel)
 	host.Cleanup(s.http.CloseIdleConnections)
 	if s.Layout == Embedded {
