@@ -131,6 +131,9 @@ cluster {
     {{- end}}
   ]
   {{- end}}
+  # NATS imports these two subjects into every account, and an answer can be aimed at them.
+  # This keeps them off the route that revocations take. Each node still answers its own clients.
+  permissions { import { deny: ["$SYS.REQ.ACCOUNT.*.CONNZ", "$SYS.REQ.ACCOUNT.*.STATZ"] } }
   routes: [
     {{- range .Routes}}
     {{q (print "nats://route:" $.RoutePassword "@" .)}}

@@ -55,7 +55,8 @@ func systemRouteBytes(t *testing.T, cluster *natstest.Cluster) (sent int64) {
 func TestABackendsCallsPassThroughAGateway(t *testing.T) {
 	t.Parallel()
 	cluster := natstest.Operator(t, 3)
-	gw := gatewaytest.Start(t, gatewaytest.On(cluster))
+	var log natstest.Log
+	gw := gatewaytest.Start(t, gatewaytest.On(cluster), logTo(&log))
 	gw.Apply(strings.ReplaceAll(warehouse, "maxBytes: 1000000", "maxBytes: 9000000"))
 	backend, ctx := openStreams(t, gw, "p.a"), t.Context()
 	large := bytes.Repeat([]byte("x"), 900_000)
@@ -85,8 +86,27 @@ func TestABackendsCallsPassThroughAGateway(t *testing.T) {
 		if _, err := backend.js.Stream(ctx, "missing"); !errors.Is(err, jetstream.ErrStreamNotFound) {
 			t.Errorf("got %v for a missing stream", err)
 		}
-		if _, err := backend.Request("$JS.API.DIRECT.GET.missing", nil, 10*time.Second); !errors.Is(err, nats.ErrNoResponders) {
-			t.Errorf("got %v for a read of a missing stream", err)
+		if entry, err := bucket.Get(ctx, "plan.name"); err != nil || string(entry.Value()) != "gold" {
+			t.Errorf("the key was not read: %v", err)
+		}
+		if _, err := bucket.Get(ctx, "missing"); !errors.Is(err, jetstream.ErrKeyNotFound) {
+			t.Errorf("got %v for a missing key", err)
+		}
+	})
+
+	t.Run("gets that do not wait are all answered, a batch too", func(t *testing.T) {
+		const gets = 500
+		answers := backend.Listen("gets")
+		for range gets {
+			check(t, backend.PublishRequest("$JS.API.DIRECT.GET.KV_settings", "gets", []byte(`{"seq": 1}`)))
+		}
+		check(t, backend.PublishRequest("$JS.API.DIRECT.GET.KV_settings", "gets", []byte(`{"multi_last": ["$KV.settings.>"]} `)))
+		for i := range gets + 2 {
+			answer, err := answers.NextMsg(10 * time.Second)
+			check(t, err)
+			if isEnd := answer.Header.Get("Status") == "204"; isEnd != (i > gets) || !isEnd && string(answer.Data) != "gold" {
+				t.Fatalf("answer %d is %q, with %v", i, answer.Data, answer.Header)
+			}
 		}
 	})
 
@@ -124,14 +144,35 @@ func TestABackendsCallsPassThroughAGateway(t *testing.T) {
 		if sent := systemRouteBytes(t, cluster) - before; sent > 2*int64(len(large)) {
 			t.Errorf("the nodes sent each other %d bytes", sent)
 		}
+		if strings.Contains(log.String(), "Permissions Violation") {
+			t.Errorf("the backend has written to the log:\n%s", &log)
+		}
 	})
 
-	t.Run("reads outlast updates of the account, and need no gateway", func(t *testing.T) {
+	t.Run("so does what a stream sends to the system account", func(t *testing.T) {
+		before := systemRouteBytes(t, cluster)
+		for _, question := range []string{"ACCOUNT.PING.STATZ", "ACCOUNT.PING.CONNZ", "SERVER.PING.CONNZ", "USER.INFO"} {
+			echo, err := stream.CreateConsumer(ctx, jetstream.ConsumerConfig{Name: "echo", AckPolicy: jetstream.AckNonePolicy})
+			check(t, err)
+			cluster.AwaitInterest()
+			check(t, backend.PublishRequest("$JS.API.CONSUMER.MSG.NEXT.jobs.echo", "$SYS.REQ."+question, nil))
+			natstest.Eventually(t, "the delivery to "+question, func() bool {
+				info, err := echo.Info(ctx)
+				return err == nil && info.NumPending == 0
+			})
+			check(t, stream.DeleteConsumer(ctx, "echo"))
+		}
+		if sent := systemRouteBytes(t, cluster) - before; sent > int64(len(large)) {
+			t.Errorf("the nodes sent each other %d bytes", sent)
+		}
+	})
+
+	t.Run("pulls outlast updates of the account, and need no gateway", func(t *testing.T) {
 		gw.Mint(accounts.TokenRequest{Root: "p.a", Actor: "second", Grants: pubSub("#"), JetStream: true})
 		gw.Stop()
 		cluster.AwaitInterest()
-		if entry, err := bucket.Get(ctx, "plan.name"); err != nil || string(entry.Value()) != "gold" {
-			t.Errorf("the key was not read: %v", err)
+		if _, err := bucket.Get(ctx, "plan.name"); !errors.Is(err, nats.ErrNoResponders) {
+			t.Errorf("got %v for a get that no gateway has passed on", err)
 		}
 		job, err := worker.Next()
 		check(t, err)

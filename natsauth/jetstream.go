@@ -30,19 +30,17 @@ func (l *StorageLimits) apply(to *jwt.OperatorLimits) {
 }
 
 // divertAPI sends the account's calls of JetStream's API to a gateway, as [jsapi] describes.
-// NATS tries mappings in no fixed order, so none can leave the reads out. The account imports
+// NATS tries mappings in no fixed order, so none can leave the pulls out. The account imports
 // those back from itself.
 func divertAPI(account *jwt.AccountClaims, secret Secret) {
 	account.AddMapping(jsapi.Real+">", jwt.WeightedMapping{Subject: jsapi.Asked + ">"})
 	account.AddMapping(jsapi.Unlimited+">", jwt.WeightedMapping{Subject: jsapi.Real + ">"})
-	for _, calls := range jsapi.Reads() {
-		asked := jwt.Subject(jsapi.Asked + calls)
-		account.Exports.Add(&jwt.Export{Subject: asked, Type: jwt.Stream, TokenReq: true})
-		account.Imports.Add(&jwt.Import{
-			Account: account.Subject, Subject: asked, LocalSubject: jwt.RenamingSubject(jsapi.Real + calls), Type: jwt.Stream,
-			Token: secret.Activation(GatewaySigner, account.Subject, Export{Subject: string(asked), OfferedAt: account.IssuedAt}, 0),
-		})
-	}
+	const asked = jsapi.Asked + jsapi.Pulls
+	account.Exports.Add(&jwt.Export{Subject: asked, Type: jwt.Stream, TokenReq: true})
+	account.Imports.Add(&jwt.Import{
+		Account: account.Subject, Subject: asked, LocalSubject: jsapi.Real + jsapi.Pulls, Type: jwt.Stream,
+		Token: secret.Activation(GatewaySigner, account.Subject, Export{Subject: asked, OfferedAt: account.IssuedAt}, 0),
+	})
 }
 
 // jetStreamPermissions are for an account that holds one tenant's streams. The account is what

@@ -46,11 +46,11 @@ type Call struct {
 	Size int
 }
 
-// Reads are the calls that fetch messages. They go straight to their stream or consumer, within
-// the account, so they need no gateway.
-func Reads() []string { return []string{"DIRECT.GET.>", "CONSUMER.MSG.NEXT.*.*"} }
+// Pulls matches the calls that fetch a consumer's messages. They go straight to it, within the
+// account, so they need no gateway.
+const Pulls = "CONSUMER.MSG.NEXT.*.*"
 
-// Proxied are the calls that a gateway listens for. None matches a call twice, or one of Reads.
+// Proxied are the calls that a gateway answers. None matches a call twice, or one of Pulls or Gets.
 func Proxied() []string {
 	return []string{"INFO", "STREAM.>", "CONSUMER.*.*", "CONSUMER.*.*.*", "CONSUMER.CREATE.*.*.>", "CONSUMER.DURABLE.CREATE.*.*"}
 }

@@ -1,6 +1,7 @@
 package jstream
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -46,7 +47,7 @@ type Proxy struct {
 	conn       *nats.Conn
 	account    string
 	replicated bool
-	own        *limit.Shares
+	own, gets  *limit.Shares
 	places     *limit.Shares
 	subs       []*nats.Subscription
 	// waiting holds a value for each call that has been taken and not finished.
@@ -63,21 +64,31 @@ type Proxy struct {
 func StartProxy(conn *nats.Conn, account string, replicated bool, turns ProxyTurns) (*Proxy, error) {
 	p := &Proxy{
 		conn: conn, account: account, replicated: replicated, places: turns.places,
-		own: limit.NewShares(limit.Bounds{PerKey: rootCalls}), waiting: make(chan struct{}, maxWaitingCalls),
+		own: limit.NewShares(limit.Bounds{PerKey: rootCalls}), gets: limit.NewShares(limit.Bounds{PerKey: rootGets}),
+		waiting: make(chan struct{}, maxWaitingCalls),
 	}
 	p.ctx, p.cancel = context.WithCancel(context.Background())
+	// A backend can cause such errors at will, by a flood or a forbidden reply subject, and must not fill the log.
+	conn.SetErrorHandler(func(*nats.Conn, *nats.Subscription, error) {})
+	// Gets come first, so that a proxy that answers the probe takes them too.
+	err := p.listen(jsapi.Gets, maxUnreadGets, p.passGet)
 	for _, calls := range jsapi.Proxied() {
-		sub, err := conn.QueueSubscribe(jsapi.Asked+calls, "gateways", p.receive)
-		if err == nil {
-			err = sub.SetPendingLimits(maxUnreadCalls, maxUnreadBytes)
-		}
-		if err != nil {
-			p.Close()
-			return nil, err
-		}
-		p.subs = append(p.subs, sub)
+		err = cmp.Or(err, p.listen(calls, maxUnreadCalls, p.receive))
+	}
+	if err != nil {
+		p.Close()
+		return nil, err
 	}
 	return p, nil
+}
+
+func (p *Proxy) listen(calls string, maxUnread int, receive nats.MsgHandler) error {
+	sub, err := p.conn.QueueSubscribe(jsapi.Asked+calls, "gateways", receive)
+	if err != nil {
+		return err
+	}
+	p.subs = append(p.subs, sub)
+	return sub.SetPendingLimits(maxUnread, maxUnreadBytes)
 }
 
 // IsBroken reports whether the connection has closed.
@@ -102,8 +113,8 @@ func (p *Proxy) Close() {
 }
 
 func (p *Proxy) receive(msg *nats.Msg) {
-	call := strings.TrimPrefix(msg.Subject, jsapi.Asked)
-	if refusal := jsapi.Check(jsapi.Call{Name: call, Reply: msg.Reply, Body: msg.Data, Size: msg.Size()}, p.replicated); refusal != nil {
+	call := callOf(msg)
+	if refusal := jsapi.Check(call, p.replicated); refusal != nil {
 		answer(msg, refusal.Answer())
 		return
 	}
@@ -113,14 +124,33 @@ func (p *Proxy) receive(msg *nats.Msg) {
 		answer(msg, tooManyCalls)
 		return
 	}
+	p.start(func() {
+		defer func() { <-p.waiting }()
+		p.pass(call.Name, msg)
+	})
+}
+
+// start runs a call in the background, unless the proxy has been closed.
+func (p *Proxy) start(call func()) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.ctx.Err() == nil {
-		p.calls.Go(func() {
-			defer func() { <-p.waiting }()
-			p.pass(call, msg)
-		})
+		p.calls.Go(call)
 	}
+}
+
+func callOf(msg *nats.Msg) jsapi.Call {
+	return jsapi.Call{Name: strings.TrimPrefix(msg.Subject, jsapi.Asked), Reply: msg.Reply, Body: msg.Data, Size: msg.Size()}
+}
+
+// passedOn returns a backend's call as JetStream gets it, without a reply subject. It keeps one
+// header. Others could tell NATS who is asking, or where to send a trace.
+func passedOn(call string, msg *nats.Msg) *nats.Msg {
+	request := &nats.Msg{Subject: jsapi.Unlimited + call, Data: msg.Data}
+	if level := msg.Header.Get(levelHeader); level != "" {
+		request.Header = nats.Header{levelHeader: {level}}
+	}
+	return request
 }
 
 var tooManyCalls = jsapi.TooMany(fmt.Sprintf("a root's calls of JetStream's API run %d at a time, and %d may wait, for %v", rootCalls, maxWaitingCalls, callWait)).Answer()
@@ -137,11 +167,7 @@ func (p *Proxy) pass(call string, msg *nats.Msg) {
 		return
 	}
 	defer endTurn()
-	// Other headers could tell NATS who is asking, or where to send a trace.
-	request := &nats.Msg{Subject: jsapi.Unlimited + call, Data: msg.Data}
-	if level := msg.Header.Get(levelHeader); level != "" {
-		request.Header = nats.Header{levelHeader: {level}}
-	}
+	request := passedOn(call, msg)
 	reply, err := p.ask(waiting, request)
 	// A node takes no calls while it loads or updates the account.
 	for errors.Is(err, nats.ErrNoResponders) && pause.For(waiting, 20*time.Millisecond) {

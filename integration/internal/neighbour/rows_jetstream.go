@@ -6,15 +6,18 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"fmt"
 	"strconv"
 	"time"
 
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/scopewire/scopewire/address"
 	"github.com/scopewire/scopewire/client"
 	"github.com/scopewire/scopewire/integration/internal/rig"
 	"github.com/scopewire/scopewire/integration/internal/stage"
+	"github.com/scopewire/scopewire/internal/pause"
 	"github.com/scopewire/scopewire/internal/project"
 )
 
@@ -195,5 +198,66 @@ func apiFlood(s *scene) {
 		})
 		asBackends(clients, flood(s.Size(300, 5), make([]byte, 900_000)))
 		asBackends(clients, flood(s.Size(2_500_000, 15_000), nil))
+	})
+}
+
+// fillStream opens the project, and has a backend store so many copies of a message in the stream "full".
+// The caller closes the connection.
+func (s *scene) fillStream(copies int, data []byte) (jetstream.Stream, *nats.Conn) {
+	s.open(withAllowances(1, project.JetStreamLimits{MaxBytes: 64 << 20}))
+	js, err := s.jetStreamOf(0)
+	s.Check(err)
+	stream, err := js.CreateStream(s.ctx, jetstream.StreamConfig{Name: "full", AllowDirect: true})
+	s.Check(err)
+	for range copies - 1 {
+		s.Check(js.Conn().Publish("full", data))
+	}
+	_, err = js.Publish(s.ctx, "full", data)
+	s.Check(err)
+	return stream, js.Conn()
+}
+
+// getFlood asks for large messages without waiting for them. NATS would queue every answer.
+func getFlood(s *scene) {
+	stream, conn := s.fillStream(s.Size(50, 2), make([]byte, 900_000))
+	defer conn.Close()
+	s.beside(func() {
+		for body, count := range map[string]int{`{"seq": 1}`: s.Size(5000, 100), `{"seq": 1, "batch": 50}`: s.Size(100, 5)} {
+			for range count {
+				s.Check(conn.PublishRequest("$JS.API.DIRECT.GET.full", "unheard", []byte(body)))
+			}
+			ctx, cancel := context.WithTimeout(s.ctx, rig.Patience)
+			_, err := stream.GetMsg(ctx, 1)
+			cancel()
+			s.noisy(err)
+		}
+	})
+}
+
+// systemReplies has consumers deliver to a subject that NATS imports into every account from its
+// system account. Tokens cannot publish there, but NATS lets them name any subject for an answer.
+func systemReplies(s *scene) {
+	messages := s.Size(1000, 10)
+	question := fmt.Appendf(nil, "%-50000s", `{"state": 2, "subscriptions_detail": true}`)
+	stream, conn := s.fillStream(messages, question)
+	defer conn.Close()
+	s.beside(func() {
+		stage.AtOnce(4, func(n int) {
+			name := strconv.Itoa(n)
+			for range s.Size(15, 1) {
+				consumer, err := stream.CreateConsumer(s.ctx, jetstream.ConsumerConfig{Durable: name, AckPolicy: jetstream.AckNonePolicy})
+				if !s.noisy(err) {
+					continue
+				}
+				for info := consumer.CachedInfo(); err == nil && info.NumPending > 0; {
+					// The first pull may come before this node has heard of the consumer.
+					s.noisy(conn.PublishRequest("$JS.API.CONSUMER.MSG.NEXT.full."+name, "$SYS.REQ.ACCOUNT.PING.CONNZ", []byte(strconv.Itoa(messages))))
+					pause.For(s.ctx, 20*time.Millisecond)
+					info, err = consumer.Info(s.ctx)
+				}
+				s.noisy(errors.Join(err, stream.DeleteConsumer(s.ctx, name)))
+			}
+		})
+		s.rounds(s.Size(10, 1))
 	})
 }

@@ -1,0 +1,120 @@
+package jstream_test
+
+import (
+	"encoding/json"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/scopewire/scopewire/internal/jsapi"
+	"github.com/scopewire/scopewire/internal/jstream"
+	"github.com/scopewire/scopewire/internal/testkit/natstest"
+)
+
+// proxiedStream plays a stream behind a proxy, so that the test decides when answers have left it.
+type proxiedStream struct {
+	t             *testing.T
+	conn          *nats.Conn
+	gets, markers chan *nats.Msg
+}
+
+func newProxiedStream(t *testing.T) *proxiedStream {
+	node := natstest.JetStream(t, 1)
+	s := &proxiedStream{t: t, conn: node.Connect(t), gets: make(chan *nats.Msg, 100), markers: make(chan *nats.Msg, 100)}
+	_, err := s.conn.Subscribe(jsapi.Unlimited+jsapi.Gets, func(msg *nats.Msg) {
+		if string(msg.Data) == jsapi.MarkerBody && msg.Subject == jsapi.Unlimited+"DIRECT.GET.S" {
+			s.markers <- msg
+		} else {
+			s.gets <- msg
+		}
+	})
+	must(t, err)
+	own := node.Connect(t)
+	proxy, err := jstream.StartProxy(own, "A", false, jstream.NewProxyTurns())
+	must(t, err)
+	t.Cleanup(proxy.Close)
+	must(t, own.Flush())
+	return s
+}
+
+func (s *proxiedStream) ask(call, reply, body string) {
+	must(s.t, s.conn.PublishRequest(jsapi.Asked+"DIRECT.GET."+call, reply, []byte(body)))
+}
+
+func (s *proxiedStream) next(from chan *nats.Msg) *nats.Msg {
+	s.t.Helper()
+	select {
+	case msg := <-from:
+		return msg
+	case <-time.After(30 * time.Second):
+		s.t.Fatal("nothing was passed on")
+		return nil
+	}
+}
+
+// wantNoGet can miss a fault, since nothing shows that a get is being held back.
+func (s *proxiedStream) wantNoGet() {
+	s.t.Helper()
+	select {
+	case msg := <-s.gets:
+		s.t.Fatalf("%s %s was passed on", msg.Subject, msg.Data)
+	case <-time.After(50 * time.Millisecond):
+	}
+}
+
+func TestGetsArePassedOnOnlyAsTheirAnswersLeave(t *testing.T) {
+	const turns = 32
+	s := newProxiedStream(t)
+	for range turns + 1 {
+		s.ask("S.some.key", "backend", "")
+	}
+	s.ask("S", "backend", `{"seq": 1, "batch": 2}`)
+	for range turns {
+		if get := s.next(s.gets); get.Reply != "backend" || get.Subject != jsapi.Unlimited+"DIRECT.GET.S.some.key" {
+			t.Fatalf("%s is to be answered on %s", get.Subject, get.Reply)
+		}
+	}
+	s.wantNoGet()
+	must(t, s.next(s.markers).Respond(nil))
+	s.next(s.gets)
+	for range turns - 1 {
+		must(t, s.next(s.markers).Respond(nil))
+	}
+	s.wantNoGet() // a batch runs alone
+	must(t, s.next(s.markers).Respond(nil))
+	s.next(s.gets)
+}
+
+func TestABatchOfGetsIsBounded(t *testing.T) {
+	s := newProxiedStream(t)
+	for body, want := range map[string]int{
+		`{"seq": 1}`: 0,
+		`{"seq": 1, "batch": 9, "max_bytes": 1000}`:             1000,
+		`{"seq": 1, "batch": 9}` + "\n":                         64 << 20,
+		`{"multi_last": ["}"]}`:                                 64 << 20,
+		`{"BATCH": 9, "max_bytes": 1, "MAX_BYTES": 9000000000}`: 64 << 20,
+	} {
+		s.ask("S", "backend", body)
+		var passed struct {
+			MaxBytes int `json:"max_bytes"`
+		}
+		must(t, json.Unmarshal(s.next(s.gets).Data, &passed))
+		if passed.MaxBytes != want {
+			t.Errorf("%s may take %d bytes, not %d", body, passed.MaxBytes, want)
+		}
+		must(t, s.next(s.markers).Respond(nil))
+	}
+}
+
+func TestGetsThatCouldHarmOthersAreDropped(t *testing.T) {
+	s := newProxiedStream(t)
+	s.ask("S."+strings.Repeat("k", 2048), "backend", "")
+	s.ask("S.key", "$SYS.REQ.ACCOUNT.PING.STATZ", "")
+	s.ask("S", "backend", strings.Repeat(" ", 64<<10))
+	s.ask("S", "backend", "for NATS to refuse")
+	if first := s.next(s.gets); string(first.Data) != "for NATS to refuse" {
+		t.Errorf("%.80s was passed on", first.Subject)
+	}
+}
