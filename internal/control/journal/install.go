@@ -12,9 +12,8 @@ type Span struct{ After, Through uint64 }
 // step is one change of the current state, in a list that grows at its end. A transaction
 // that holds a step can see all that has changed since. The rest is garbage.
 type step struct {
-	before, after *state.State
-	keys          []string
-	next          *step
+	changes *state.Difference
+	next    *step
 }
 
 // install makes next the current state, unless the state has moved on from base.
@@ -31,7 +30,7 @@ func (j *Journal) install(base, next *snapshot, changed []string) (installed boo
 		return true
 	}
 	next.next = &step{}
-	*before.next = step{before: before.State, after: next.State, keys: changed, next: next.next}
+	*before.next = step{changes: state.Between(before.State, next.State, changed), next: next.next}
 	// The span is listed first, so that whoever sees the new state also finds it.
 	span, applied := Span{After: before.seq, Through: next.seq}, make(chan struct{})
 	j.unapplied.Store(span, applied)

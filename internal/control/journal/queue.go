@@ -143,9 +143,9 @@ func combine(base *snapshot, group []*pending) (accepted []*pending, next *state
 	var written []string
 	for _, p := range group {
 		for ; p.unchecked != base.next; p.unchecked = p.unchecked.next {
-			p.conflicts = append(p.conflicts, p.tx.Conflicts(p.unchecked.before, p.unchecked.after, p.unchecked.keys)...)
+			p.conflicts = append(p.conflicts, p.tx.Conflicts(p.unchecked.changes)...)
 		}
-		p.conflicts = append(p.conflicts, p.tx.Conflicts(base.State, next, written)...)
+		p.conflicts = append(p.conflicts, p.tx.Conflicts(state.Between(base.State, next, written))...)
 		// No step shows a part that was stored and cleared away between two reads.
 		p.conflicts = append(p.conflicts, p.tx.Missing(base.State, p.previous)...)
 		// A batch must not hold a key twice, even with the same value.

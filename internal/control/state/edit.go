@@ -2,6 +2,7 @@ package state
 
 import (
 	"maps"
+	"slices"
 
 	iradix "github.com/hashicorp/go-immutable-radix/v2"
 )
@@ -39,6 +40,7 @@ func (e *editing) set(k string, now entry) {
 		e.records.Insert([]byte(k), now)
 	}
 	e.sum = e.sum.toggle(k, old).toggle(k, now)
+	e.moveBelongings(belongingNames(k, old.value), belongingNames(k, now.value))
 	e.index(k, old.value, -1)
 	e.index(k, now.value, 1)
 	e.keys = append(e.keys, k)
@@ -47,11 +49,20 @@ func (e *editing) set(k string, now entry) {
 	}
 }
 
-// index adds a record to the indexes, or with a count of -1 takes it out.
-func (e *editing) index(k string, record any, count int) {
-	for _, name := range belongingNames(k, record) {
-		setOrDelete(e.belonging, name, struct{}{}, count > 0)
+func (e *editing) moveBelongings(from, to []string) {
+	if slices.Equal(from, to) {
+		return
 	}
+	for _, name := range from {
+		e.belonging.Delete([]byte(name))
+	}
+	for _, name := range to {
+		e.belonging.Insert([]byte(name), struct{}{})
+	}
+}
+
+// index adds a record to the other indexes, or with a count of -1 takes it out.
+func (e *editing) index(k string, record any, count int) {
 	switch r := record.(type) {
 	case *Account:
 		if r.Removal != nil {

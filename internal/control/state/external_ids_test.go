@@ -142,7 +142,7 @@ func TestEditsThatWantOneValueConflictAndOthersDoNot(t *testing.T) {
 		check(t, err)
 		rival, err := runEdit(base, keys, c.rival)
 		check(t, err)
-		if got := len(own.Conflicts(base, rival.next, rival.written)) > 0; got != c.conflicts {
+		if got := len(own.Conflicts(Between(base, rival.next, rival.written))) > 0; got != c.conflicts {
 			t.Errorf("%s: conflict is %v", name, got)
 		}
 		if own.reads.prefixes["root.p."] || len(own.reads.names) > 20 || len(own.written) > 2 {

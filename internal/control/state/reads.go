@@ -48,47 +48,11 @@ func (r *reads) prefixOf(name string) (prefix string, found bool) {
 	return "", false
 }
 
-// namesOf returns the names under which a record can have been read.
-func namesOf(k string, record any) []string {
-	names := append(belongingNames(k, record), k)
-	switch r := record.(type) {
-	case *actorRecord:
-		for _, room := range roomsOf(k, r) {
-			names = append(names, membersName+room)
-		}
-	case *rootRecord:
-		names = append(names, ownerName+r.Account)
-	case *Account:
-		if r.Removal != nil {
-			names = append(names, removedName+r.Root.Project)
-		}
-	}
-	return names
-}
-
 // untracked returns the same state, whose reads no transaction notes.
 func (s *State) untracked() *State {
 	plain := *s
 	plain.reads = nil
 	return &plain
-}
-
-// Conflicts takes the keys that others changed between two states, and returns those
-// that the edit's outcome may depend on.
-func (t *Tx) Conflicts(before, after *State, changed []string) (conflicts []string) {
-	for _, k := range changed {
-		old, now := before.entry(k), after.entry(k)
-		if old.sum == now.sum || t.early[k] && now.sum == t.entry(k).sum {
-			continue // it was only written again, or is the transaction's own
-		}
-		for _, name := range append(namesOf(k, old.value), namesOf(k, now.value)...) {
-			if t.reads.includes(name) {
-				conflicts = append(conflicts, k)
-				break
-			}
-		}
-	}
-	return conflicts
 }
 
 // Place returns a name for a record that starts with its kind and its project, so that a

@@ -216,7 +216,11 @@ func TestAnEditWithoutConflictsNeedNotRunAgain(t *testing.T) {
 	for rivalName, rival := range onBase {
 		for name, own := range onBase {
 			pair := name + " after " + rivalName
-			conflicts[pair] = len(own.Conflicts(base, rival.next, rival.written)) > 0
+			changes := Between(base, rival.next, rival.written)
+			conflicts[pair] = len(own.Conflicts(changes)) > 0
+			if some, others := slices.Sorted(slices.Values(changes.searchKeys(own.reads))), changes.searchReads(own.reads); !slices.Equal(some, others) {
+				t.Errorf("%s: one search finds %q, and the other %q", pair, some, others)
+			}
 			if conflicts[pair] || name == rivalName {
 				continue
 			}
