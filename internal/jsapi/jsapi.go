@@ -62,6 +62,22 @@ var allowed = map[string][]string{
 	"CONSUMER": {"CREATE", "DURABLE", "NAMES", "LIST", "INFO", "DELETE", "PAUSE", "UNPIN", "RESET"},
 }
 
+// AccountInfo is the cheapest of the calls that only describe.
+const AccountInfo = "INFO"
+
+// OnlyDescribes reports whether a call is one of those that NATS serves only while no other
+// kind waits, from any account.
+func OnlyDescribes(name string) bool {
+	_, verb := kindAndVerb(name)
+	return name == AccountInfo || verb == "INFO" || verb == "NAMES" || verb == "LIST"
+}
+
+func kindAndVerb(name string) (kind, verb string) {
+	kind, rest, _ := strings.Cut(name, ".")
+	verb, _, _ = strings.Cut(rest, ".")
+	return kind, verb
+}
+
 // Refusal is an error in the form that JetStream's clients read.
 type Refusal struct {
 	Code int `json:"code"`
@@ -93,8 +109,7 @@ func Unavailable() *Refusal {
 
 // Check returns nil if a backend may make a call. replicated is that setting of the scope's allowance.
 func Check(call Call, replicated bool) *Refusal {
-	kind, rest, _ := strings.Cut(call.Name, ".")
-	verb, _, _ := strings.Cut(rest, ".")
+	kind, verb := kindAndVerb(call.Name)
 	switch {
 	case !slices.Contains(allowed[kind], verb):
 		return refuse(403, "forbidden: a token for JetStream cannot make this call")

@@ -188,7 +188,19 @@ func (p *Proxy) pass(call string, msg *nats.Msg) {
 			_ = p.conn.PublishMsg(request)
 		}
 		pause.For(p.ctx, time.Duration(bytes)*time.Second/callBytesPerSecond)
+		if !jsapi.OnlyDescribes(call) {
+			p.giveWay()
+		}
 	}
+}
+
+// giveWay returns once NATS has served the calls that only describe and were waiting, such as
+// those with which gateways read history. Backends that always had another kind of call under
+// way would keep them waiting for ever.
+func (p *Proxy) giveWay() {
+	waiting, cancel := context.WithTimeout(p.ctx, callWait)
+	defer cancel()
+	_, _ = p.ask(waiting, &nats.Msg{Subject: jsapi.Unlimited + jsapi.AccountInfo}) // any outcome ends the turn
 }
 
 var errNoPlace = errors.New("other roots' calls took all places")

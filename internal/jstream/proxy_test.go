@@ -13,21 +13,22 @@ import (
 	"github.com/scopewire/scopewire/internal/testkit/natstest"
 )
 
-// proxiedStream plays a stream behind a proxy, so that the test decides when answers have left it.
+// proxiedStream plays JetStream behind a proxy, so that the test decides when answers come.
 type proxiedStream struct {
-	t             *testing.T
-	conn          *nats.Conn
-	gets, markers chan *nats.Msg
+	t    *testing.T
+	conn *nats.Conn
+	// markers are the calls that the proxy makes of its own accord.
+	calls, markers chan *nats.Msg
 }
 
 func newProxiedStream(t *testing.T) *proxiedStream {
 	node := natstest.JetStream(t, 1)
-	s := &proxiedStream{t: t, conn: node.Connect(t), gets: make(chan *nats.Msg, 100), markers: make(chan *nats.Msg, 100)}
-	_, err := s.conn.Subscribe(jsapi.Unlimited+jsapi.Gets, func(msg *nats.Msg) {
-		if string(msg.Data) == jsapi.MarkerBody && msg.Subject == jsapi.Unlimited+"DIRECT.GET.S" {
+	s := &proxiedStream{t: t, conn: node.Connect(t), calls: make(chan *nats.Msg, 100), markers: make(chan *nats.Msg, 100)}
+	_, err := s.conn.Subscribe(jsapi.Unlimited+">", func(msg *nats.Msg) {
+		if string(msg.Data) == jsapi.MarkerBody && msg.Subject == jsapi.Unlimited+"DIRECT.GET.S" || msg.Subject == jsapi.Unlimited+"INFO" {
 			s.markers <- msg
 		} else {
-			s.gets <- msg
+			s.calls <- msg
 		}
 	})
 	must(t, err)
@@ -54,11 +55,11 @@ func (s *proxiedStream) next(from chan *nats.Msg) *nats.Msg {
 	}
 }
 
-// wantNoGet can miss a fault, since nothing shows that a get is being held back.
-func (s *proxiedStream) wantNoGet() {
+// wantNoCall can miss a fault, since nothing shows that a call is being held back.
+func (s *proxiedStream) wantNoCall() {
 	s.t.Helper()
 	select {
-	case msg := <-s.gets:
+	case msg := <-s.calls:
 		s.t.Fatalf("%s %s was passed on", msg.Subject, msg.Data)
 	case <-time.After(50 * time.Millisecond):
 	}
@@ -72,19 +73,19 @@ func TestGetsArePassedOnOnlyAsTheirAnswersLeave(t *testing.T) {
 	}
 	s.ask("S", "backend", `{"seq": 1, "batch": 2}`)
 	for range turns {
-		if get := s.next(s.gets); get.Reply != "backend" || get.Subject != jsapi.Unlimited+"DIRECT.GET.S.some.key" {
+		if get := s.next(s.calls); get.Reply != "backend" || get.Subject != jsapi.Unlimited+"DIRECT.GET.S.some.key" {
 			t.Fatalf("%s is to be answered on %s", get.Subject, get.Reply)
 		}
 	}
-	s.wantNoGet()
+	s.wantNoCall()
 	must(t, s.next(s.markers).Respond(nil))
-	s.next(s.gets)
+	s.next(s.calls)
 	for range turns - 1 {
 		must(t, s.next(s.markers).Respond(nil))
 	}
-	s.wantNoGet() // a batch runs alone
+	s.wantNoCall() // a batch runs alone
 	must(t, s.next(s.markers).Respond(nil))
-	s.next(s.gets)
+	s.next(s.calls)
 }
 
 func TestABatchOfGetsIsBounded(t *testing.T) {
@@ -100,7 +101,7 @@ func TestABatchOfGetsIsBounded(t *testing.T) {
 		var passed struct {
 			MaxBytes int `json:"max_bytes"`
 		}
-		must(t, json.Unmarshal(s.next(s.gets).Data, &passed))
+		must(t, json.Unmarshal(s.next(s.calls).Data, &passed))
 		if passed.MaxBytes != want {
 			t.Errorf("%s may take %d bytes, not %d", body, passed.MaxBytes, want)
 		}
@@ -114,7 +115,30 @@ func TestGetsThatCouldHarmOthersAreDropped(t *testing.T) {
 	s.ask("S.key", "$SYS.REQ.ACCOUNT.PING.STATZ", "")
 	s.ask("S", "backend", strings.Repeat(" ", 64<<10))
 	s.ask("S", "backend", "for NATS to refuse")
-	if first := s.next(s.gets); string(first.Data) != "for NATS to refuse" {
+	if first := s.next(s.calls); string(first.Data) != "for NATS to refuse" {
 		t.Errorf("%.80s was passed on", first.Subject)
 	}
+}
+
+func TestBackendsChangesGiveWayToCallsThatOnlyDescribe(t *testing.T) {
+	const turns = 4
+	s := newProxiedStream(t)
+	pass := func(call string) {
+		answer, err := s.conn.SubscribeSync(nats.NewInbox())
+		must(t, err)
+		must(t, s.conn.PublishRequest(jsapi.Asked+call, answer.Subject, nil))
+		must(t, s.next(s.calls).Respond([]byte("{}")))
+		_, err = answer.NextMsg(30 * time.Second)
+		must(t, err)
+	}
+	for range 2 * turns {
+		pass("CONSUMER.INFO.S.worker")
+	}
+	for range turns {
+		pass("CONSUMER.DELETE.S.worker")
+	}
+	must(t, s.conn.PublishRequest(jsapi.Asked+"CONSUMER.DELETE.S.worker", "backend", nil))
+	s.wantNoCall()
+	must(t, s.next(s.markers).Respond([]byte("{}")))
+	s.next(s.calls)
 }
