@@ -103,12 +103,13 @@ func (p *proxies) listDuties(roster fleet.Roster) {
 		p.duties[a.Companion] = d
 	}
 	for companion, d := range before {
-		if d.proxy != nil && p.duties[companion] != d {
+		if p.duties[companion] == d {
+			continue
+		}
+		if d.proxy != nil {
 			d.proxy.Close()
 		}
-		if p.duties[companion] != d {
-			p.conns.Delete(companion)
-		}
+		p.conns.Delete(companion)
 	}
 }
 

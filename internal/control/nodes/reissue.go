@@ -75,13 +75,6 @@ func (r *Reconciler) isConfirmed(account string) bool {
 }
 
 func (r *Reconciler) reissue(ctx context.Context, due []*state.Account) error {
-	// A root that revokes often needs no transaction here, since each update follows the one before.
-	if !slices.ContainsFunc(due, func(pushed *state.Account) bool {
-		now := r.stored(pushed.Account)
-		return now != nil && now.IssuedAt == pushed.IssuedAt
-	}) {
-		return nil
-	}
 	t, err := r.journal.Transact(ctx, func(t *state.Tx) error {
 		for _, pushed := range due {
 			t.Reissue(pushed, r.isConfirmed(pushed.Account))

@@ -18,6 +18,16 @@ func CompanionSecret(keys *natsauth.Keys, rootAccount string) natsauth.Secret {
 	return keys.AccountSecret(keys.Secret.Derive("companion", rootAccount))
 }
 
+// allowanceBehind returns the allowance whose companion an account is, or nil.
+func (s *State) allowanceBehind(account *Account) *Allowance {
+	for _, a := range under[Allowance](s, kindAllowance, account.Root.String()) {
+		if a.Companion == account.Account {
+			return a
+		}
+	}
+	return nil
+}
+
 func checkMayUseJetStream(root *Root, grants *address.Grants) error {
 	if root.record.allowance() == nil {
 		return fault.New(fault.Forbidden, "jetstream: the root %s has no allowance: set limits.jetstream on its scope", root.Name)

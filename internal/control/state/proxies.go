@@ -21,12 +21,16 @@ type Proxy struct {
 // AssignProxy gives a companion to a gateway, under a name that has never been used. It does
 // nothing if the companion has been assigned since it was seen.
 func (t *Tx) AssignProxy(seen *Allowance, gateway, name string) error {
+	return t.replaceProxy(seen, Proxy{Gateway: gateway, Signer: "proxy/" + name})
+}
+
+func (t *Tx) replaceProxy(seen *Allowance, proxy Proxy) error {
 	a := get[Allowance](t.State, seen.key())
 	if a == nil || a.Proxy.Signer != seen.Proxy.Signer {
 		return nil
 	}
 	next := *a
-	next.Proxy = Proxy{Gateway: gateway, Signer: "proxy/" + name}
+	next.Proxy = proxy
 	t.put(next, a.key())
 	return t.SignCompanion(&next)
 }
@@ -36,12 +40,9 @@ func (t *Tx) AssignProxy(seen *Allowance, gateway, name string) error {
 // Call AssignProxy once the nodes have the accounts.
 func (t *Tx) ClearForProxies(crowded []*Allowance) (err error) {
 	for _, seen := range crowded {
-		if a := get[Allowance](t.State, seen.key()); a != nil && a.Proxy.Signer == seen.Proxy.Signer {
-			next := *a
-			next.Proxy.Clearing = true
-			t.put(next, a.key())
-			err = errors.Join(err, t.SignCompanion(&next))
-		}
+		clearing := seen.Proxy
+		clearing.Clearing = true
+		err = errors.Join(err, t.replaceProxy(seen, clearing))
 	}
 	return err
 }
@@ -83,14 +84,6 @@ func ProxiesMayChange(s *State, keys []string) bool {
 			return kindOf(k) == kinds[kindGateway]
 		}
 		account := get[Account](s, k)
-		if account == nil {
-			return false
-		}
-		for _, a := range under[Allowance](s, kindAllowance, account.Root.String()) {
-			if a.Companion == account.Account {
-				return true
-			}
-		}
-		return false
+		return account != nil && s.allowanceBehind(account) != nil
 	})
 }

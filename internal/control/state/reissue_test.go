@@ -3,7 +3,39 @@ package state
 import (
 	"testing"
 	"time"
+
+	"github.com/scopewire/scopewire/natsauth"
 )
+
+func TestLoweredLimitsAndShortenedLinksTakeSomethingAway(t *testing.T) {
+	keys, secret, exporter := newTx(t).keys, natsauth.Secret("own"), natsauth.Secret("exporter")
+	link := func(expiresAt int64) natsauth.Account {
+		return natsauth.Account{Imports: []natsauth.Import{{Account: exporter.Account(), Subject: "news", Exporter: exporter, ExpiresAt: expiresAt}}}
+	}
+	storage := func(limits natsauth.StorageLimits) natsauth.Account { return natsauth.Account{Storage: &limits} }
+	soon := time.Now().Add(time.Hour).Unix()
+	// Each list goes from wide to narrow.
+	for name, versions := range map[string][]natsauth.Account{
+		"connections": {{MaxConnections: -1}, {MaxConnections: 9}, {MaxConnections: 8}, {}},
+		"leaves":      {{MaxLeaves: -1}, {MaxLeaves: 1}, {}},
+		"link":        {link(0), link(soon + 1), link(soon), {}},
+		"bytes":       {storage(natsauth.StorageLimits{Bytes: 2}), storage(natsauth.StorageLimits{Bytes: 1})},
+		"streams":     {storage(natsauth.StorageLimits{Streams: 2, Replicated: true}), storage(natsauth.StorageLimits{Streams: 1, Replicated: true})},
+		"consumers":   {storage(natsauth.StorageLimits{Consumers: 2}), storage(natsauth.StorageLimits{Consumers: 1})},
+	} {
+		for from := range versions {
+			for to := range versions {
+				before, err := keys.SignAccount(secret, &versions[from], 1)
+				check(t, err)
+				after, err := keys.SignAccount(secret, &versions[to], 2)
+				check(t, err)
+				if got := narrows(before, after, keys.StoreAccount()); got != (to > from) {
+					t.Errorf("%s, from version %d to %d: narrows is %v", name, from, to, got)
+				}
+			}
+		}
+	}
+}
 
 func TestOnlyAnUpdateThatTakesSomethingAwayNeedsASecond(t *testing.T) {
 	for name, ending := range endings() {
