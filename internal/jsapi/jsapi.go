@@ -62,14 +62,22 @@ var allowed = map[string][]string{
 	"CONSUMER": {"CREATE", "DURABLE", "NAMES", "LIST", "INFO", "DELETE", "PAUSE", "UNPIN", "RESET"},
 }
 
-// AccountInfo is the cheapest of the calls that only describe.
-const AccountInfo = "INFO"
-
 // OnlyDescribes reports whether a call is one of those that NATS serves only while no other
 // kind waits, from any account.
 func OnlyDescribes(name string) bool {
-	_, verb := kindAndVerb(name)
-	return name == AccountInfo || verb == "INFO" || verb == "NAMES" || verb == "LIST"
+	kind, verb := kindAndVerb(name)
+	return kind == "INFO" || verb == "INFO" || verb == "NAMES" || verb == "LIST"
+}
+
+// Follower returns a call that only describes, and that is served by the same node as one that
+// does more. A stream's leader works on its messages, and the cluster's leader on all else.
+func Follower(name string) string {
+	for _, start := range []string{"STREAM.PURGE.", "STREAM.MSG.GET.", "STREAM.MSG.DELETE."} {
+		if stream, isOnMessages := strings.CutPrefix(name, start); isOnMessages {
+			return "STREAM.INFO." + stream
+		}
+	}
+	return "INFO"
 }
 
 func kindAndVerb(name string) (kind, verb string) {

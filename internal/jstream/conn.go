@@ -1,6 +1,7 @@
 package jstream
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"sync/atomic"
@@ -16,6 +17,9 @@ const (
 	// A read's answer is a page and one message at most, so all of them together stay
 	// under the 64 MiB at which NATS by default cuts off a connection that is behind.
 	readsPerRoot, readsInAll = 8, 32
+	// A search counts as this many reads. NATS goes through all subjects that start like its
+	// filter, and the connection's other requests wait meanwhile.
+	searchWeight = 4
 	// Writes bound how many a root's own can find ahead of it in a stream.
 	writesPerRoot, writesInAll = 32, 128
 	// A write counts once more for each of these that it holds. A stream can repeat it on
@@ -58,8 +62,12 @@ func (s *Stream) For(account string) *Stream {
 	return &Stream{conn: s.conn, config: s.config, account: account, written: s.written}
 }
 
-// awaitRead waits until the stream's root may have one more read under way.
-func (s *Stream) awaitRead(ctx context.Context) (done func(), err error) {
+// awaitRead waits until the stream's root may have one more read under way. A request that
+// has a wildcard in the middle of a subject is a search.
+func (s *Stream) awaitRead(ctx context.Context, request []byte) (done func(), err error) {
+	if bytes.Contains(request, []byte(".*.")) {
+		return s.awaitTurn(ctx, s.conn.reads, searchWeight)
+	}
 	return s.awaitTurn(ctx, s.conn.reads, 1)
 }
 

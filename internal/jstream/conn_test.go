@@ -22,6 +22,7 @@ import (
 type slowStream struct {
 	*jstream.Stream
 	t        *testing.T
+	conn     *nats.Conn
 	requests chan *nats.Msg
 	callers  sync.WaitGroup
 	ctx      context.Context
@@ -30,7 +31,7 @@ type slowStream struct {
 func newSlowStream(t *testing.T) *slowStream {
 	conn := natstest.JetStream(t, 1).Connect(t)
 	ctx, cancel := context.WithCancel(t.Context())
-	s := &slowStream{Stream: jstream.New(jstream.Share(conn), jetstream.StreamConfig{Name: "S"}), t: t, requests: make(chan *nats.Msg, 1024), ctx: ctx}
+	s := &slowStream{Stream: jstream.New(jstream.Share(conn), jetstream.StreamConfig{Name: "S"}), t: t, conn: conn, requests: make(chan *nats.Msg, 1024), ctx: ctx}
 	_, err := conn.ChanSubscribe("s.>", s.requests)
 	must(t, err)
 	t.Cleanup(func() {
@@ -211,4 +212,23 @@ func TestFailingWritesAreThoseThatStorageRefuses(t *testing.T) {
 		t.Fatal("a write that lost its race was stored")
 	}
 	wantFailing(0, 0)
+}
+
+func TestSearchesTakeMoreOfARootsShare(t *testing.T) {
+	s := newSlowStream(t)
+	_, err := s.conn.ChanSubscribe("$JS.API.DIRECT.GET.S", s.requests)
+	must(t, err)
+	for range 2 {
+		s.callers.Go(func() { _, _ = s.For("noisy").Page(s.ctx, "s.*.alice", 0, 0, 1) })
+	}
+	s.take(2)
+	ctx, cancel := context.WithTimeout(t.Context(), 20*time.Millisecond)
+	defer cancel()
+	if _, err := s.For("noisy").Last(ctx, "s.*.bob"); !errors.Is(err, fault.RateLimitExceeded) {
+		t.Errorf("a third search gave %v", err)
+	}
+	for range 8 {
+		s.callers.Go(func() { _, _ = s.For("quiet").Page(s.ctx, "s.room.*", 0, 0, 1) })
+	}
+	s.take(8)
 }

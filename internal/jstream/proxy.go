@@ -189,7 +189,7 @@ func (p *Proxy) pass(call string, msg *nats.Msg) {
 		}
 		pause.For(p.ctx, time.Duration(bytes)*time.Second/callBytesPerSecond)
 		if !jsapi.OnlyDescribes(call) {
-			p.giveWay()
+			p.giveWay(call)
 		}
 	}
 }
@@ -197,10 +197,10 @@ func (p *Proxy) pass(call string, msg *nats.Msg) {
 // giveWay returns once NATS has served the calls that only describe and were waiting, such as
 // those with which gateways read history. Backends that always had another kind of call under
 // way would keep them waiting for ever.
-func (p *Proxy) giveWay() {
+func (p *Proxy) giveWay(after string) {
 	waiting, cancel := context.WithTimeout(p.ctx, callWait)
 	defer cancel()
-	_, _ = p.ask(waiting, &nats.Msg{Subject: jsapi.Unlimited + jsapi.AccountInfo}) // any outcome ends the turn
+	_, _ = p.ask(waiting, &nats.Msg{Subject: jsapi.Unlimited + jsapi.Follower(after)}) // any outcome ends the turn
 }
 
 var errNoPlace = errors.New("other roots' calls took all places")

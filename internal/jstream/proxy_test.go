@@ -134,6 +134,12 @@ func TestBackendsChangesGiveWayToCallsThatOnlyDescribe(t *testing.T) {
 	for range 2 * turns {
 		pass("CONSUMER.INFO.S.worker")
 	}
+	pass("STREAM.PURGE.S")
+	follower := s.next(s.calls)
+	if follower.Subject != jsapi.Unlimited+"STREAM.INFO.S" {
+		t.Errorf("%s follows a purge, and may be served by another node", follower.Subject)
+	}
+	must(t, follower.Respond([]byte("{}")))
 	for range turns {
 		pass("CONSUMER.DELETE.S.worker")
 	}

@@ -151,17 +151,17 @@ func each(ctx context.Context, s pager, filter string, after uint64, fn func(Ent
 // direct reads a batch from any replica. orbit.go's jetstreamext would do the same, but
 // it hides the batch's end marker, without which a page that was cut looks whole.
 func (s *Stream) direct(ctx context.Context, request map[string]any) (Page, error) {
-	done, err := s.awaitRead(ctx)
+	body, err := json.Marshal(request)
+	if err != nil {
+		return Page{}, err
+	}
+	done, err := s.awaitRead(ctx, body)
 	if err != nil {
 		return Page{}, err
 	}
 	defer done()
 	ctx, cancel := context.WithTimeout(ctx, attemptTime)
 	defer cancel()
-	body, err := json.Marshal(request)
-	if err != nil {
-		return Page{}, err
-	}
 	room := 1024
 	if batch, ok := request["batch"].(int); ok {
 		room = batch

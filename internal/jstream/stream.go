@@ -168,7 +168,7 @@ func (s *Stream) call(ctx context.Context, verb string, request, answer any) err
 	if err != nil {
 		return err
 	}
-	done, err := s.awaitRead(ctx)
+	done, err := s.awaitRead(ctx, body)
 	if err != nil {
 		return err
 	}

@@ -158,7 +158,7 @@ func (f *floods) comesBack(ctx context.Context, account string, drains *drains) 
 	var isLifted atomic.Bool
 	lifter.Go(func() {
 		for !f.setPaused(lifting, account, false) {
-			if lifting.Err() != nil || !pause.For(ctx, floodSpan) {
+			if ctx.Err() != nil || !pause.For(lifting, floodSpan) {
 				return
 			}
 		}

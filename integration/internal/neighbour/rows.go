@@ -11,6 +11,7 @@ var Rows = []Row{
 	{"large-messages", "32 users store messages of 900 KB on a topic that is read under four patterns", largeMessages},
 	{"revocations", "Five revocations a second at another gateway, in a project of 20,000 actors", rivalRevocations},
 	{"retained", "2,000 users subscribe to 100 retained values of 10 KB", retainedCrowd},
+	{"searches", "In four roots with 10,000 retained values each, 500 users subscribe to 5,000 different patterns", searches},
 	{"many-hooks", "1,000 roots fire one webhook each", manyHooks},
 	{"hung-hooks", "24 roots' webhooks hang", hungHooks},
 	{"wakes", "1,000 persistent members with member hooks enter a room, close at once and are woken", wakes},

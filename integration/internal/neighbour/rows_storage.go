@@ -7,6 +7,7 @@ import (
 	"encoding/base64"
 	"io"
 	"regexp"
+	"strconv"
 	"strings"
 	"time"
 
@@ -161,6 +162,33 @@ func retainedCrowd(s *scene) {
 			err := users[i].Subscribe(s.ctx, stage.EveryRoom(stage.Live))
 			if err == nil {
 				err = got.await(values)
+			}
+			s.noisy(err)
+		})
+	})
+}
+
+// searches has each user follow its own topic in every room. No two share a read, and for each
+// NATS goes through all of the root's retained values.
+func searches(s *scene) {
+	roots, values, each := s.Size(4, 2), s.Size(10_000, 50), s.Size(10, 2)
+	s.open(stage.Document(roots))
+	users := s.Users(s.Size(500, 10), func(i int) string { return stage.Root(i % roots) })
+	own := func(n int) string { return stage.Live + "/" + strconv.Itoa(n) }
+	s.Each(roots, func(root int) (err error) {
+		for n := 0; n < values && err == nil; n++ {
+			err = users[root].Retain(s.ctx, stage.Address(n, own(n)), "x")
+		}
+		return err
+	})
+	s.beside(func() {
+		stage.AtOnce(len(users), func(i int) {
+			got := count(users[i])
+			var err error
+			for n := 0; n < each && err == nil; n++ {
+				if err = users[i].Subscribe(s.ctx, stage.EveryRoom(own(i*each+n))); err == nil {
+					err = got.await(n + 1)
+				}
 			}
 			s.noisy(err)
 		})
