@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/http"
 	"runtime"
+	"runtime/metrics"
 	"strings"
 	"sync"
 	"testing"
@@ -170,11 +171,13 @@ func TestHistory(t *testing.T) {
 	})
 }
 
+// liveHeap returns what a collection has found in use. HeapAlloc would add the garbage that
+// other goroutines make until this one runs again.
 func liveHeap() int {
-	var stats runtime.MemStats
+	live := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
 	runtime.GC()
-	runtime.ReadMemStats(&stats)
-	return int(stats.HeapAlloc)
+	metrics.Read(live)
+	return int(live[0].Value.Uint64())
 }
 
 // backlog publishes numbered messages, and returns a function that resumes from

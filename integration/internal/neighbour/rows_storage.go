@@ -186,7 +186,8 @@ func searches(s *scene) {
 			got := count(users[i])
 			var err error
 			for n := 0; n < each && err == nil; n++ {
-				if err = users[i].Subscribe(s.ctx, stage.EveryRoom(own(i*each+n))); err == nil {
+				err = users[i].Subscribe(s.ctx, stage.EveryRoom(own(i*each+n)))
+				if err == nil {
 					err = got.await(n + 1)
 				}
 			}
