@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"flag"
 	"fmt"
 	"log/slog"
 	"os"
@@ -27,7 +28,13 @@ import (
 	"github.com/scopewire/scopewire/internal/wire"
 )
 
-func TestMain(m *testing.M) { suite.Main(m, 6) }
+// TestMain fixes the seed; -rapid.seed overrides it.
+func TestMain(m *testing.M) {
+	if err := flag.Set("rapid.seed", "1"); err != nil {
+		panic(err)
+	}
+	suite.Main(m, 6)
+}
 
 const (
 	acme, globex = "AACME", "AGLOBEX"

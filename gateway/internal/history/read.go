@@ -88,7 +88,7 @@ func (r *reader) read(ctx context.Context) (more bool, err error) {
 	r.last = last.Seq
 	// One more than fits shows whether there is a next page.
 	for examined, want := uint64(0), uint64(r.room)+1; examined < maxExamined; examined, want = examined+want, min(4*want, maxExamined) {
-		newer, err := r.countAfter(ctx, r.through)
+		newer, _, err := r.countAfter(ctx, r.through)
 		if err != nil || newer >= r.most {
 			return false, err
 		}
@@ -96,7 +96,7 @@ func (r *reader) read(ctx context.Context) (more bool, err error) {
 		if err != nil {
 			return false, err
 		}
-		full, ended, err := r.take(ctx, after, r.most-newer)
+		full, ended, err := r.take(ctx, after, 2*want, r.most-newer)
 		if err != nil || full || ended || after == 0 {
 			return full, err
 		}
@@ -110,40 +110,54 @@ func (r *reader) shows(seq uint64, m *message.Message) bool {
 	return m.Erased == nil && !r.store.shardOf(account).orders.hide(account, seq, m) && (r.keep == nil || r.keep(m))
 }
 
-func (r *reader) countAfter(ctx context.Context, seq uint64) (uint64, error) {
+// countAfter returns how many of the topic's records follow a sequence, and the first one's.
+func (r *reader) countAfter(ctx context.Context, seq uint64) (count, first uint64, err error) {
 	if seq >= r.last {
-		return 0, nil
+		return 0, 0, nil
 	}
 	page, err := r.stream.Page(ctx, r.filter, seq, r.last, 1)
-	return uint64(len(page.Entries)) + page.Pending, err
+	if err != nil || len(page.Entries) == 0 {
+		return 0, 0, err
+	}
+	return 1 + page.Pending, page.Entries[0].Seq, nil
 }
 
 // seek returns a sequence with between want and twice as many messages from
 // there up to through, or 0 if there are no more than that in all.
 func (r *reader) seek(ctx context.Context, newer, want uint64) (uint64, error) {
-	low, high := uint64(0), r.through
-	for probe := low; ; probe = low + (high-low)/2 {
-		count, err := r.countAfter(ctx, probe)
+	// Each probe is a round trip. The first few assume that the topic was written at an even
+	// rate, which usually ends the search. Halving bounds it where that is far from true.
+	const guesses = 3
+	low, high := uint64(0), min(r.through, r.last)
+	afterLow, afterHigh := uint64(0), newer
+	for probes, probe := 0, low; high > 0; probes++ {
+		count, first, err := r.countAfter(ctx, probe)
 		switch {
 		case err != nil:
 			return 0, err
 		case count > newer+2*want:
-			low = probe
+			low, afterLow = min(first, high)-1, count
 		case count >= newer+want || probe == 0:
 			return probe, nil
 		default:
-			high = probe
+			high, afterHigh = probe, count
 		}
 		if high-low <= 1 {
-			return low, nil
+			break
 		}
+		share := 0.5
+		if probes < guesses {
+			share = float64(afterLow-newer-want*3/2) / float64(afterLow-afterHigh)
+		}
+		probe = min(low+max(1, uint64(share*float64(high-low))), high-1)
 	}
+	return low, nil
 }
 
-// take adds to the page from the stretch that starts after a sequence, of which
-// only the newest allowed messages are within the topic's count. It reports
+// take adds to the page from the stretch that starts after a sequence and has up to about
+// length messages, of which only the newest allowed are within the topic's count. It reports
 // whether a message did not fit, and whether the topic's limits end it here.
-func (r *reader) take(ctx context.Context, after, allowed uint64) (full, ended bool, err error) {
+func (r *reader) take(ctx context.Context, after, length, allowed uint64) (full, ended bool, err error) {
 	type candidate struct {
 		*message.Message
 		seq, index uint64
@@ -153,7 +167,7 @@ func (r *reader) take(ctx context.Context, after, allowed uint64) (full, ended b
 	var unfit *candidate
 	size, start := 0, after
 	for more := true; more && after < min(r.through, r.last); {
-		page, err := r.stream.Page(ctx, r.filter, after, r.last, min(2*r.room+2, jstream.PageSize))
+		page, err := r.stream.Page(ctx, r.filter, after, r.last, int(min(length, jstream.PageSize)))
 		if err != nil {
 			return false, false, err
 		}
