@@ -3,6 +3,8 @@ package journal
 import (
 	"context"
 	"time"
+
+	"github.com/scopewire/scopewire/internal/pause"
 )
 
 // pacer slows a writer of many batches down to what the other gateways can follow. A gateway
@@ -11,6 +13,8 @@ import (
 // and the zero pacer never waits.
 type pacer struct {
 	awaitAll func(context.Context, Span)
+	// isUrgent is for a change that may take rights away, which is spared the rests.
+	isUrgent bool
 	waited   time.Duration
 	// missed counts the latest waits in a row that were in vain.
 	missed int
@@ -24,18 +28,24 @@ const (
 
 func (j *Journal) newPacer() *pacer { return &pacer{awaitAll: j.cfg.AwaitAll} }
 
-// await is called between two batches.
+// await is called between two batches. After the others have followed, it rests for as long as
+// they took. A gateway that is always reading would lose most races for the next commit.
 func (p *pacer) await(ctx context.Context, stored Span) {
 	if p.awaitAll == nil || p.waited > allPaceWaits || p.missed == mostMissedInARow {
 		return
 	}
-	ctx, cancel := context.WithTimeout(ctx, longestPaceWait)
+	waiting, cancel := context.WithTimeout(ctx, longestPaceWait)
 	defer cancel()
 	began := time.Now()
-	p.awaitAll(ctx, stored)
-	p.waited += time.Since(began)
-	p.missed++
-	if ctx.Err() == nil {
-		p.missed = 0
+	p.awaitAll(waiting, stored)
+	took := time.Since(began)
+	p.waited += took
+	if waiting.Err() != nil {
+		p.missed++
+		return
+	}
+	p.missed = 0
+	if !p.isUrgent {
+		pause.For(ctx, took)
 	}
 }

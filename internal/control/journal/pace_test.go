@@ -35,16 +35,24 @@ func TestAWriterOfManyBatchesWaitsForOthersAfterEach(t *testing.T) {
 }
 
 func TestOtherGatewaysSlowAWriterOnlySoMuch(t *testing.T) {
-	for answersIn, want := range map[time.Duration]time.Duration{
-		10 * time.Millisecond: time.Second, 200 * time.Millisecond: 5200 * time.Millisecond, time.Hour: 750 * time.Millisecond,
+	for _, c := range []struct {
+		answersIn time.Duration
+		isUrgent  bool
+		want      time.Duration
+	}{
+		{10 * time.Millisecond, true, time.Second},
+		{10 * time.Millisecond, false, 2 * time.Second},
+		{200 * time.Millisecond, true, 5200 * time.Millisecond},
+		{200 * time.Millisecond, false, 10400 * time.Millisecond},
+		{time.Hour, false, 750 * time.Millisecond},
 	} {
 		synctest.Test(t, func(t *testing.T) {
-			began, pace := time.Now(), pacer{awaitAll: func(ctx context.Context, _ Span) { pause.For(ctx, answersIn) }}
+			began, pace := time.Now(), pacer{isUrgent: c.isUrgent, awaitAll: func(ctx context.Context, _ Span) { pause.For(ctx, c.answersIn) }}
 			for range 100 {
 				pace.await(t.Context(), Span{})
 			}
-			if took := time.Since(began); took != want {
-				t.Errorf("beside a gateway that answers in %s, 100 batches waited %s, want %s", answersIn, took, want)
+			if took := time.Since(began); took != c.want {
+				t.Errorf("%+v: 100 batches waited %s", c, took)
 			}
 		})
 	}

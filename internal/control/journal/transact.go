@@ -80,6 +80,7 @@ func (j *Journal) attempt(ctx context.Context, ticket *ticket, edit func(*state.
 	}
 	p := &pending{tx: t, unchecked: base.next, alone: len(parts) > 1}
 	pace := j.newPacer()
+	pace.isUrgent = t.StagedID() != "" // other parts are those of a new project
 	for i, part := range parts {
 		// In later attempts, others wait for this writer.
 		if i > 0 && number == 1 {
