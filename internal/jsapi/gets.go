@@ -2,6 +2,7 @@ package jsapi
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"strings"
@@ -16,8 +17,12 @@ const Gets = getPrefix + ">"
 
 const getPrefix = "DIRECT.GET."
 
-// maxBatchBytes is where NATS itself ends a batch, with its default settings.
-const maxBatchBytes = 64 << 20
+const (
+	// maxBatchBytes is where NATS itself ends a batch, with its default settings.
+	maxBatchBytes = 64 << 20
+	// maxBatch bounds the headers that NATS adds to each answer, and does not count among the bytes.
+	maxBatch = 10_000
+)
 
 // Get is a direct get as a gateway passes it on.
 type Get struct {
@@ -50,10 +55,11 @@ func ReadGet(call Call) (Get, bool) {
 		return get, true
 	}
 	get.IsBatch = asked.Batch > 1 || len(asked.Subjects) > 0
-	if get.IsBatch && (asked.MaxBytes == 0 || asked.MaxBytes > maxBatchBytes) {
+	if get.IsBatch {
 		// Of a field that is given twice, the last counts.
 		fields := call.Body[:bytes.LastIndexByte(call.Body, '}')]
-		get.Body = fmt.Appendf(nil, `%s, "max_bytes": %d}`, fields, maxBatchBytes)
+		maxBytes := min(cmp.Or(asked.MaxBytes, maxBatchBytes), maxBatchBytes)
+		get.Body = fmt.Appendf(nil, `%s, "batch": %d, "max_bytes": %d}`, fields, min(asked.Batch, maxBatch), maxBytes)
 	}
 	return get, true
 }

@@ -90,20 +90,23 @@ func TestGetsArePassedOnOnlyAsTheirAnswersLeave(t *testing.T) {
 
 func TestABatchOfGetsIsBounded(t *testing.T) {
 	s := newProxiedStream(t)
-	for body, want := range map[string]int{
-		`{"seq": 1}`: 0,
-		`{"seq": 1, "batch": 9, "max_bytes": 1000}`:             1000,
-		`{"seq": 1, "batch": 9}` + "\n":                         64 << 20,
-		`{"multi_last": ["}"]}`:                                 64 << 20,
-		`{"BATCH": 9, "max_bytes": 1, "MAX_BYTES": 9000000000}`: 64 << 20,
+	type bounds struct {
+		Batch    int
+		MaxBytes int `json:"max_bytes"`
+	}
+	for body, want := range map[string]bounds{
+		`{"seq": 1}`: {},
+		`{"seq": 1, "batch": 9, "max_bytes": 1000}`:                 {9, 1000},
+		`{"seq": 1, "batch": 9}` + "\n":                             {9, 64 << 20},
+		`{"seq": 1, "batch": 50000000, "max_bytes": 1000}`:          {10_000, 1000},
+		`{"multi_last": ["}"]}`:                                     {0, 64 << 20},
+		`{"BATCH": 10001, "max_bytes": 1, "MAX_BYTES": 9000000000}`: {10_000, 64 << 20},
 	} {
 		s.ask("S", "backend", body)
-		var passed struct {
-			MaxBytes int `json:"max_bytes"`
-		}
+		var passed bounds
 		must(t, json.Unmarshal(s.next(s.calls).Data, &passed))
-		if passed.MaxBytes != want {
-			t.Errorf("%s may take %d bytes, not %d", body, passed.MaxBytes, want)
+		if passed != want {
+			t.Errorf("%s may take %+v, not %+v", body, passed, want)
 		}
 		must(t, s.next(s.markers).Respond(nil))
 	}

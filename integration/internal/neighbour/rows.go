@@ -27,7 +27,7 @@ var Rows = []Row{
 	{"replicated-flood", "The same, in a scope that has been allowed streams with three replicas", replicatedFlood},
 	{"stream-moves", "A backend asks 1,000 times to move four streams of 64 MiB to other nodes, and writes to them", streamMoves},
 	{"api-flood", "8 backends make and delete consumers. Four then call JetStream's API without waiting: with 1 GB of large requests, and 10,000,000 small ones", apiFlood},
-	{"get-flood", "A backend asks for 9 GB of its own messages by direct gets, without waiting", getFlood},
+	{"get-flood", "A backend asks for 9 GB of its own messages by direct gets, and then 3,000,000 times for a missing one, without waiting", getFlood},
 	{"system-replies", "A backend has four consumers deliver 3 GB to a subject of NATS's system account", systemReplies},
 	{"leaf-tokens", "A root's key has 2,000 requests for leaf tokens under way", leafTokens},
 	{"sleepers", "150 users stop reading, while each is sent 11 MB of its own", sleepers},

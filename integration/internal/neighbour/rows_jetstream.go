@@ -218,6 +218,7 @@ func (s *scene) fillStream(copies int, data []byte) (jetstream.Stream, *nats.Con
 }
 
 // getFlood asks for large messages without waiting for them. NATS would queue every answer.
+// It then asks for a missing one, where the work is in passing each get on.
 func getFlood(s *scene) {
 	stream, conn := s.fillStream(s.Size(50, 2), make([]byte, 900_000))
 	defer conn.Close()
@@ -231,6 +232,11 @@ func getFlood(s *scene) {
 			cancel()
 			s.noisy(err)
 		}
+		for range s.Size(3_000_000, 15_000) {
+			s.Check(conn.PublishRequest("$JS.API.DIRECT.GET.full", "unheard", []byte(`{"seq": 99}`)))
+		}
+		s.Check(conn.FlushTimeout(rig.Patience))
+		s.rounds(s.Size(5, 1))
 	})
 }
 
