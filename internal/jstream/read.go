@@ -33,8 +33,10 @@ type Entry struct {
 // Page is a run of entries in stored order.
 type Page struct {
 	Entries []Entry
-	// Pending counts the entries after these, as far as is known.
+	// Pending counts the entries after these, as far as is known. It is never too high.
 	Pending uint64
+	// IsUncounted says that Pending is 1 however many follow, since the leader gives no count.
+	IsUncounted bool
 	// reached is the end of the replica that answered, where NATS tells it.
 	reached uint64
 }
@@ -80,20 +82,22 @@ func (s *Stream) Page(ctx context.Context, filter string, after, known uint64, l
 	return s.pageOfLeader(ctx, filter, after, limit)
 }
 
-// pageOfLeader takes one request for each entry.
+// pageOfLeader takes one request for each entry, and one to learn whether more follow.
 func (s *Stream) pageOfLeader(ctx context.Context, filter string, after uint64, limit int) (Page, error) {
 	var page Page
-	for size := 0; len(page.Entries) < limit && size < pageBytes; {
+	for size := 0; ; {
 		entry, err := s.Next(ctx, filter, after)
 		if err != nil || entry.Seq == 0 {
 			return page, err
+		}
+		if len(page.Entries) >= limit || size >= pageBytes {
+			page.Pending, page.IsUncounted = 1, true
+			return page, nil
 		}
 		page.Entries = append(page.Entries, entry)
 		after = entry.Seq
 		size += len(entry.Data)
 	}
-	page.Pending = 1
-	return page, nil
 }
 
 // Stretch reads up to limit entries past after, of any subject, from any replica. It is

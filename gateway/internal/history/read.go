@@ -63,8 +63,8 @@ func (s *Store) Read(ctx context.Context, t Topic, before string, limit int, kee
 	return messages, next, nil
 }
 
-// reader walks a topic backwards. NATS reads only forwards, so it finds the
-// start of each stretch by searching on the count of later messages.
+// reader walks a topic backwards. NATS reads only forwards, so it searches for the
+// start of each stretch.
 type reader struct {
 	store          *Store
 	stream         *jstream.Stream
@@ -75,6 +75,7 @@ type reader struct {
 	most           uint64 // how many of the topic's newest records are within its limit
 	last           uint64 // the topic's newest message
 	through        uint64 // everything after it has been examined
+	taken          uint64 // how many records it has examined
 	room, byteRoom int
 	page           []*message.Message
 }
@@ -88,12 +89,8 @@ func (r *reader) read(ctx context.Context) (more bool, err error) {
 	r.last = last.Seq
 	// One more than fits shows whether there is a next page.
 	for examined, want := uint64(0), uint64(r.room)+1; examined < maxExamined; examined, want = examined+want, min(4*want, maxExamined) {
-		newer, _, err := r.countAfter(ctx, r.through)
+		after, newer, err := r.nextStretch(ctx, want)
 		if err != nil || newer >= r.most {
-			return false, err
-		}
-		after, err := r.seek(ctx, newer, want)
-		if err != nil {
 			return false, err
 		}
 		full, ended, err := r.take(ctx, after, 2*want, r.most-newer)
@@ -108,50 +105,6 @@ func (r *reader) read(ctx context.Context) (more bool, err error) {
 func (r *reader) shows(seq uint64, m *message.Message) bool {
 	account := r.topic.Account
 	return m.Erased == nil && !r.store.shardOf(account).orders.hide(account, seq, m) && (r.keep == nil || r.keep(m))
-}
-
-// countAfter returns how many of the topic's records follow a sequence, and the first one's.
-func (r *reader) countAfter(ctx context.Context, seq uint64) (count, first uint64, err error) {
-	if seq >= r.last {
-		return 0, 0, nil
-	}
-	page, err := r.stream.Page(ctx, r.filter, seq, r.last, 1)
-	if err != nil || len(page.Entries) == 0 {
-		return 0, 0, err
-	}
-	return 1 + page.Pending, page.Entries[0].Seq, nil
-}
-
-// seek returns a sequence with between want and twice as many messages from
-// there up to through, or 0 if there are no more than that in all.
-func (r *reader) seek(ctx context.Context, newer, want uint64) (uint64, error) {
-	// Each probe is a round trip. The first few assume that the topic was written at an even
-	// rate, which usually ends the search. Halving bounds it where that is far from true.
-	const guesses = 3
-	low, high := uint64(0), min(r.through, r.last)
-	afterLow, afterHigh := uint64(0), newer
-	for probes, probe := 0, low; high > 0; probes++ {
-		count, first, err := r.countAfter(ctx, probe)
-		switch {
-		case err != nil:
-			return 0, err
-		case count > newer+2*want:
-			low, afterLow = min(first, high)-1, count
-		case count >= newer+want || probe == 0:
-			return probe, nil
-		default:
-			high, afterHigh = probe, count
-		}
-		if high-low <= 1 {
-			break
-		}
-		share := 0.5
-		if probes < guesses {
-			share = float64(afterLow-newer-want*3/2) / float64(afterLow-afterHigh)
-		}
-		probe = min(low+max(1, uint64(share*float64(high-low))), high-1)
-	}
-	return low, nil
 }
 
 // take adds to the page from the stretch that starts after a sequence and has up to about
@@ -199,6 +152,7 @@ func (r *reader) take(ctx context.Context, after, length, allowed uint64) (full,
 			r.page = slices.Insert(r.page, 0, c.Message)
 		}
 	}
+	r.taken += total
 	r.room -= len(kept)
 	r.byteRoom -= size
 	r.through = start

@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
 	"pgregory.net/rapid"
 
 	"github.com/scopewire/scopewire/gateway/internal/message"
@@ -59,10 +60,70 @@ func TestAPageTakesFewRequestsHoweverLongItsTopicIs(t *testing.T) {
 	}
 }
 
+// leaveOnlyTheLeader has the root's stream read as it is while a replica is silent.
+func (f *fixture) leaveOnlyTheLeader(s *Store) {
+	f.Helper()
+	js, err := jetstream.New(s.config.Conn.Conn)
+	f.must(err)
+	name, err := js.StreamNameBySubject(f.Context(), s.shardOf(acme).prefix+">")
+	f.must(err)
+	stream, err := js.Stream(f.Context(), name)
+	f.must(err)
+	config := stream.CachedInfo().Config
+	config.AllowDirect = false
+	_, err = js.UpdateStream(f.Context(), config)
+	f.must(err)
+}
+
+func TestAPageFromTheLeaderCostsLittleMoreThanItHolds(t *testing.T) {
+	f := newUnscrubbedFixture(t)
+	f.policy = project.History{MaxMessages: 10_000}
+	s := f.open()
+	f.interleave(s, room, slices.Repeat([]int{1}, 2000))
+	f.interleave(s, ticket(1), append(make([]int, 1999), 3000))
+	f.leaveOnlyTheLeader(s)
+	for addr, most := range map[string]uint64{room: 60, ticket(1): 200} {
+		before := s.config.Conn.Stats().OutMsgs
+		page, _, err := s.Read(f.Context(), f.topic(acme, addr), "", 10, nil, 0)
+		f.must(err)
+		if len(page) != 10 || number(page[0]) != 1991 {
+			t.Fatalf("%s has the wrong %d messages", addr, len(page))
+		}
+		if requests := s.config.Conn.Stats().OutMsgs - before; requests > most {
+			t.Errorf("%s took %d requests, want %d at most", addr, requests, most)
+		}
+	}
+	f.policy.MaxMessages = 100
+	page, next, err := s.Read(f.Context(), f.topic(acme, room), "", 10, func(m *message.Message) bool { return number(m) <= 1903 }, 0)
+	if err != nil || len(page) != 3 || next != "" {
+		t.Errorf("3 fit messages are within the limit, but the page has %d, and goes on before %q: %v", len(page), next, err)
+	}
+}
+
+func TestTrimmingFromTheLeaderKeepsWhatIsWithinItsLimit(t *testing.T) {
+	f := newUnscrubbedFixture(t)
+	f.policy = project.History{MaxMessages: 1}
+	s := f.open()
+	f.interleave(s, room, []int{0})
+	f.leaveOnlyTheLeader(s)
+	f.must(s.upkeepOf(acme).trim(f.Context(), f.topic(acme, room), true))
+	if got := f.readAll(s, acme, room, 10, 0, nil); !slices.Equal(got, []int{1}) {
+		t.Errorf("the topic has %v", got)
+	}
+}
+
 func TestPagesMissNothingHoweverUnevenlyATopicWasWritten(t *testing.T) {
+	t.Run("from any replica", func(t *testing.T) { pageThroughUnevenTopics(t, false) })
+	t.Run("from the leader", func(t *testing.T) { pageThroughUnevenTopics(t, true) })
+}
+
+func pageThroughUnevenTopics(t *testing.T, isLeaderOnly bool) {
 	f := newUnscrubbedFixture(t)
 	f.policy = project.History{MaxMessages: 10_000}
 	s, topics := f.open(), 0
+	if isLeaderOnly {
+		f.leaveOnlyTheLeader(s)
+	}
 	rapid.Check(t, func(t *rapid.T) {
 		topics++
 		apart := rapid.SliceOfN(rapid.SampledFrom([]int{0, 0, 0, 0, 0, 1, 3, 40}), 0, 60).Draw(t, "apart")
