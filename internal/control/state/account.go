@@ -196,7 +196,7 @@ func (t *Tx) sign(root *rootRecord, account *natsauth.Account, record Account) (
 	if err != nil {
 		return fault.New(fault.Conflict, "%v", err)
 	}
-	record.Narrowed = old != nil && (old.Narrowed || narrows(old.JWT, record.JWT, t.keys.StoreAccount()))
+	record.Narrowed = old != nil && (old.Narrowed || narrows(old.JWT, record.JWT, t.keys.StoreAccount(), t.freedSeats(root)))
 	t.put(record, kindAccount, root.Account)
 	return nil
 }

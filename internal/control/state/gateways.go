@@ -94,6 +94,15 @@ func (t *Tx) SetAdmitsGateway(name address.Root, id string, admits bool) {
 	t.putRoot(next)
 }
 
+// freedSeats returns how many fewer gateways the account has room for than before the transaction.
+func (t *Tx) freedSeats(root *rootRecord) int {
+	before := get[rootRecord](t.Before, kindRoot, root.Name.String())
+	if before == nil || before.Account != root.Account {
+		return 0 // a companion has its root's name, but an account of its own
+	}
+	return max(0, len(before.Gateways)-len(root.Gateways))
+}
+
 func pruneGatewayConnections(t *Tx) {
 	live := t.Gateways()
 	for _, r := range under[rootRecord](t.Before.untracked(), kindRoot) {

@@ -39,12 +39,16 @@ func readPayload(token string, into any) error {
 }
 
 // narrows reports whether an account's new JWT takes away anything that the old one gave.
-func narrows(oldJWT, newJWT, storeAccount string) bool {
+// freedSeats counts the connections that gateways have given back, which no tenant loses.
+func narrows(oldJWT, newJWT, storeAccount string, freedSeats int) bool {
 	var old, now struct{ Nats accountRights }
 	if cmp.Or(readPayload(oldJWT, &old), readPayload(newJWT, &now)) != nil {
 		return oldJWT != ""
 	}
 	before, after := &old.Nats, &now.Nats
+	if after.Limits.Conn > 0 {
+		after.Limits.Conn += int64(freedSeats)
+	}
 	for user, cutoff := range after.Revocations {
 		if cutoff > before.Revocations[user] {
 			return true

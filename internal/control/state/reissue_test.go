@@ -1,9 +1,11 @@
 package state
 
 import (
+	"errors"
 	"testing"
 	"time"
 
+	"github.com/scopewire/scopewire/internal/project"
 	"github.com/scopewire/scopewire/natsauth"
 )
 
@@ -29,7 +31,7 @@ func TestLoweredLimitsAndShortenedLinksTakeSomethingAway(t *testing.T) {
 				check(t, err)
 				after, err := keys.SignAccount(secret, &versions[to], 2)
 				check(t, err)
-				if got := narrows(before, after, keys.StoreAccount()); got != (to > from) {
+				if got := narrows(before, after, keys.StoreAccount(), 0); got != (to > from) {
 					t.Errorf("%s, from version %d to %d: narrows is %v", name, from, to, got)
 				}
 			}
@@ -51,6 +53,28 @@ func TestOnlyAnUpdateThatTakesSomethingAwayNeedsASecond(t *testing.T) {
 				t.Error("the account has not been narrowed")
 			}
 		})
+	}
+}
+
+func TestAGatewayThatLeavesARootTakesNothingAway(t *testing.T) {
+	limitTo := func(most int64) edit {
+		return editScope("b", func(s *Scope) { s.Limits = &project.Limits{MaxConnections: &most} })
+	}
+	admit := func(admits bool) edit {
+		return func(t *Tx) error {
+			t.SetAdmitsGateway(inP("b"), "gateway", admits)
+			return t.UseRoot(inP("b"))
+		}
+	}
+	c := newCalendar(t)
+	c.do(limitTo(5), admit(true), admit(false), admit(true))
+	account := c.mint(forAYear("p.b", "other")).Account
+	if AccountRecord(c.state, account).Narrowed {
+		t.Fatal("giving a seat back has narrowed the account")
+	}
+	c.do(func(t *Tx) error { return errors.Join(limitTo(4)(t), admit(false)(t)) })
+	if !AccountRecord(c.state, account).Narrowed {
+		t.Error("a seat that is given back hides a lowered limit")
 	}
 }
 
