@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/scopewire/scopewire/internal/control/state"
 	"github.com/scopewire/scopewire/internal/pause"
 )
 
@@ -13,9 +14,9 @@ import (
 // and the zero pacer never waits.
 type pacer struct {
 	awaitAll func(context.Context, Span)
-	// isUrgent is for a change that may take rights away, which is spared the rests.
-	isUrgent bool
-	waited   time.Duration
+	// rests says that the writer also leaves the others time for commits of their own.
+	rests  bool
+	waited time.Duration
 	// missed counts the latest waits in a row that were in vain.
 	missed int
 }
@@ -26,7 +27,14 @@ const (
 	mostMissedInARow              = 3
 )
 
-func (j *Journal) newPacer() *pacer { return &pacer{awaitAll: j.cfg.AwaitAll} }
+// newPacer returns a pacer for one change. An urgent change may take rights away, so it is
+// spared the rests. So is every change of a gateway that is alone.
+func (j *Journal) newPacer(isUrgent bool) *pacer {
+	return &pacer{awaitAll: j.cfg.AwaitAll, rests: !isUrgent && len(state.LiveGateways(j.State())) > 1}
+}
+
+// pacerOf counts a staged transaction as urgent. Any other with many batches makes a new project.
+func (j *Journal) pacerOf(t *state.Tx) *pacer { return j.newPacer(t.StagedID() != "") }
 
 // await is called between two batches. After the others have followed, it rests for as long as
 // they took. A gateway that is always reading would lose most races for the next commit.
@@ -45,7 +53,7 @@ func (p *pacer) await(ctx context.Context, stored Span) {
 		return
 	}
 	p.missed = 0
-	if !p.isUrgent {
+	if p.rests {
 		pause.For(ctx, took)
 	}
 }

@@ -34,20 +34,35 @@ func TestAWriterOfManyBatchesWaitsForOthersAfterEach(t *testing.T) {
 	}
 }
 
+func TestAWriterRestsOnlyForOtherGatewaysAndNotInAStagedChange(t *testing.T) {
+	t.Parallel()
+	j := openOn(t, natstest.JetStream(t, 1))
+	for _, c := range []struct {
+		gateways  int
+		wantRests bool
+	}{{1, false}, {2, true}, {3000, false}} {
+		done, err := j.Transact(t.Context(), naming(allNamed(c.gateways, "any")))
+		must(t, err)
+		if rests := j.pacerOf(done.Tx).rests; rests != c.wantRests {
+			t.Errorf("after recording %d gateways, staged as %q: rests is %v", c.gateways, done.StagedID(), rests)
+		}
+	}
+}
+
 func TestOtherGatewaysSlowAWriterOnlySoMuch(t *testing.T) {
 	for _, c := range []struct {
 		answersIn time.Duration
-		isUrgent  bool
+		rests     bool
 		want      time.Duration
 	}{
-		{10 * time.Millisecond, true, time.Second},
-		{10 * time.Millisecond, false, 2 * time.Second},
-		{200 * time.Millisecond, true, 5200 * time.Millisecond},
-		{200 * time.Millisecond, false, 10400 * time.Millisecond},
-		{time.Hour, false, 750 * time.Millisecond},
+		{10 * time.Millisecond, false, time.Second},
+		{10 * time.Millisecond, true, 2 * time.Second},
+		{200 * time.Millisecond, false, 5200 * time.Millisecond},
+		{200 * time.Millisecond, true, 10400 * time.Millisecond},
+		{time.Hour, true, 750 * time.Millisecond},
 	} {
 		synctest.Test(t, func(t *testing.T) {
-			began, pace := time.Now(), pacer{isUrgent: c.isUrgent, awaitAll: func(ctx context.Context, _ Span) { pause.For(ctx, c.answersIn) }}
+			began, pace := time.Now(), pacer{rests: c.rests, awaitAll: func(ctx context.Context, _ Span) { pause.For(ctx, c.answersIn) }}
 			for range 100 {
 				pace.await(t.Context(), Span{})
 			}

@@ -10,7 +10,7 @@ import (
 // UnstageAbandoned clears away the staged transactions whose writers have not.
 func (j *Journal) UnstageAbandoned(ctx context.Context, now time.Time) error {
 	for _, id := range state.AbandonedStages(j.State(), now) {
-		if err := j.unstage(ctx, id, j.newPacer()); err != nil {
+		if err := j.unstage(ctx, id, j.newPacer(false)); err != nil {
 			return err
 		}
 	}
