@@ -45,11 +45,19 @@ func TestEnforcingAQuotaCostsWhatItRemoves(t *testing.T) {
 
 func TestWhatIsPastItsLimitsGoesBeforeAnythingInsideTheQuota(t *testing.T) {
 	t.Parallel()
+	t.Run("from any replica", func(t *testing.T) { fillTheQuotaPastLimits(t, false) })
+	t.Run("from the leader", func(t *testing.T) { fillTheQuotaPastLimits(t, true) })
+}
+
+func fillTheQuotaPastLimits(t *testing.T, isLeaderOnly bool) {
 	f := newFixture(t, 1)
 	f.quota = 20_000
 	f.policies = map[string]project.History{"few": {MaxMessages: 2}, "brief": {MaxAge: project.Duration(time.Minute)}}
 	gateways := []*Store{f.open(), f.open()}
 	f.publish(gateways[0], acme, room, 1, 60)
+	if isLeaderOnly {
+		f.leaveOnlyTheLeader(gateways[0])
+	}
 	for n := range 150 {
 		s := gateways[n%2]
 		f.must(f.append(s, acme, "chat/general/few", numbered(n)))

@@ -102,13 +102,38 @@ func TestAPageFromTheLeaderCostsLittleMoreThanItHolds(t *testing.T) {
 
 func TestTrimmingFromTheLeaderKeepsWhatIsWithinItsLimit(t *testing.T) {
 	f := newUnscrubbedFixture(t)
-	f.policy = project.History{MaxMessages: 1}
+	f.policy = project.History{MaxMessages: 10_000}
 	s := f.open()
-	f.interleave(s, room, []int{0})
+	f.interleave(s, room, make([]int, 100))
 	f.leaveOnlyTheLeader(s)
-	f.must(s.upkeepOf(acme).trim(f.Context(), f.topic(acme, room), true))
-	if got := f.readAll(s, acme, room, 10, 0, nil); !slices.Equal(got, []int{1}) {
-		t.Errorf("the topic has %v", got)
+	for _, most := range []int{100, 99, 30, 2, 1, 1} {
+		topic := f.topic(acme, room)
+		topic.Policy.MaxMessages = int64(most)
+		f.must(s.upkeepOf(acme).trim(f.Context(), topic, true))
+		if got := f.readAll(s, acme, room, 100, 0, nil); !slices.Equal(got, span(101-most, 100)) {
+			t.Errorf("with a limit of %d, the topic has %v", most, got)
+		}
+	}
+}
+
+func TestAReplayFromTheLeaderKeepsToItsLimit(t *testing.T) {
+	f := newUnscrubbedFixture(t)
+	s := f.open()
+	cursor := f.cursorNow(s, acme, room)
+	f.publish(s, acme, room, 1, 50)
+	f.leaveOnlyTheLeader(s)
+	for most, want := range map[int]int{5: 5, 50: 50, 60: 50} {
+		r := &reception{}
+		sub, err := s.Subscribe(f.Context(), acme, room, cursor, r)
+		f.must(err)
+		f.Cleanup(sub.Close)
+		leavesOut, err := sub.LimitReplay(f.Context(), most, func(*message.Message) bool { return true })
+		if err != nil || leavesOut != (want < 50) || sub.Missed() != want {
+			t.Errorf("with a limit of %d: %d missed, leaves out is %v: %v", most, sub.Missed(), leavesOut, err)
+		}
+		_, err = sub.Start(f.Context())
+		f.must(err)
+		f.expect(r, span(51-want, 50)...)
 	}
 }
 

@@ -48,6 +48,8 @@ type Subscription struct {
 	knownLast uint64
 	// leftOutThrough ends the oldest messages, which a replay passes over.
 	leftOutThrough uint64
+	// isUncounted says that more may have been missed than NATS has told.
+	isUncounted bool
 }
 
 // Subscribe returns once NATS has the live subscription. Nothing is delivered
@@ -127,7 +129,7 @@ func (sub *Subscription) recover(ctx context.Context, from position, h head) err
 	}
 	from.outage = h.outage
 	sub.recovered = true
-	sub.missed = int(first.Pending) + 1
+	sub.missed, sub.isUncounted = int(first.Pending)+1, first.IsUncounted
 	sub.knownLast = last.Seq
 	sub.at.Store(&from)
 	return nil
@@ -143,7 +145,7 @@ func (sub *Subscription) Missed() int { return sub.missed }
 // LimitReplay has only the newest so many of the missed messages replayed, counting those that
 // are wanted. It reports whether that leaves any out. Call it before the replay.
 func (sub *Subscription) LimitReplay(ctx context.Context, most int, wanted func(*message.Message) bool) (leavesOut bool, _ error) {
-	if sub.missed <= most {
+	if sub.missed <= most && !sub.isUncounted {
 		return false, nil
 	}
 	var missed []uint64
@@ -162,6 +164,8 @@ func (sub *Subscription) LimitReplay(ctx context.Context, most int, wanted func(
 	}
 	if len(missed) > most {
 		sub.missed, sub.leftOutThrough = most, missed[len(missed)-most-1]
+	} else if sub.isUncounted {
+		sub.missed = len(missed)
 	}
 	return len(missed) > most, nil
 }

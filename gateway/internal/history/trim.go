@@ -190,15 +190,20 @@ func (u upkeep) trim(ctx context.Context, t Topic, known bool) error {
 		return nil // erased messages would count as its newest, and push others out
 	}
 	subject := u.subject(kindMessage, t.Account, address.Tokens(t.Address))
-	var through, standIn uint64
+	var through, standIn, seen uint64
 	for size, more := 1, true; more; size = min(8*size, scanPage) {
 		page, err := u.page(ctx, subject, through, 0, size)
 		if err != nil {
 			return err
 		}
+		seen += uint64(len(page.Entries))
+		following, err := u.countFollowing(ctx, subject, page, seen)
+		if err != nil {
+			return err
+		}
 		more = page.Pending > 0 && len(page.Entries) > 0
 		for i, entry := range page.Entries {
-			if !expired(entry, page.Pending+uint64(len(page.Entries)-1-i), t, known) {
+			if !expired(entry, following+uint64(len(page.Entries)-1-i), t, known) {
 				more = false
 				break
 			}

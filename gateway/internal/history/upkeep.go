@@ -76,6 +76,21 @@ func (u upkeep) page(ctx context.Context, filter string, after, known uint64, li
 	return page, err
 }
 
+// countFollowing returns at least how many of a subject's entries follow a page, given how many
+// there were up to its end. It counts after the page was read, so that a purge in between can
+// only make the answer too low.
+func (u upkeep) countFollowing(ctx context.Context, subject string, page jstream.Page, upToEnd uint64) (uint64, error) {
+	if !page.IsUncounted {
+		return page.Pending, nil
+	}
+	var counts map[string]uint64
+	err := u.do(ctx, func(stream *jstream.Stream) (err error) {
+		counts, err = stream.Counts(ctx, subject)
+		return err
+	})
+	return max(counts[subject], upToEnd) - upToEnd, err
+}
+
 // scan calls visit for the entries past after and up to through, until it returns false.
 // An entry that matches filter must have had the sequence through.
 func (u upkeep) scan(ctx context.Context, filter string, after, through uint64, visit func(jstream.Entry) bool) error {
