@@ -33,9 +33,6 @@ func (j *Journal) newPacer(isUrgent bool) *pacer {
 	return &pacer{awaitAll: j.cfg.AwaitAll, rests: !isUrgent && len(state.LiveGateways(j.State())) > 1}
 }
 
-// pacerOf counts a staged transaction as urgent. Any other with many batches makes a new project.
-func (j *Journal) pacerOf(t *state.Tx) *pacer { return j.newPacer(t.StagedID() != "") }
-
 // await is called between two batches. After the others have followed, it rests for as long as
 // they took. A gateway that is always reading would lose most races for the next commit.
 func (p *pacer) await(ctx context.Context, stored Span) {

@@ -34,17 +34,14 @@ func TestAWriterOfManyBatchesWaitsForOthersAfterEach(t *testing.T) {
 	}
 }
 
-func TestAWriterRestsOnlyForOtherGatewaysAndNotInAStagedChange(t *testing.T) {
+func TestAWriterRestsOnlyForOtherGatewaysAndNotInAnUrgentChange(t *testing.T) {
 	t.Parallel()
 	j := openOn(t, natstest.JetStream(t, 1))
-	for _, c := range []struct {
-		gateways  int
-		wantRests bool
-	}{{1, false}, {2, true}, {3000, false}} {
-		done, err := j.Transact(t.Context(), naming(allNamed(c.gateways, "any")))
+	for _, gateways := range []int{1, 2} {
+		_, err := j.Transact(t.Context(), naming(allNamed(gateways, "any")))
 		must(t, err)
-		if rests := j.pacerOf(done.Tx).rests; rests != c.wantRests {
-			t.Errorf("after recording %d gateways, staged as %q: rests is %v", c.gateways, done.StagedID(), rests)
+		if ordinary, urgent := j.newPacer(false).rests, j.newPacer(true).rests; ordinary != (gateways > 1) || urgent {
+			t.Errorf("among %d gateways, rests is %v, and %v if urgent", gateways, ordinary, urgent)
 		}
 	}
 }

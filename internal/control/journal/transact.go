@@ -41,7 +41,7 @@ func (j *Journal) TransactAnd(ctx context.Context, edit func(*state.Tx) error, t
 	}()
 	then(done)
 	<-marked
-	j.unstageOwn(ctx, done.Tx, j.pacerOf(done.Tx))
+	j.unstageOwn(ctx, done.Tx, j.newPacer(false))
 	return done, nil
 }
 
@@ -79,7 +79,7 @@ func (j *Journal) attempt(ctx context.Context, ticket *ticket, edit func(*state.
 		return Commit{t, Span{Through: base.seq}}, nil, t.Err()
 	}
 	p := &pending{tx: t, unchecked: base.next, alone: len(parts) > 1}
-	pace := j.pacerOf(t)
+	pace := j.newPacer(t.StagedID() != "") // other parts are those of a new project
 	for i, part := range parts {
 		// In later attempts, others wait for this writer.
 		if i > 0 && number == 1 {
