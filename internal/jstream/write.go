@@ -6,15 +6,24 @@ import (
 	"errors"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/scopewire/scopewire/internal/pause"
 )
 
 // MaxBatch is the most messages that NATS commits at once by default.
 const MaxBatch = 1000
 
 const batchIDHeader, batchSequenceHeader = "Nats-Batch-Id", "Nats-Batch-Sequence"
+
+const (
+	// subjectUnderWay is NATS's code for a replacement that it has neither judged nor stored.
+	subjectUnderWay    = 10164
+	longestSubjectWait = 256 * time.Millisecond
+)
 
 // Write stores one message.
 func (s *Stream) Write(ctx context.Context, msg *nats.Msg) (ack jetstream.PubAck, err error) {
@@ -24,6 +33,11 @@ func (s *Stream) Write(ctx context.Context, msg *nats.Msg) (ack jetstream.PubAck
 	}
 	defer done()
 	err = s.request(ctx, msg, &ack)
+	// A cluster refuses a replacement while any write to its subject is under way, and still
+	// counts one for a moment after acknowledging it. So that may be this writer's own last.
+	for wait := time.Millisecond; hasCode(err, subjectUnderWay) && wait <= longestSubjectWait && pause.For(ctx, wait); wait *= 2 {
+		err = s.request(ctx, msg, &ack)
+	}
 	s.noteWrite(err, msg)
 	return ack, err
 }
@@ -87,8 +101,7 @@ func IsDuplicate(err error) bool {
 
 // IsOvertaken reports whether a message from Replacing was refused because another had come first.
 func IsOvertaken(err error) bool {
-	const rivalUnderWay = 10164
-	return hasCode(err, jetstream.JSErrCodeStreamWrongLastSequence) || hasCode(err, rivalUnderWay)
+	return hasCode(err, jetstream.JSErrCodeStreamWrongLastSequence) || hasCode(err, subjectUnderWay)
 }
 
 // IsSubjectFull reports whether a stream refused a message because its subject
