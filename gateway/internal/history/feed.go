@@ -14,7 +14,6 @@ import (
 	"github.com/scopewire/scopewire/gateway/internal/fanout"
 	"github.com/scopewire/scopewire/internal/fault"
 	"github.com/scopewire/scopewire/internal/jstream"
-	"github.com/scopewire/scopewire/internal/pause"
 )
 
 const (
@@ -24,10 +23,6 @@ const (
 	maxRecentBytes = 1 << 20
 	// maxSeen bounds the addresses that a feed tracks between checks.
 	maxSeen = 4096
-	// A root's feeds end at this rate. One that has waited for maxEndingWait ends at once, so
-	// that they cannot pile up where the root makes them faster.
-	endingsPerSecond, endingsAtOnce = 2000, 64
-	maxEndingWait                   = 90 * time.Second
 )
 
 type feedKey struct{ account, pattern string }
@@ -108,7 +103,7 @@ func (sh *shard) checkRoomLocked(account string) error {
 	if l := sh.lanes[account]; l != nil {
 		inUse = l.feeds
 	}
-	if inUse < most && inUse+sh.ending[account]-most < most {
+	if inUse < most && inUse+len(sh.ending[account])-most < most {
 		return nil
 	}
 	return fault.New(fault.RateLimitExceeded, "a root may subscribe to %d different topics with history on one gateway: "+
@@ -118,11 +113,11 @@ func (sh *shard) checkRoomLocked(account string) error {
 func (sh *shard) releaseFeed(f *feed) {
 	sh.mu.Lock()
 	f.users--
-	last := f.users == 0
+	last, leadsQueue := f.users == 0, false
 	if last {
 		delete(sh.feeds, f.feedKey)
 		f.lane.feeds--
-		sh.ending[f.account]++
+		leadsQueue = sh.queueEndingLocked(f)
 	}
 	if f.lane.feeds == 0 {
 		delete(sh.lanes, f.account)
@@ -131,10 +126,10 @@ func (sh *shard) releaseFeed(f *feed) {
 	if last {
 		f.begin.Do(func() { close(f.ready) })
 		f.stopListening()
-		// Unsubscribing can wait for a stalled connection.
-		if !sh.store.spawn(f.unsubscribeInTurn) {
-			f.unsubscribe()
-		}
+	}
+	// Unsubscribing can wait for a stalled connection.
+	if leadsQueue && !sh.store.spawn(func() { sh.endFeeds(f.account) }) {
+		sh.endFeeds(f.account)
 	}
 }
 
@@ -148,32 +143,6 @@ func (f *feed) stopListening() {
 func (f *feed) unsubscribe() {
 	if live, err := f.subscribe(); err == nil {
 		jstream.Unsubscribe(live)
-	}
-}
-
-// unsubscribeInTurn keeps a crowd that leaves from queueing ahead of other roots, for the
-// connection and on the routes between nodes, which each unsubscription crosses.
-func (f *feed) unsubscribeInTurn() {
-	s, began := f.shard.store, time.Now()
-	// This fails only when the store closes, and then no turn is needed.
-	if done, err := s.endings.Take(s.ctx, f.account, 1); err == nil {
-		defer done()
-	}
-	for time.Since(began) < maxEndingWait && !s.endingRates.Allow(f.account, 1) {
-		if !pause.For(s.ctx, endingsAtOnce*time.Second/endingsPerSecond) {
-			break
-		}
-	}
-	f.unsubscribe()
-	f.shard.noteEnded(f.account)
-}
-
-func (sh *shard) noteEnded(account string) {
-	sh.mu.Lock()
-	defer sh.mu.Unlock()
-	sh.ending[account]--
-	if sh.ending[account] == 0 {
-		delete(sh.ending, account)
 	}
 }
 

@@ -119,8 +119,8 @@ type Store struct {
 	intake   *intake
 	capturer *capturer
 	// These are taken by account.
-	reads, upkeepTurns, erasureTurns, batchTurns, endings *limit.Shares
-	endingRates                                           *limit.Rates[string]
+	reads, upkeepTurns, erasureTurns, batchTurns *limit.Shares
+	endingRates                                  *limit.Rates[string]
 	// foundFull is set when NATS refuses a write for want of room.
 	foundFull atomic.Bool
 
@@ -151,7 +151,6 @@ func Open(ctx context.Context, config Config) (*Store, error) {
 		config: config, log: cmp.Or(config.Log, slog.Default()), cursors: newSealer(config.Secret), roots: map[string]*rootUsage{},
 		reads:        limit.NewShares(limit.Bounds{PerKey: maxRootReads}),
 		erasureTurns: limit.NewShares(limit.Bounds{PerKey: 1, Total: maxUpkeep}),
-		endings:      limit.NewShares(limit.Bounds{PerKey: 1}),
 		endingRates:  limit.NewRates[string](endingsPerSecond, endingsAtOnce, 1024),
 		upkeepTurns:  limit.NewShares(limit.Bounds{PerKey: 1, Total: maxUpkeep}),
 		batchTurns:   limit.NewShares(limit.Bounds{PerKey: 1, Total: maxBatches}),

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -208,6 +209,34 @@ func TestARootWithTooManyLongAddressesToListStopsNoTrimming(t *testing.T) {
 	}
 }
 
+// stallEndings ends a feed of the root that cannot unsubscribe until resume is called.
+func (f *fixture) stallEndings(s *Store, account string) (resume func()) {
+	stalled, resume := context.WithCancel(f.Context())
+	sh := s.shardOf(account)
+	sh.mu.Lock()
+	defer sh.mu.Unlock()
+	sh.queueEndingLocked(&feed{feedKey: feedKey{account: account}, subscribe: func() (*nats.Subscription, error) {
+		<-stalled.Done()
+		return nil, stalled.Err()
+	}})
+	s.spawn(func() { sh.endFeeds(account) })
+	return resume
+}
+
+func TestFeedsThatWaitToEndTakeNoGoroutines(t *testing.T) {
+	const feeds = 1000
+	f := newFixture(t, 1)
+	s := f.open()
+	defer f.stallEndings(s, acme)()
+	before := runtime.NumGoroutine()
+	for n := range feeds {
+		f.subscribe(s, acme, ticket(n), "").Close()
+	}
+	if added := runtime.NumGoroutine() - before; added > feeds/2 {
+		t.Errorf("%d waiting feeds take %d goroutines", feeds, added)
+	}
+}
+
 func TestARootsFeedsEndInItsOwnTurn(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, 1)
@@ -219,8 +248,7 @@ func TestARootsFeedsEndInItsOwnTurn(t *testing.T) {
 		return live.IsValid
 	}
 	leavingIsLive, quietIsLive := isLive(leaving), isLive(quiet)
-	done, err := s.endings.Take(t.Context(), acme, 1)
-	f.must(err)
+	done := f.stallEndings(s, acme)
 	leaving.Close()
 	quiet.Close()
 	natstest.Eventually(t, "the end of the other root's feed", func() bool { return !quietIsLive() })
@@ -253,9 +281,8 @@ func TestSubscriptionsThatHaveYetToEndCountAgainstTheirRoot(t *testing.T) {
 	f := newFixture(t, 1)
 	f.configure = func(c *Config) { c.MaxRootPatterns = 2 }
 	s := f.open()
-	resume, err := s.endings.Take(t.Context(), acme, 1)
-	f.must(err)
-	for n := range 4 {
+	resume := f.stallEndings(s, acme)
+	for n := range 3 {
 		f.subscribe(s, acme, ticket(n), "").Close()
 	}
 	if _, err := s.Subscribe(t.Context(), acme, room, "", &reception{}); !errors.Is(err, fault.RateLimitExceeded) {

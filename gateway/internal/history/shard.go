@@ -72,15 +72,15 @@ type shard struct {
 	mu    sync.Mutex
 	feeds map[feedKey]*feed
 	lanes map[string]*lane // by account
-	// ending counts each account's feeds that nobody uses, and that have yet to unsubscribe.
-	ending map[string]int
+	// ending holds each account's queue for endFeeds.
+	ending map[string][]endingFeed
 }
 
 func openShard(ctx context.Context, s *Store, i int) (sh *shard, err error) {
 	n := strconv.Itoa(i)
 	sh = &shard{
 		store: s, prefix: "history." + n + ".", wake: make(chan struct{}, 1),
-		arrivals: make(chan *nats.Msg, maxWaiting), feeds: map[feedKey]*feed{}, lanes: map[string]*lane{}, ending: map[string]int{},
+		arrivals: make(chan *nats.Msg, maxWaiting), feeds: map[feedKey]*feed{}, lanes: map[string]*lane{}, ending: map[string][]endingFeed{},
 	}
 	config := jetstream.StreamConfig{
 		Name: "HISTORY_" + n, Subjects: []string{sh.prefix + ">"}, Replicas: s.config.Replicas,
