@@ -55,6 +55,21 @@ func TestAStreamWithoutALeaderIsNamedThoughNobodyWrites(t *testing.T) {
 	}
 }
 
+func TestCountsComeOnlyFromTheLeader(t *testing.T) {
+	raw, answer := playedJetStream(t)
+	leaders := make(chan string, 1)
+	answer("STREAM.INFO.S", func(msg *nats.Msg) {
+		_ = msg.Respond([]byte(`{"config": {"num_replicas": 3}, "state": {"subjects": {"s.a": 150}}, "cluster": {"leader": "` + <-leaders + `"}}`))
+	})
+	stream := jstream.New(jstream.Share(raw), jetstream.StreamConfig{Name: "S"})
+	for leader, want := range map[string]uint64{"one": 150, "": 0} {
+		leaders <- leader
+		if counts, err := stream.Counts(t.Context(), "s.a"); counts["s.a"] != want || (err == nil) != (want > 0) {
+			t.Errorf("with the leader %q: %v, %v", leader, counts, err)
+		}
+	}
+}
+
 // This plays the leader of a stream that is empty, and a replica that still has an entry.
 func TestASilentReplicaIsNamedAndNotRead(t *testing.T) {
 	raw, answer := playedJetStream(t)

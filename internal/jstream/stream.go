@@ -108,12 +108,11 @@ func (s *Stream) Info(ctx context.Context) (_ State, err error) {
 	if err := s.call(ctx, "INFO", struct{}{}, &info); err != nil {
 		return State{}, err
 	}
+	if isLeaderless(&info) {
+		return State{}, errNoLeader
+	}
 	state := State{Created: info.Created.UnixNano(), First: info.State.FirstSeq, Last: info.State.LastSeq, Count: info.State.Msgs, Bytes: int64(info.State.Bytes)}
 	if info.Cluster != nil {
-		// The replicas of a stream without a leader answer too, from what they have.
-		if info.Cluster.Leader == "" && info.Config.Replicas > 1 {
-			return State{}, errNoLeader
-		}
 		state.Leader, state.Cluster = info.Cluster.Leader, info.Cluster.Name
 		state.ReplicaAway = slices.ContainsFunc(info.Cluster.Replicas, func(r *jetstream.PeerInfo) bool { return r.Offline || isUnheard(r) })
 		s.conn.replicas.note(s.config.Name, info.Cluster.Replicas)
@@ -121,16 +120,24 @@ func (s *Stream) Info(ctx context.Context) (_ State, err error) {
 	return state, nil
 }
 
-// Counts returns how many messages each subject that matches filter holds.
+// isLeaderless reports whether a replica that knows no leader has answered, from what it has.
+func isLeaderless(info *jetstream.StreamInfo) bool {
+	return info.Cluster != nil && info.Cluster.Leader == "" && info.Config.Replicas > 1
+}
+
+// Counts returns how many messages each subject that matches filter holds at the leader.
 func (s *Stream) Counts(ctx context.Context, filter string) (map[string]uint64, error) {
 	counts := map[string]uint64{}
 	for offset := 0; ; {
 		var page struct {
+			jetstream.StreamInfo
 			Total int
-			State struct{ Subjects map[string]uint64 }
 		}
 		if err := s.call(ctx, "INFO", map[string]any{"subjects_filter": filter, "offset": offset}, &page); err != nil {
 			return nil, err
+		}
+		if isLeaderless(&page.StreamInfo) {
+			return nil, errNoLeader
 		}
 		for subject, count := range page.State.Subjects {
 			counts[subject] = count
