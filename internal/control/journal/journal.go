@@ -17,6 +17,7 @@ import (
 	"github.com/scopewire/scopewire/internal/control/state"
 	"github.com/scopewire/scopewire/internal/fault"
 	"github.com/scopewire/scopewire/internal/jstream"
+	"github.com/scopewire/scopewire/internal/pause"
 	"github.com/scopewire/scopewire/natsauth"
 )
 
@@ -72,6 +73,8 @@ type Journal struct {
 	queue      queue
 	precedence *precedence
 	listening  bool // belongs to Open
+	// rest is how a pacer rests.
+	rest func(context.Context, time.Duration) bool
 	// reading is a turn at I/O: one read of the stream at a time. A context ends the wait for it.
 	reading *semaphore.Weighted
 	// installing puts the changes of latest, and the calls of Config.Changed, in one order.
@@ -101,7 +104,7 @@ type confirmation struct {
 
 // New returns a journal with empty state.
 func New(cfg Config) *Journal {
-	j := &Journal{cfg: cfg, precedence: newPrecedence(cfg.Conn), reading: semaphore.NewWeighted(1)}
+	j := &Journal{cfg: cfg, precedence: newPrecedence(cfg.Conn), rest: pause.For, reading: semaphore.NewWeighted(1)}
 	j.SetStaleAfter(StaleAfter)
 	j.latest.Store(&snapshot{State: state.Empty(), next: &step{}})
 	j.confirmed.Store(&confirmation{at: time.Now()})

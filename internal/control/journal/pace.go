@@ -5,7 +5,6 @@ import (
 	"time"
 
 	"github.com/scopewire/scopewire/internal/control/state"
-	"github.com/scopewire/scopewire/internal/pause"
 )
 
 // pacer slows a writer of many batches down to what the other gateways can follow. A gateway
@@ -14,8 +13,8 @@ import (
 // and the zero pacer never waits.
 type pacer struct {
 	awaitAll func(context.Context, Span)
-	// rests says that the writer also leaves the others time for commits of their own.
-	rests  bool
+	// rest, if set, leaves the others time for commits of their own.
+	rest   func(context.Context, time.Duration) bool
 	waited time.Duration
 	// missed counts the latest waits in a row that were in vain.
 	missed int
@@ -30,7 +29,10 @@ const (
 // newPacer returns a pacer for one change. An urgent change may take rights away, so it is
 // spared the rests. So is every change of a gateway that is alone.
 func (j *Journal) newPacer(isUrgent bool) *pacer {
-	return &pacer{awaitAll: j.cfg.AwaitAll, rests: !isUrgent && len(state.LiveGateways(j.State())) > 1}
+	if isUrgent || len(state.LiveGateways(j.State())) <= 1 {
+		return &pacer{awaitAll: j.cfg.AwaitAll}
+	}
+	return &pacer{awaitAll: j.cfg.AwaitAll, rest: j.rest}
 }
 
 // await is called between two batches. After the others have followed, it rests for as long as
@@ -50,7 +52,7 @@ func (p *pacer) await(ctx context.Context, stored Span) {
 		return
 	}
 	p.missed = 0
-	if p.rests {
-		pause.For(ctx, took)
+	if p.rest != nil {
+		p.rest(ctx, took)
 	}
 }

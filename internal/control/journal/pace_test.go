@@ -34,37 +34,48 @@ func TestAWriterOfManyBatchesWaitsForOthersAfterEach(t *testing.T) {
 	}
 }
 
-func TestAWriterRestsOnlyForOtherGatewaysAndNotInAnUrgentChange(t *testing.T) {
+func TestAWriterRestsOnlyForOthersAndNotBeforeAStagedChangeIsInForce(t *testing.T) {
 	t.Parallel()
 	j := openOn(t, natstest.JetStream(t, 1))
-	for _, gateways := range []int{1, 2} {
+	j.cfg.AwaitAll = func(context.Context, Span) {}
+	for gateways, wantRests := range []bool{false, false, true} {
 		_, err := j.Transact(t.Context(), naming(allNamed(gateways, "any")))
 		must(t, err)
-		if ordinary, urgent := j.newPacer(false).rests, j.newPacer(true).rests; ordinary != (gateways > 1) || urgent {
-			t.Errorf("among %d gateways, rests is %v, and %v if urgent", gateways, ordinary, urgent)
+		if rests := j.newPacer(false).rest != nil; rests != wantRests {
+			t.Errorf("among %d gateways, resting is %v", gateways, rests)
 		}
+	}
+	var seenAtRests []int
+	j.rest = func(context.Context, time.Duration) bool {
+		seenAtRests = append(seenAtRests, len(j.State().Gateways()))
+		return true
+	}
+	_, err := j.Transact(t.Context(), naming(allNamed(3000, "large")))
+	must(t, err)
+	if len(seenAtRests) == 0 || seenAtRests[0] != 3000 {
+		t.Errorf("at its rests, so many of 3000 records were in force: %v", seenAtRests)
 	}
 }
 
 func TestOtherGatewaysSlowAWriterOnlySoMuch(t *testing.T) {
 	for _, c := range []struct {
 		answersIn time.Duration
-		rests     bool
+		rest      func(context.Context, time.Duration) bool
 		want      time.Duration
 	}{
-		{10 * time.Millisecond, false, time.Second},
-		{10 * time.Millisecond, true, 2 * time.Second},
-		{200 * time.Millisecond, false, 5200 * time.Millisecond},
-		{200 * time.Millisecond, true, 10400 * time.Millisecond},
-		{time.Hour, true, 750 * time.Millisecond},
+		{10 * time.Millisecond, nil, time.Second},
+		{10 * time.Millisecond, pause.For, 2 * time.Second},
+		{200 * time.Millisecond, nil, 5200 * time.Millisecond},
+		{200 * time.Millisecond, pause.For, 10400 * time.Millisecond},
+		{time.Hour, pause.For, 750 * time.Millisecond},
 	} {
 		synctest.Test(t, func(t *testing.T) {
-			began, pace := time.Now(), pacer{rests: c.rests, awaitAll: func(ctx context.Context, _ Span) { pause.For(ctx, c.answersIn) }}
+			began, pace := time.Now(), pacer{rest: c.rest, awaitAll: func(ctx context.Context, _ Span) { pause.For(ctx, c.answersIn) }}
 			for range 100 {
 				pace.await(t.Context(), Span{})
 			}
 			if took := time.Since(began); took != c.want {
-				t.Errorf("%+v: 100 batches waited %s", c, took)
+				t.Errorf("with answers in %s, 100 batches waited %s, want %s", c.answersIn, took, c.want)
 			}
 		})
 	}
