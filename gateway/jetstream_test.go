@@ -101,6 +101,22 @@ func awaitSetAside(t *testing.T, gw *gatewaytest.Server, isRight func(bytes int6
 	})
 }
 
+// nextFromARoot passes over NATS's reports of calls in the companion. A gateway makes some of
+// those calls by itself, so they can come at any time.
+func nextFromARoot(t *testing.T, heard *nats.Subscription, data string) {
+	t.Helper()
+	for {
+		msg, err := heard.NextMsg(30 * time.Second)
+		check(t, err)
+		if string(msg.Data) == data {
+			return
+		}
+		if !strings.HasPrefix(msg.Subject, "$JS.EVENT.") {
+			t.Fatalf("got %.200q on %s, want %q", msg.Data, msg.Subject, data)
+		}
+	}
+}
+
 func TestACompanionHearsTheRootsAppsAndSendsNothingBack(t *testing.T) {
 	gw, _ := startWarehouse(t)
 	backend, neighbour := openStreams(t, gw, "p.a"), openStreams(t, gw, "p.b")
@@ -123,7 +139,7 @@ func TestACompanionHearsTheRootsAppsAndSendsNothingBack(t *testing.T) {
 	natstest.Next(t, inbox, "private")
 	browser := login(t, gw, gw.Token("p.a", "ann").Token, general)
 	browser.Publish(general, "first")
-	natstest.Next(t, heard, `"first"`)
+	nextFromARoot(t, heard, `"first"`)
 
 	// The stream acknowledges to these, and republishes under $shared.
 	check(t, errors.Join(local.PublishRequest(generalInA, "p.a.$shared.news.forged", nil), local.PublishRequest(generalInA, inbox.Subject, nil)))
@@ -137,7 +153,7 @@ func TestACompanionHearsTheRootsAppsAndSendsNothingBack(t *testing.T) {
 	local.Send(inbox.Subject, "last")
 	natstest.Next(t, inbox, "last")
 	partner.Send("p.b.chat.general.messages", "its own")
-	natstest.Next(t, overheard, "its own")
+	nextFromARoot(t, overheard, "its own")
 	if stored := backend.held("rest"); stored > 0 {
 		t.Errorf("%d messages from outside the root's apps were stored", stored)
 	}
