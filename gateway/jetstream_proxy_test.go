@@ -132,6 +132,48 @@ func TestABackendsCallsPassThroughAGateway(t *testing.T) {
 		check(t, err)
 	})
 
+	t.Run("so is what would get round the allowance", func(t *testing.T) {
+		for settings, reason := range map[string]string{
+			`"mirror": {"name": "KV_settings"}`:               "mirror or sources",
+			`"MIRROR": {"name": "KV_settings"}, "mirror": {}`: "mirror or sources",
+			`"sources": [{"name": "KV_settings"}]`:            "mirror or sources",
+			`"allow_atomic": true`:                            "open batches",
+			`"allow_atomic": true, "allow_atomic": null`:      "open batches",
+			`"allow_batched": true`:                           "open batches",
+			`"subjects": ["more"]} {"allow_atomic": true`:     "not JSON",
+		} {
+			for call, body := range map[string]string{
+				"STREAM.CREATE.more":  `{"name": "more", ` + settings + `}`,
+				"STREAM.UPDATE.jobs":  `{"name": "jobs", ` + settings + `}`,
+				"STREAM.RESTORE.more": `{"config": {"name": "more", ` + settings + `}}`,
+			} {
+				if answer := backend.ask(call, body); !strings.Contains(answer, reason) {
+					t.Errorf("%s %s got %s", call, body, answer)
+				}
+			}
+		}
+		for _, call := range []string{"CREATE.jobs", "CREATE.jobs.more", "CREATE.jobs.more.jobs.one", "DURABLE.CREATE.jobs.more"} {
+			for _, setting := range []string{"direct", "sourcing"} {
+				body := `{"stream_name": "jobs", "config": {"name": "more", "deliver_subject": "more", "` + setting + `": true}}`
+				if answer := backend.ask("CONSUMER."+call, body); !strings.Contains(answer, "would not count it") {
+					t.Errorf("%s with %s got %s", call, setting, answer)
+				}
+			}
+		}
+	})
+
+	t.Run("a backup is held to the latest limit on consumers", func(t *testing.T) {
+		const backup = `{"config": {"name": "jobs"}, "state": {"consumer_count": 3}}`
+		if answer := backend.ask("STREAM.RESTORE.jobs", backup); !strings.Contains(answer, "maxConsumers is 2") {
+			t.Errorf("got %s", answer)
+		}
+		asAdmin(t, gw, "PATCH /v1/projects/p/scopes/a", `{"limits": {"jetstream": {"maxConsumers": 3}}}`).want(200)
+		// Only NATS knows that the name is taken.
+		if answer := backend.ask("STREAM.RESTORE.jobs", backup); !strings.Contains(answer, "already in use") {
+			t.Errorf("got %s", answer)
+		}
+	})
+
 	t.Run("a flood stays off the route of revocations", func(t *testing.T) {
 		before := systemRouteBytes(t, cluster)
 		subjects := []string{"$JS.API.STREAM.INFO.jobs", "$JS.API.NONSENSE", "$JS.API.DIRECT.GET.missing", jsapi.Asked + "INFO", jsapi.Unlimited + "INFO"}

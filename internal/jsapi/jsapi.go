@@ -115,8 +115,14 @@ func Unavailable() *Refusal {
 	return &Refusal{Code: 503, Reason: notAvailable, Description: "broker_unavailable: JetStream did not take this call: try again"}
 }
 
-// Check returns nil if a backend may make a call. replicated is that setting of the scope's allowance.
-func Check(call Call, replicated bool) *Refusal {
+// Allowance holds those of a scope's limits that NATS does not always keep by itself.
+type Allowance struct {
+	MaxConsumers int64
+	Replicated   bool
+}
+
+// Check returns nil if a backend may make a call.
+func Check(call Call, allowance Allowance) *Refusal {
 	kind, verb := kindAndVerb(call.Name)
 	switch {
 	case !slices.Contains(allowed[kind], verb):
@@ -125,27 +131,16 @@ func Check(call Call, replicated bool) *Refusal {
 		return refuse(413, "message_too_large: the subject and reply subject of a call of JetStream's API may have %d bytes together", maxSubjectBytes)
 	case call.Size > maxRequestBytes:
 		return refuse(413, "message_too_large: a call of JetStream's API may have %d bytes, and this has %d", maxRequestBytes, call.Size)
-	case kind == "STREAM" && verb == "UPDATE" && !replicated:
-		return checkStaysPut(call.Body)
 	}
-	return nil
-}
-
-// checkStaysPut refuses an update that could move a stream, since NATS replicates it to do so.
-// Comparing with the stream's present placement would not do: another update may come between.
-func checkStaysPut(body []byte) *Refusal {
-	var config struct {
-		// It is read as NATS reads it, which takes only its zero value for no placement.
-		Placement *struct {
-			Cluster string
-			Tags    []string
-		}
-	}
-	if err := json.Unmarshal(body, &config); err != nil {
-		return refuse(400, "invalid_request: the stream's configuration is not JSON of the right form: %v", err)
-	}
-	if p := config.Placement; p != nil && (p.Cluster != "" || p.Tags != nil) {
-		return refuse(403, "forbidden: only a scope with limits.jetstream.replicated may move a stream: leave placement out of the update, and the stream stays where it is")
+	switch kind + "." + verb {
+	case "STREAM.CREATE":
+		return checkBody(call.Body, checkStream)
+	case "STREAM.UPDATE":
+		return checkBody(call.Body, allowance.checkUpdate)
+	case "STREAM.RESTORE":
+		return checkBody(call.Body, allowance.checkRestore)
+	case "CONSUMER.CREATE", "CONSUMER.DURABLE":
+		return checkBody(call.Body, checkConsumer)
 	}
 	return nil
 }
