@@ -33,7 +33,7 @@ func (r *Reconciler) RepairRoot(ctx context.Context, name address.Root, account 
 	if _, err := r.journal.Transact(ctx, func(t *state.Tx) error { return t.UseRoot(name) }); err != nil {
 		return err
 	}
-	_, err := r.repair(ctx, account)
+	_, err := r.repair(ctx, account, projectsQueue)
 	return err
 }
 
@@ -48,7 +48,7 @@ func (r *Reconciler) EnsureHeld(ctx context.Context, account string) error {
 
 // Repair returns once the live nodes have been given the stored version of an account.
 func (r *Reconciler) Repair(ctx context.Context, account string) error {
-	if _, err := r.repair(ctx, account); err != nil {
+	if _, err := r.repair(ctx, account, projectsQueue); err != nil {
 		return journal.Unavailable(err)
 	}
 	return nil
@@ -87,11 +87,17 @@ func (r *Reconciler) stored(account string) *state.Account {
 }
 
 func (r *Reconciler) pushAll(ctx context.Context, accounts []string) (absent []string, err error) {
-	return r.eachAccount(ctx, accounts, pushesAtOnce, r.push)
+	queue := queueFor(accounts)
+	return r.eachAccount(ctx, accounts, pushesAtOnce, func(ctx context.Context, account string) ([]string, error) {
+		return r.push(ctx, account, queue)
+	})
 }
 
 func (r *Reconciler) repairAll(ctx context.Context, accounts []string) error {
-	_, err := r.eachAccount(ctx, accounts, lookupsAtOnce, r.repair)
+	queue := queueFor(accounts)
+	_, err := r.eachAccount(ctx, accounts, lookupsAtOnce, func(ctx context.Context, account string) ([]string, error) {
+		return r.repair(ctx, account, queue)
+	})
 	return err
 }
 
@@ -133,7 +139,7 @@ func (r *Reconciler) eachAccount(ctx context.Context, accounts []string, atOnce 
 }
 
 // repair pushes the account unless every node has it already.
-func (r *Reconciler) repair(ctx context.Context, account string) (absent []string, err error) {
+func (r *Reconciler) repair(ctx context.Context, account, queue string) (absent []string, err error) {
 	stored := r.stored(account)
 	if stored == nil {
 		return nil, nil
@@ -161,28 +167,29 @@ func (r *Reconciler) repair(ctx context.Context, account string) (absent []strin
 			return nil, err
 		}
 	}
-	return r.push(ctx, account)
+	return r.push(ctx, account, queue)
 }
 
-// push is pushLatest, and has a version that takes something away followed by another.
-func (r *Reconciler) push(ctx context.Context, account string) (absent []string, err error) {
+// push is pushLatest, and puts a version that takes something away in a queue for a second update.
+func (r *Reconciler) push(ctx context.Context, account, queue string) (absent []string, err error) {
 	began := time.Now()
-	absent, err = r.pushLatest(ctx, account)
+	absent, err = r.pushLatest(ctx, account, func() (func(), error) { return r.pushing.Take(ctx, account, 1) })
 	if stored := r.stored(account); stored != nil && stored.Narrowed && !r.wasLoaded(account, began) {
-		r.noteNarrowed(stored)
+		r.reissues.add(queue, stored)
 	}
 	return absent, err
 }
 
 // pushLatest sends only stored bytes, and again if the record moved meanwhile. A node
 // keeps whichever push arrives last, so this is what makes the newest one win.
-func (r *Reconciler) pushLatest(ctx context.Context, account string) (absent []string, err error) {
+// What awaitTurn takes must include the account's turn, and is held until one node has answered.
+func (r *Reconciler) pushLatest(ctx context.Context, account string, awaitTurn func() (done func(), err error)) (absent []string, err error) {
 	for pushed := ""; ; {
 		if stored := r.stored(account); stored == nil || stored.JWT == pushed {
 			return absent, err
 		}
 		// Without a turn, an older version that was read first could be sent last.
-		done, turnErr := r.pushing.Take(ctx, account, 1)
+		done, turnErr := awaitTurn()
 		if turnErr != nil {
 			return nil, turnErr
 		}

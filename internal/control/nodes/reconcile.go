@@ -30,18 +30,17 @@ type Reconciler struct {
 	journal *journal.Journal
 	hooks   Hooks
 
-	// These wake Run, for everything or for the unconfirmed accounts, KeepErasing and KeepReissuing. None is closed.
-	checkAll, checkUnconfirmed, eraseAll, narrowed chan struct{}
+	// These wake Run, for everything or for the unconfirmed accounts, and KeepErasing. None is closed.
+	checkAll, checkUnconfirmed, eraseAll chan struct{}
 
-	pushing *limit.Shares // one at a time for each account
+	pushing  *limit.Shares // one at a time for each account
+	reissues *reissueQueues
 
 	mu sync.Mutex
 	// held holds the live roots' accounts that this gateway has seen on the nodes.
 	held map[string]bool
 	// unconfirmed holds the accounts that some node may lack, or hold in another version.
 	unconfirmed map[string]bool
-	// narrowings holds the versions that have just been pushed, and need a second.
-	narrowings []*state.Account
 }
 
 // Hooks tell a gateway what a Reconciler does. All must be set.
@@ -58,7 +57,7 @@ type Hooks struct {
 func NewReconciler(cluster *Cluster, j *journal.Journal, hooks Hooks) *Reconciler {
 	return &Reconciler{
 		cluster: cluster, journal: j, hooks: hooks, unconfirmed: map[string]bool{},
-		pushing: limit.NewShares(limit.Bounds{PerKey: 1}), held: map[string]bool{}, narrowed: make(chan struct{}, 1),
+		pushing: limit.NewShares(limit.Bounds{PerKey: 1}), held: map[string]bool{}, reissues: newReissueQueues(cluster),
 		checkAll: make(chan struct{}, 1), checkUnconfirmed: make(chan struct{}, 1), eraseAll: make(chan struct{}, 1),
 	}
 }

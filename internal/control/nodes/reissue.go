@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/scopewire/scopewire/internal/control/state"
+	"github.com/scopewire/scopewire/internal/limit"
 	"github.com/scopewire/scopewire/internal/pause"
 )
 
@@ -19,45 +20,41 @@ const (
 	reissueDelay = 400 * time.Millisecond
 	// loadedAfter is how long after this gateway's own login the loads of others' have ended too.
 	loadedAfter = 2 * time.Second
-
-	// The accounts that are pushed within reissueRound are signed again together.
-	reissueRound = 50 * time.Millisecond
-	reissueBatch = 100
 )
 
-func (r *Reconciler) noteNarrowed(pushed *state.Account) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.narrowings = append(r.narrowings, pushed)
-	pause.Wake(r.narrowed)
-}
-
-// KeepReissuing sends the second updates, until ctx ends. They have no queue, so that none
-// waits behind a large change or a slow node. They come only as fast as the first ones did.
+// KeepReissuing sends the second updates, until ctx ends.
 func (r *Reconciler) KeepReissuing(ctx context.Context) {
-	var batches sync.WaitGroup
-	defer batches.Wait()
-	for pause.For(ctx, reissueRound) {
+	var workers sync.WaitGroup
+	defer workers.Wait()
+	for {
 		select {
 		case <-ctx.Done():
 			return
-		case <-r.narrowed:
+		case <-r.reissues.opened:
 		}
-		r.mu.Lock()
-		pushed := r.narrowings
-		r.narrowings = nil
-		r.mu.Unlock()
-		for batch := range slices.Chunk(pushed, reissueBatch) {
-			batches.Go(func() {
-				for pause.For(ctx, reissueDelay) {
-					err := r.reissue(ctx, batch)
-					if err == nil {
-						return
-					}
-					r.cluster.log.Debug("cannot sign accounts a second time yet", "error", err)
-				}
-			})
+		for _, queue := range r.reissues.takeOpened() {
+			workers.Go(func() { r.serveQueue(ctx, queue, &workers) })
 		}
+	}
+}
+
+// serveQueue returns when the queue is empty. It leaves the pushing to other workers, so that
+// a slow node does not keep the next accounts from the nodes that answer.
+func (r *Reconciler) serveQueue(ctx context.Context, queue string, workers *sync.WaitGroup) {
+	for {
+		due := r.reissues.awaitDue(ctx, queue)
+		if due == nil {
+			return
+		}
+		written, err := r.signAgain(ctx, queue, due)
+		for err != nil {
+			r.cluster.log.Debug("cannot sign accounts a second time yet", "error", err)
+			if !pause.For(ctx, reissueDelay) {
+				return
+			}
+			written, err = r.signAgain(ctx, queue, due)
+		}
+		workers.Go(func() { r.pushAgain(ctx, queue, due, written) })
 	}
 }
 
@@ -74,7 +71,13 @@ func (r *Reconciler) isConfirmed(account string) bool {
 	return !r.unconfirmed[account]
 }
 
-func (r *Reconciler) reissue(ctx context.Context, due []*state.Account) error {
+// signAgain returns the accounts that it has written.
+func (r *Reconciler) signAgain(ctx context.Context, queue string, due []*state.Account) ([]string, error) {
+	done, err := r.reissues.signing.Take(ctx, queue, 1)
+	if err != nil {
+		return nil, err
+	}
+	defer done()
 	t, err := r.journal.Transact(ctx, func(t *state.Tx) error {
 		for _, pushed := range due {
 			t.Reissue(pushed, r.isConfirmed(pushed.Account))
@@ -82,10 +85,19 @@ func (r *Reconciler) reissue(ctx context.Context, due []*state.Account) error {
 		return nil
 	})
 	if err != nil {
-		return err
+		return nil, err
 	}
-	written := t.WrittenAccounts()
-	if _, err := r.eachAccount(ctx, written, pushesAtOnce, r.pushLatest); err != nil {
+	return t.WrittenAccounts(), nil
+}
+
+func (r *Reconciler) pushAgain(ctx context.Context, queue string, due []*state.Account, written []string) {
+	_, err := r.eachAccount(ctx, written, pushesAtOnce, func(ctx context.Context, account string) ([]string, error) {
+		return r.pushLatest(ctx, account, func() (func(), error) {
+			// The queue's turn comes first, so that waiting for it holds up no other push of the account.
+			return limit.TakeNested(ctx, r.reissues.pushing.Part(queue, 1), r.pushing.Part(account, 1))
+		})
+	})
+	if err != nil {
 		r.CheckAllSoon()
 	}
 	// This push was itself a first one if it took in a change that had yet to be signed, or reached
@@ -93,8 +105,7 @@ func (r *Reconciler) reissue(ctx context.Context, due []*state.Account) error {
 	for _, pushed := range due {
 		now := r.stored(pushed.Account)
 		if now != nil && now.Narrowed && slices.Contains(written, now.Account) && (now.Digest != pushed.Digest || r.isConfirmed(now.Account)) {
-			r.noteNarrowed(now)
+			r.reissues.add(queue, now)
 		}
 	}
-	return nil
 }

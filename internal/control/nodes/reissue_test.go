@@ -1,8 +1,16 @@
 package nodes
 
 import (
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
 	"testing"
 	"time"
+
+	"github.com/scopewire/scopewire/address"
+	"github.com/scopewire/scopewire/internal/control/state"
+	"github.com/scopewire/scopewire/internal/testkit/natstest"
 )
 
 func TestOnlyASingleNodeIsKnownToHaveLoadedAnAccount(t *testing.T) {
@@ -22,4 +30,61 @@ func TestOnlyASingleNodeIsKnownToHaveLoadedAnAccount(t *testing.T) {
 			t.Errorf("%s: got %v", name, got)
 		}
 	}
+}
+
+func TestASecondUpdateDoesNotWaitBehindALargeChangeOfItsProject(t *testing.T) {
+	r, quiet := start(t)
+	var many []string
+	r.edit(t, func(x *state.Tx) error {
+		many = nil
+		for i := range reissueBatch + 1 {
+			name := address.Root{Project: quiet.Name.Project, Scope: fmt.Sprint("s", i)}
+			check(t, errors.Join(x.EnsureRoot(name, ""), x.UseRoot(name)))
+			root, err := x.Root(name)
+			check(t, err)
+			many = append(many, root.Account)
+		}
+		return nil
+	})
+	narrowAndPush := func(accounts ...string) {
+		for _, paused := range []bool{true, false} {
+			r.edit(t, func(x *state.Tx) (err error) {
+				for _, account := range accounts {
+					err = errors.Join(err, x.PauseCapture(account, paused))
+				}
+				return err
+			})
+		}
+		_, err := r.pushAll(t.Context(), accounts)
+		check(t, err)
+	}
+	isSentAgain := func(account string) bool {
+		held, err := r.cluster.lookup(t.Context(), account)
+		check(t, err)
+		stored := r.stored(account)
+		return !stored.Narrowed && r.cluster.agrees(held, stored.JWT)
+	}
+	narrowAndPush(many...)
+	// The test takes the large change's turns, as pushes would that NATS is slow to answer.
+	release, err := r.reissues.pushing.Take(t.Context(), r.reissues.unserved[0], r.cluster.Widen(queuePushes))
+	check(t, err)
+	narrowAndPush(quiet.Account)
+	var running sync.WaitGroup
+	t.Cleanup(running.Wait)
+	running.Go(func() { r.KeepReissuing(t.Context()) })
+
+	natstest.Eventually(t, "the quiet root's second update", func() bool { return isSentAgain(quiet.Account) })
+	natstest.Eventually(t, "the large change to wait for its turn", func() bool { return r.reissues.pushing.Waiting() > pushesAtOnce })
+	if slices.ContainsFunc(many, isSentAgain) {
+		t.Error("the large change has sent a second update out of turn")
+	}
+	release()
+	natstest.Eventually(t, "the other second updates", func() bool {
+		return !slices.ContainsFunc(many, func(account string) bool { return !isSentAgain(account) })
+	})
+	natstest.Eventually(t, "the queues to be forgotten", func() bool {
+		r.reissues.mu.Lock()
+		defer r.reissues.mu.Unlock()
+		return len(r.reissues.waiting) == 0
+	})
 }
