@@ -14,7 +14,6 @@ import (
 	"github.com/scopewire/scopewire/internal/control/nodes"
 	"github.com/scopewire/scopewire/internal/control/state"
 	"github.com/scopewire/scopewire/internal/fleet"
-	"github.com/scopewire/scopewire/internal/jsapi"
 	"github.com/scopewire/scopewire/internal/jstream"
 )
 
@@ -208,18 +207,9 @@ func (p *proxies) start(ctx context.Context, d *duty) error {
 	}
 	if err == nil {
 		p.conns.Store(a.Companion, conn)
-		d.proxy, err = jstream.StartProxy(conn, a.Companion, func() jsapi.Allowance { return p.limitsOf(a) }, p.turns)
+		d.proxy, err = jstream.StartProxy(conn, a.Companion, a.Limits.Replicated, p.turns)
 	}
 	return err
-}
-
-// limitsOf returns the latest limits of an allowance, or none at all if it has gone.
-func (p *proxies) limitsOf(seen *state.Allowance) jsapi.Allowance {
-	a := state.AllowanceOf(p.store.journal.State(), seen.Root, seen.Account)
-	if a == nil {
-		return jsapi.Allowance{}
-	}
-	return jsapi.Allowance{MaxConsumers: a.Limits.Consumers, Replicated: a.Limits.Replicated}
 }
 
 func (p *proxies) noteFailure(d *duty, err error) {

@@ -44,12 +44,12 @@ func NewProxyTurns() ProxyTurns {
 
 // Proxy passes one companion account's calls on to JetStream's API, as [jsapi] describes.
 type Proxy struct {
-	conn      *nats.Conn
-	account   string
-	allowance func() jsapi.Allowance
-	own, gets *limit.Shares
-	places    *limit.Shares
-	subs      []*nats.Subscription
+	conn       *nats.Conn
+	account    string
+	replicated bool
+	own, gets  *limit.Shares
+	places     *limit.Shares
+	subs       []*nats.Subscription
 	// waiting holds a value for each call that has been taken and not finished.
 	waiting chan struct{}
 	ctx     context.Context
@@ -61,10 +61,9 @@ type Proxy struct {
 
 // StartProxy owns conn, which is logged in to the account, and closes it if it fails. Where
 // two gateways have a proxy in one account, NATS gives each call to one of them.
-// allowance returns the scope's limits as they are at that moment.
-func StartProxy(conn *nats.Conn, account string, allowance func() jsapi.Allowance, turns ProxyTurns) (*Proxy, error) {
+func StartProxy(conn *nats.Conn, account string, replicated bool, turns ProxyTurns) (*Proxy, error) {
 	p := &Proxy{
-		conn: conn, account: account, allowance: allowance, places: turns.places,
+		conn: conn, account: account, replicated: replicated, places: turns.places,
 		own: limit.NewShares(limit.Bounds{PerKey: rootCalls}), gets: limit.NewShares(limit.Bounds{PerKey: rootGets}),
 		waiting: make(chan struct{}, maxWaitingCalls),
 	}
@@ -115,7 +114,7 @@ func (p *Proxy) Close() {
 
 func (p *Proxy) receive(msg *nats.Msg) {
 	call := callOf(msg)
-	if refusal := jsapi.Check(call, p.allowance()); refusal != nil {
+	if refusal := jsapi.Check(call, p.replicated); refusal != nil {
 		answer(msg, refusal.Answer())
 		return
 	}
