@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"strconv"
 	"strings"
 	"testing"
@@ -162,18 +163,6 @@ func TestABackendsCallsPassThroughAGateway(t *testing.T) {
 		}
 	})
 
-	t.Run("a backup is held to the latest limit on consumers", func(t *testing.T) {
-		const backup = `{"config": {"name": "jobs"}, "state": {"consumer_count": 3}}`
-		if answer := backend.ask("STREAM.RESTORE.jobs", backup); !strings.Contains(answer, "maxConsumers is 2") {
-			t.Errorf("got %s", answer)
-		}
-		asAdmin(t, gw, "PATCH /v1/projects/p/scopes/a", `{"limits": {"jetstream": {"maxConsumers": 3}}}`).want(200)
-		// Only NATS knows that the name is taken.
-		if answer := backend.ask("STREAM.RESTORE.jobs", backup); !strings.Contains(answer, "already in use") {
-			t.Errorf("got %s", answer)
-		}
-	})
-
 	t.Run("a flood stays off the route of revocations", func(t *testing.T) {
 		before := systemRouteBytes(t, cluster)
 		subjects := []string{"$JS.API.STREAM.INFO.jobs", "$JS.API.NONSENSE", "$JS.API.DIRECT.GET.missing", jsapi.Asked + "INFO", jsapi.Unlimited + "INFO"}
@@ -223,6 +212,35 @@ func TestABackendsCallsPassThroughAGateway(t *testing.T) {
 			t.Errorf("the job is on %s", job.Subject())
 		}
 	})
+}
+
+func TestABackupIsRestoredOnlyIfItFitsTheAllowance(t *testing.T) {
+	for _, replicated := range []bool{false, true} {
+		t.Run(fmt.Sprint("replicated: ", replicated), func(t *testing.T) {
+			gw, _ := startWarehouse(t)
+			allowance := fmt.Sprintf(`{"name": "C", "limits": {"jetstream": {"maxBytes": 1000000, "maxConsumers": 2, "replicated": %v}}}`, replicated)
+			asAdmin(t, gw, "PUT /v1/projects/p/scopes/c", allowance).want(201)
+			backend := openStreams(t, gw, "p.c")
+			want := func(replicas int, state, reason string) {
+				t.Helper()
+				answer := backend.ask("STREAM.RESTORE.jobs", fmt.Sprintf(`{"config": {"name": "jobs", "num_replicas": %d}, "state": {%s}}`, replicas, state))
+				if !strings.Contains(answer, reason) {
+					t.Errorf("%s got %s, want %q", state, answer, reason)
+				}
+			}
+			backend.add(jetstream.StreamConfig{Name: "jobs", MaxBytes: 1000})
+			// Only NATS knows that the name is taken, so that answer shows a call that was passed on.
+			want(1, `"bytes": 999000, "consumer_count": 2`, "already in use")
+			want(1, `"bytes": 999001`, "leaves 999000 for each replica")
+			want(3, `"bytes": 333001`, "leaves 333000 for each replica")
+			want(1, `"consumer_count": 3`, "maxConsumers is 2")
+
+			backend.add(jetstream.StreamConfig{Name: "full"})
+			_, err := backend.js.Publish(t.Context(), "full", make([]byte, 600_000))
+			check(t, err)
+			want(1, `"bytes": 400000`, "limits.jetstream.maxBytes")
+		})
+	}
 }
 
 func TestABackendThatCallsTooFastIsToldItsLimit(t *testing.T) {

@@ -1,6 +1,9 @@
 package jsapi
 
-import "encoding/json"
+import (
+	"encoding/json"
+	"strings"
+)
 
 // NATS holds an account to its bytes, streams and consumers, but some settings of a stream or a
 // consumer get round those limits. The types here name them. Each field has the type that NATS
@@ -12,6 +15,7 @@ type streamConfig struct {
 		Cluster string
 		Tags    []string
 	}
+	Replicas     int64 `json:"num_replicas"`
 	Mirror       *struct{}
 	Sources      []*struct{}
 	AllowAtomic  bool `json:"allow_atomic"`
@@ -21,6 +25,7 @@ type streamConfig struct {
 type restoreRequest struct {
 	Config streamConfig
 	State  struct {
+		Bytes     int64
 		Consumers int64 `json:"consumer_count"`
 	}
 }
@@ -51,22 +56,13 @@ func checkStream(config streamConfig) *Refusal {
 	return nil
 }
 
-// checkUpdate refuses an update that could move a stream, since NATS replicates it to do so.
+// checkStaysPut refuses an update that could move a stream, since NATS replicates it to do so.
 // Comparing with the stream's present placement would not do: another update may come between.
-func (a Allowance) checkUpdate(config streamConfig) *Refusal {
-	if p := config.Placement; !a.Replicated && p != nil && (p.Cluster != "" || p.Tags != nil) {
+func checkStaysPut(config streamConfig) *Refusal {
+	if p := config.Placement; p != nil && (p.Cluster != "" || p.Tags != nil) {
 		return refuse(403, "forbidden: only a scope with limits.jetstream.replicated may move a stream: leave placement out of the update, and the stream stays where it is")
 	}
 	return checkStream(config)
-}
-
-// checkRestore goes by what the backup says of itself, because its data passes no gateway.
-// A cluster restores all of its consumers, whatever the account's limit.
-func (a Allowance) checkRestore(request restoreRequest) *Refusal {
-	if request.State.Consumers > a.MaxConsumers {
-		return refuse(403, "quota_exceeded: the stream had %d consumers when it was backed up, and limits.jetstream.maxConsumers is %d", request.State.Consumers, a.MaxConsumers)
-	}
-	return checkStream(request.Config)
 }
 
 func checkConsumer(request consumerRequest) *Refusal {
@@ -74,4 +70,27 @@ func checkConsumer(request consumerRequest) *Refusal {
 		return refuse(403, "forbidden: a consumer cannot have direct or sourcing set, since NATS would not count it")
 	}
 	return nil
+}
+
+// IsRestore reports whether a call starts to restore a stream from a backup.
+func IsRestore(name string) bool { return strings.HasPrefix(name, "STREAM.RESTORE.") }
+
+// Room is what an allowance has left for one more stream.
+type Room struct{ Bytes, Consumers int64 }
+
+// CheckRoom refuses a restore that does not fit. A cluster would restore any number of consumers,
+// and takes too many bytes for a full disk, at which its leader steps down. The backup's data
+// passes no gateway, so this goes by what the request says of it.
+func CheckRoom(body []byte, room Room) *Refusal {
+	return checkBody(body, func(request restoreRequest) *Refusal {
+		backup, replicas := request.State, max(1, request.Config.Replicas)
+		switch {
+		case backup.Consumers > room.Consumers:
+			return refuse(403, "quota_exceeded: the stream had %d consumers, and limits.jetstream.maxConsumers is %d: raise that, "+
+				"or back it up without consumers and set consumer_count to 0 in the backup's JSON file", backup.Consumers, room.Consumers)
+		case backup.Bytes > room.Bytes/replicas:
+			return refuse(403, "quota_exceeded: the stream has %d bytes, and limits.jetstream.maxBytes leaves %d for each replica", backup.Bytes, room.Bytes/replicas)
+		}
+		return nil
+	})
 }

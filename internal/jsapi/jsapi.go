@@ -115,14 +115,9 @@ func Unavailable() *Refusal {
 	return &Refusal{Code: 503, Reason: notAvailable, Description: "broker_unavailable: JetStream did not take this call: try again"}
 }
 
-// Allowance holds those of a scope's limits that NATS does not always keep by itself.
-type Allowance struct {
-	MaxConsumers int64
-	Replicated   bool
-}
-
-// Check returns nil if a backend may make a call.
-func Check(call Call, allowance Allowance) *Refusal {
+// Check returns nil if a backend may make a call. replicated is that setting of the scope's
+// allowance. A restore must pass [CheckRoom] too.
+func Check(call Call, replicated bool) *Refusal {
 	kind, verb := kindAndVerb(call.Name)
 	switch {
 	case !slices.Contains(allowed[kind], verb):
@@ -136,9 +131,12 @@ func Check(call Call, allowance Allowance) *Refusal {
 	case "STREAM.CREATE":
 		return checkBody(call.Body, checkStream)
 	case "STREAM.UPDATE":
-		return checkBody(call.Body, allowance.checkUpdate)
+		if replicated {
+			return checkBody(call.Body, checkStream)
+		}
+		return checkBody(call.Body, checkStaysPut)
 	case "STREAM.RESTORE":
-		return checkBody(call.Body, allowance.checkRestore)
+		return checkBody(call.Body, func(request restoreRequest) *Refusal { return checkStream(request.Config) })
 	case "CONSUMER.CREATE", "CONSUMER.DURABLE":
 		return checkBody(call.Body, checkConsumer)
 	}

@@ -167,6 +167,12 @@ func (p *Proxy) pass(call string, msg *nats.Msg) {
 		return
 	}
 	defer endTurn()
+	if jsapi.IsRestore(call) {
+		if refusal := p.checkRoom(waiting, msg.Data); refusal != nil {
+			answer(msg, refusal.Answer())
+			return
+		}
+	}
 	request := passedOn(call, msg)
 	reply, err := p.ask(waiting, request)
 	// A node takes no calls while it loads or updates the account.
@@ -192,6 +198,15 @@ func (p *Proxy) pass(call string, msg *nats.Msg) {
 			p.giveWay(call)
 		}
 	}
+}
+
+func (p *Proxy) checkRoom(ctx context.Context, restore []byte) *jsapi.Refusal {
+	used, err := AccountUsage(ctx, p.conn)
+	if err != nil {
+		return jsapi.Unavailable()
+	}
+	free := used.Limits.MaxStore - int64(max(used.Store, used.ReservedStore))
+	return jsapi.CheckRoom(restore, jsapi.Room{Bytes: max(0, free), Consumers: int64(used.Limits.MaxConsumers)})
 }
 
 // giveWay returns once NATS has served the calls that only describe and were waiting, such as

@@ -10,7 +10,7 @@ import (
 	"github.com/scopewire/scopewire/internal/jsapi"
 )
 
-// AccountUsage returns what the connection's companion account stores and has reserved.
+// AccountUsage returns what the connection's companion account stores and has reserved, and its limits.
 func AccountUsage(ctx context.Context, conn *nats.Conn) (jetstream.Tier, error) {
 	js, err := jetstream.NewWithAPIPrefix(conn, jsapi.Unlimited)
 	if err != nil {
@@ -19,6 +19,10 @@ func AccountUsage(ctx context.Context, conn *nats.Conn) (jetstream.Tier, error) 
 	info, err := js.AccountInfo(ctx)
 	if err != nil {
 		return jetstream.Tier{}, err
+	}
+	// An account that may not replicate has its limits in this tier alone.
+	if single, isTiered := info.Tiers["R1"]; isTiered {
+		info.Limits = single.Limits
 	}
 	return info.Tier, nil
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/scopewire/scopewire/address"
 	"github.com/scopewire/scopewire/internal/control/state"
+	"github.com/scopewire/scopewire/internal/limit"
 	"github.com/scopewire/scopewire/internal/testkit/natstest"
 )
 
@@ -32,6 +33,54 @@ func TestOnlyASingleNodeIsKnownToHaveLoadedAnAccount(t *testing.T) {
 	}
 }
 
+// narrowAndPush ends a pause of each account's capture, which needs a second update.
+func (r *Reconciler) narrowAndPush(t *testing.T, accounts ...string) {
+	for _, paused := range []bool{true, false} {
+		r.edit(t, func(x *state.Tx) (err error) {
+			for _, account := range accounts {
+				err = errors.Join(err, x.PauseCapture(account, paused))
+			}
+			return err
+		})
+	}
+	_, err := r.pushAll(t.Context(), accounts)
+	check(t, err)
+}
+
+func (r *Reconciler) isSentAgain(t *testing.T, account string) bool {
+	held, err := r.cluster.lookup(t.Context(), account)
+	check(t, err)
+	stored := r.stored(account)
+	return !stored.Narrowed && r.cluster.agrees(held, stored.JWT)
+}
+
+func (r *Reconciler) startReissuing(t *testing.T) {
+	var running sync.WaitGroup
+	t.Cleanup(running.Wait)
+	running.Go(func() { r.KeepReissuing(t.Context()) })
+}
+
+func TestAllQueuesOfSecondUpdatesShareOneBound(t *testing.T) {
+	r, root := start(t)
+	fill := func(shares *limit.Shares, turns int64) (releases []func()) {
+		for otherQueue := range turns {
+			release, err := shares.Take(t.Context(), fmt.Sprint(otherQueue), 1)
+			check(t, err)
+			releases = append(releases, release)
+		}
+		return releases
+	}
+	commits, pushes := fill(r.reissues.signing, allQueuesCommits), fill(r.reissues.pushing, r.cluster.Widen(allQueuesPushes))
+	r.narrowAndPush(t, root.Account)
+	r.startReissuing(t)
+
+	natstest.Eventually(t, "the commit to wait", func() bool { return r.reissues.signing.Waiting() == 1 })
+	commits[0]()
+	natstest.Eventually(t, "the push to wait", func() bool { return r.reissues.pushing.Waiting() == 1 })
+	pushes[0]()
+	natstest.Eventually(t, "the second update", func() bool { return r.isSentAgain(t, root.Account) })
+}
+
 func TestASecondUpdateDoesNotWaitBehindALargeChangeOfItsProject(t *testing.T) {
 	r, quiet := start(t)
 	var many []string
@@ -46,32 +95,13 @@ func TestASecondUpdateDoesNotWaitBehindALargeChangeOfItsProject(t *testing.T) {
 		}
 		return nil
 	})
-	narrowAndPush := func(accounts ...string) {
-		for _, paused := range []bool{true, false} {
-			r.edit(t, func(x *state.Tx) (err error) {
-				for _, account := range accounts {
-					err = errors.Join(err, x.PauseCapture(account, paused))
-				}
-				return err
-			})
-		}
-		_, err := r.pushAll(t.Context(), accounts)
-		check(t, err)
-	}
-	isSentAgain := func(account string) bool {
-		held, err := r.cluster.lookup(t.Context(), account)
-		check(t, err)
-		stored := r.stored(account)
-		return !stored.Narrowed && r.cluster.agrees(held, stored.JWT)
-	}
-	narrowAndPush(many...)
+	isSentAgain := func(account string) bool { return r.isSentAgain(t, account) }
+	r.narrowAndPush(t, many...)
 	// The test takes the large change's turns, as pushes would that NATS is slow to answer.
 	release, err := r.reissues.pushing.Take(t.Context(), r.reissues.unserved[0], r.cluster.Widen(queuePushes))
 	check(t, err)
-	narrowAndPush(quiet.Account)
-	var running sync.WaitGroup
-	t.Cleanup(running.Wait)
-	running.Go(func() { r.KeepReissuing(t.Context()) })
+	r.narrowAndPush(t, quiet.Account)
+	r.startReissuing(t)
 
 	natstest.Eventually(t, "the quiet root's second update", func() bool { return isSentAgain(quiet.Account) })
 	natstest.Eventually(t, "the large change to wait for its turn", func() bool { return r.reissues.pushing.Waiting() > pushesAtOnce })
