@@ -46,17 +46,23 @@ func (c *Config) checkURLs() error {
 			return fmt.Errorf("--auth-url %w", err)
 		}
 	}
-	if c.NATSURL == "" {
-		return nil
+	_, err := natsURLs("--nats-url", c.NATSURL)
+	return err
+}
+
+// natsURLs reads a flag's list, which may be empty.
+func natsURLs(flag, list string) ([]string, error) {
+	if list == "" {
+		return nil, nil
 	}
-	urls, err := setting.List(strings.Split(c.NATSURL, ","))
+	urls, err := setting.List(strings.Split(list, ","))
 	if err == nil {
 		err = setting.CheckNATSURLs(urls)
 	}
 	if err != nil {
-		return fmt.Errorf("--nats-url: %w", err)
+		return nil, fmt.Errorf("%s: %w", flag, err)
 	}
-	return nil
+	return urls, nil
 }
 
 // listError names the flag of a list that was refused. It keeps the cause, which

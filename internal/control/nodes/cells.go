@@ -59,8 +59,10 @@ func (v *Cells) Ways(cell string) []string { return v.usable[cell] }
 func (v *Cells) IsDown(node string) bool { return v.down[node] }
 
 // PublicURLs returns a cell's URLs without the gateway's own credentials.
-func (v *Cells) PublicURLs(cell string) (urls []string) {
-	for _, text := range v.listed[cell] {
+func (v *Cells) PublicURLs(cell string) []string { return publicURLs(v.listed[cell]) }
+
+func publicURLs(listed []string) (urls []string) {
+	for _, text := range listed {
 		if !strings.Contains(text, "://") {
 			text = "nats://" + text
 		}
