@@ -116,10 +116,12 @@ func TestDirectClientsAtADoorNode(t *testing.T) {
 		check(t, stock.PublishRequest("p.a.$services.quotes.quote", stock.NewInbox(), []byte("1")))
 		stock.Send("p.a.logs.x", "2")
 		stock.Send("p.a.$services.quotes.log", "3")
-		reader.Expect(frame{"type": "gap"})
-		natstest.Eventually(t, "the call and the collected message to be dropped", func() bool {
-			return strings.Contains(asAdmin(t, gw, "GET /metrics", "").text, `reason="unknown_caller"} 2`)
+		natstest.Eventually(t, "all three to be dropped", func() bool {
+			metrics := asAdmin(t, gw, "GET /metrics", "").text
+			return strings.Contains(metrics, `reason="unknown_caller"} 2`) && strings.Contains(metrics, `reason="capture_unknown_origin"} 1`)
 		})
+		direct(t, cluster.NodeURL(0), gw.Token("p.b", "own")).Send("p.b.chat.general.log", "0")
+		reader.Expect(frame{"type": "message", "data": 0})
 		check(t, named.PublishRequest("p.a.$services.quotes.quote", named.NewInbox(), []byte("4")))
 		partner.Expect(frame{"type": "request", "data": 4, "fromRoot": "p.a"})
 		named.Send("p.a.logs.x", "5")

@@ -93,9 +93,10 @@ func (in *intake) read(account string, msg *nats.Msg) (captured, bool) {
 		return captured{}, false
 	}
 	// A door node sends no headers, so nothing tells the root's own client from a partner's there.
+	// It leaves no gap record, since a partner could push the root's messages out with those.
 	if msg.Header["Nats-Request-Info"] == nil && s.config.ExportsService != nil && s.config.ExportsService(account, addr) {
 		s.config.OnDrop(dropUnknownOrigin)
-		return captured{msg.Subject, t, nil}, true
+		return captured{}, false
 	}
 	stored, _, err := s.prepare(t, m, "")
 	if err != nil {
