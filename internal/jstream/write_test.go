@@ -15,6 +15,11 @@ func TestAReplacementIsRefusedOnlyIfItWasOvertaken(t *testing.T) {
 	config := jetstream.StreamConfig{Name: "S", Subjects: []string{"s.>"}, Replicas: 3}
 	s, err := jstream.Open(t.Context(), jstream.Share(conn), config, slog.New(slog.DiscardHandler))
 	must(t, err)
+	// The connection's node may not have heard yet that the new stream listens.
+	must(t, jstream.Retry(t.Context(), func() error {
+		_, err := s.Write(t.Context(), jstream.Once("s.other", nil))
+		return err
+	}))
 	last := write(t, s, "s.key", "first")
 	for range 20 {
 		// With no wait for its acknowledgement, this write is still under way when the next arrives.
