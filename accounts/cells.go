@@ -75,7 +75,7 @@ func (s *Store) watchers() nodes.Watchers {
 
 // natsURLs returns where a root's direct clients should connect now.
 func (s *Store) natsURLs(request *state.MintRequest) apitypes.URLs {
-	latest, cells, doors := s.journal.State(), s.cluster.Cells(), s.cluster.Doors()
+	latest, cells := s.journal.State(), s.cluster.Cells()
 	root, err := latest.Root(request.RootName())
 	switch embedded := control.Of(&s.partsOwner).EmbeddedURL; {
 	case err != nil || !request.OpensNATS():
@@ -84,8 +84,6 @@ func (s *Store) natsURLs(request *state.MintRequest) apitypes.URLs {
 		return apitypes.URLs(*embedded)
 	case request.JetStream:
 		return apitypes.URLs(strings.Join(cells.PublicURLs(cells.First), ","))
-	case len(doors) > 0 && !request.Leaf:
-		return apitypes.URLs(strings.Join(doors, ","))
 	}
 	return apitypes.URLs(strings.Join(cells.PublicURLs(cells.Serving(root.Account, state.HomeCell(latest, root))), ","))
 }

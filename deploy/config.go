@@ -34,8 +34,6 @@ type nodeConfig struct {
 	CellPassword                    string
 	CellLinks                       []cellLink
 	WithoutJetStream                bool
-
-	IsDoor bool
 }
 
 type tlsFiles struct{ Cert, Key, CA string }
@@ -60,11 +58,6 @@ max_control_line: 65536
 # NATS cuts off a connection for which this much waits. With its default, a tenant's sudden
 # flood can fill the one that all tenants' history shares before a gateway has moved that tenant off it.
 max_pending: 128MB
-{{- if .IsDoor}}
-# This is a door node, for tenants' direct clients. With a header they could have their messages
-# traced, and a node's reports of traces hold up its answers to every gateway.
-no_header_support: true
-{{- end}}
 
 operator: {{q .OperatorJWT}}
 system_account: {{q .SystemAccount}}
@@ -127,10 +120,6 @@ cluster {
   name: {{q (or .Cell "scopewire")}}
   listen: {{q .RouteListen}}
   advertise: {{q .RouteAdvertise}}
-  {{- if .IsDoor}}
-  # Its clients are not told of other nodes, nor theirs of this one.
-  no_advertise: true
-  {{- end}}
   authorization { user: "route", password: {{q .RoutePassword}} }
   {{- template "mutual" .RouteTLS}}
   {{- with .OwnRoutes}}

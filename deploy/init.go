@@ -58,7 +58,7 @@ func (cfg *InitConfig) Validate() error {
 	case len(cfg.AllowedOrigins) > 0 && !slices.ContainsFunc(cfg.Nodes, func(n Node) bool { return n.WebSocketPort != 0 }):
 		return errors.New("allowed origins need a WebSocket port")
 	}
-	return errors.Join(checkNodes(cfg.Nodes), checkDoors(cfg.Nodes), checkCells(cfg.Nodes), checkOrigins(cfg.AllowedOrigins))
+	return errors.Join(checkNodes(cfg.Nodes), checkCells(cfg.Nodes), checkOrigins(cfg.AllowedOrigins))
 }
 
 // Init writes a deployment's keys and NATS configuration, and returns the paths
@@ -104,7 +104,7 @@ func Init(cfg InitConfig) (written []string, err error) {
 
 func (cfg *InitConfig) gatewayKeys() (keys *natsauth.Keys, err error) {
 	if len(cfg.Nodes) > 0 {
-		keys, err = newKeys(len(nodesOf(withoutDoors(cfg.Nodes), cfg.Nodes[0].Cell)))
+		keys, err = newKeys(len(nodesOf(cfg.Nodes, cfg.Nodes[0].Cell)))
 	} else {
 		keys, err = joinOperator(cfg.OperatorSigningKey, cfg.SystemCreds)
 	}
@@ -204,8 +204,7 @@ func (cfg *InitConfig) nodeConfigs(trust trust, ownRoutes map[string]string) []*
 			Listen: hostPort(n.listenHost(), n.ClientPort), Advertise: hostPort(n.Host, n.ClientPort),
 			RouteListen: hostPort(n.listenHost(), n.RoutePort), RouteAdvertise: hostPort(n.Host, n.RoutePort), RoutePassword: routePassword,
 		}
-		// At first boot, JetStream counts every listed route as a peer. Door nodes dial the others.
-		if peers := nodesOf(withoutDoors(cfg.Nodes), n.Cell); len(peers) > 1 {
+		if peers := nodesOf(cfg.Nodes, n.Cell); len(peers) > 1 {
 			for _, peer := range peers {
 				node.Routes = append(node.Routes, hostPort(peer.Host, peer.RoutePort))
 			}
@@ -217,9 +216,6 @@ func (cfg *InitConfig) nodeConfigs(trust trust, ownRoutes map[string]string) []*
 		}
 		if node.Routes != nil && !node.WithoutJetStream {
 			node.OwnRoutes = ownRoutes
-		}
-		if n.Door {
-			node.IsDoor, node.WithoutJetStream = true, true
 		}
 		if n.WebSocketPort != 0 {
 			node.WebSocket = hostPort(n.listenHost(), n.WebSocketPort)

@@ -28,9 +28,6 @@ type Node struct {
 	// from the other cells. The first node's cell has JetStream.
 	Cell     string
 	CellPort int
-	// Door makes it a node for tenants' direct clients, which gateways do not use. It has no
-	// JetStream and takes no headers, so those clients cannot have NATS trace their messages.
-	Door bool
 }
 
 // listenHost returns the interface to listen on. A name need not resolve to a

@@ -34,9 +34,6 @@ type Config struct {
 	// NATSURL lists the nodes of an external cluster, with commas, and replaces the
 	// embedded NATS. KeysFile is the gateway.keys that scopewire init wrote.
 	NATSURL, KeysFile string
-	// NATSDoorURL lists that cluster's door nodes, one URL for each, with commas. Mints send
-	// direct clients there. The gateway does not connect to them.
-	NATSDoorURL string
 	// NATSCA, NATSCert and NATSKey are PEM files for TLS to that cluster.
 	NATSCA, NATSCert, NATSKey string
 
@@ -108,7 +105,6 @@ type settings struct {
 	Config
 	origins               guard.Origins
 	proxies, webhookAllow []netip.Prefix
-	doors                 []string
 }
 
 func (c *Config) parse() (s settings, err error) {
@@ -129,8 +125,6 @@ func (c *Config) parse() (s settings, err error) {
 		return s, errors.New("--nats-leaf-listen is for the embedded NATS: an external one takes leaf nodes itself, as init --leaf-port sets up")
 	case !external && c.KeysFile+c.NATSCA+c.NATSCert+c.NATSKey != "":
 		return s, errors.New("--keys, --nats-ca, --nats-cert and --nats-key need --nats-url")
-	case !external && c.NATSDoorURL != "":
-		return s, errors.New("--nats-door-url needs --nats-url: the embedded NATS has no door nodes")
 	case !external && c.DataDir == "":
 		return s, errors.New("the embedded NATS needs a data folder")
 	case (c.NATSCert == "") != (c.NATSKey == ""):
@@ -147,10 +141,6 @@ func (c *Config) parse() (s settings, err error) {
 		return s, errors.New("--max-history-topics cannot be negative")
 	case s.AuthRecheck < 100*time.Millisecond:
 		return s, errors.New("--auth-recheck must be at least 100ms")
-	}
-	s.doors, err = natsURLs("--nats-door-url", c.NATSDoorURL)
-	if err != nil {
-		return s, err
 	}
 	s.origins, err = guard.ParseOrigins(c.AllowedOrigins)
 	if err != nil {

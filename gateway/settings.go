@@ -46,23 +46,17 @@ func (c *Config) checkURLs() error {
 			return fmt.Errorf("--auth-url %w", err)
 		}
 	}
-	_, err := natsURLs("--nats-url", c.NATSURL)
-	return err
-}
-
-// natsURLs reads a flag's list, which may be empty.
-func natsURLs(flag, list string) ([]string, error) {
-	if list == "" {
-		return nil, nil
+	if c.NATSURL == "" {
+		return nil
 	}
-	urls, err := setting.List(strings.Split(list, ","))
+	urls, err := setting.List(strings.Split(c.NATSURL, ","))
 	if err == nil {
 		err = setting.CheckNATSURLs(urls)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", flag, err)
+		return fmt.Errorf("--nats-url: %w", err)
 	}
-	return urls, nil
+	return nil
 }
 
 // listError names the flag of a list that was refused. It keeps the cause, which

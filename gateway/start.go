@@ -2,7 +2,6 @@ package gateway
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"path/filepath"
 	"sync"
@@ -65,12 +64,8 @@ func (g *Gateway) openStore(ctx context.Context) (err error) {
 	if embedded := g.broker.embedded; embedded != nil {
 		control.Of(g.store).EmbeddedURL = new(dialable(embedded.ClientURL()))
 	}
-	control.Of(g.store).Cluster.ExpectDoors(s.doors)
 	g.logins.Store = g.store
 	g.onClose(g.store.Close)
-	if len(s.doors) > 0 && control.Of(g.store).Cluster.KnowsOfCells() {
-		return errors.New("--nats-door-url does not go with cells: a message from another cell could pass through a door node, and lose its headers")
-	}
 	return nil
 }
 

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"fmt"
 	"regexp"
 	"slices"
@@ -19,7 +18,6 @@ type initCommand struct {
 
 	Node           []string `group:"A new cluster" placeholder:"HOST:CLIENT_PORT:ROUTE_PORT" help:"A NATS node; repeat for each. Three survive the loss of one. For a supercluster, add :CELL_PORT@CELL to each."`
 	MoreNodes      []string `arg:"" optional:"" name:"node" help:"More nodes, so that one --node can list them all."`
-	DoorNode       []string `group:"A new cluster" placeholder:"HOST:CLIENT_PORT:ROUTE_PORT" help:"A further node, for direct clients that you do not trust; may repeat. WebSocket ports then open only on these."`
 	TLS            bool     `group:"A new cluster" help:"Issue certificates, and require TLS of clients and routes."`
 	WebsocketPort  []int    `group:"A new cluster" placeholder:"PORT" help:"NATS's own WebSocket port: one for all nodes, or one for each."`
 	AllowedOrigin  []string `group:"A new cluster" placeholder:"URL" help:"A page that may open the WebSocket port; may repeat. Default: any."`
@@ -67,14 +65,16 @@ func (c *initCommand) Run(s *streams) error {
 		fmt.Fprintln(s.stdout, "With cells, NATS cannot hold a leaf node to its publish grants: give leaf tokens only to servers that you trust with their whole root.")
 	}
 	fmt.Fprintln(s.stdout, "Start each gateway with: scopewire serve --nats-url URL,... --keys gateway.keys --admin-key-file FILE")
-	if len(c.DoorNode) > 0 {
-		fmt.Fprintln(s.stdout, "List the door nodes in --nats-door-url instead of --nats-url, and let tenants reach no other node.")
-	}
 	return nil
 }
 
 func (c *initCommand) nodes() ([]deploy.Node, error) {
-	specs := slices.Concat(c.Node, c.MoreNodes, c.DoorNode)
+	specs := slices.Concat(c.Node, c.MoreNodes)
+	for flag, ports := range map[string][]int{"--websocket-port": c.WebsocketPort, "--leaf-port": c.LeafPort, "--monitor-port": c.MonitorPort} {
+		if len(ports) > len(specs) || len(ports) > 1 && len(ports) < len(specs) {
+			return nil, fmt.Errorf("%s lists %d ports for %d nodes: give one for all, or one for each", flag, len(ports), len(specs))
+		}
+	}
 	var nodes []deploy.Node
 	for i, spec := range specs {
 		parts := nodeSyntax.FindStringSubmatch(spec)
@@ -87,36 +87,16 @@ func (c *initCommand) nodes() ([]deploy.Node, error) {
 		cellPort, _ := strconv.Atoi(parts[4])
 		nodes = append(nodes, deploy.Node{
 			Host: strings.Trim(parts[1], "[]"), ClientPort: clientPort, RoutePort: routePort, CellPort: cellPort, Cell: parts[5],
-			Door: i >= len(specs)-len(c.DoorNode),
+			WebSocketPort: portOfNode(c.WebsocketPort, i), LeafPort: portOfNode(c.LeafPort, i), MonitorPort: portOfNode(c.MonitorPort, i),
 		})
 	}
-	return nodes, c.openPorts(nodes)
+	return nodes, nil
 }
 
-// openPorts fills in the optional ports. The door nodes come last.
-func (c *initCommand) openPorts(nodes []deploy.Node) error {
-	others, doors := nodes[:len(nodes)-len(c.DoorNode)], nodes[len(nodes)-len(c.DoorNode):]
-	forClients := doors
-	if len(doors) == 0 {
-		forClients = others
-	}
-	return cmp.Or(
-		givePorts("--websocket-port", c.WebsocketPort, forClients, func(n *deploy.Node) *int { return &n.WebSocketPort }),
-		givePorts("--leaf-port", c.LeafPort, others, func(n *deploy.Node) *int { return &n.LeafPort }),
-		givePorts("--monitor-port", c.MonitorPort, nodes, func(n *deploy.Node) *int { return &n.MonitorPort }),
-	)
-}
-
-// givePorts reads a list that holds no port, one for all nodes or one for each.
-func givePorts(flag string, ports []int, nodes []deploy.Node, field func(*deploy.Node) *int) error {
+// portOfNode reads a list that holds no port, one for all nodes or one for each.
+func portOfNode(ports []int, i int) int {
 	if len(ports) == 0 {
-		return nil
+		return 0
 	}
-	if len(ports) > len(nodes) || len(ports) > 1 && len(ports) < len(nodes) {
-		return fmt.Errorf("%s lists %d ports for %d nodes: give one for all, or one for each", flag, len(ports), len(nodes))
-	}
-	for i := range nodes {
-		*field(&nodes[i]) = ports[i%len(ports)]
-	}
-	return nil
+	return ports[i%len(ports)]
 }

@@ -42,47 +42,26 @@ func TestUsage(t *testing.T) {
 func TestInitRefusesWrongUsage(t *testing.T) {
 	out := filepath.Join(t.TempDir(), "out")
 	for flags, text := range map[string]string{
-		"":                                           "either",
-		"--node a:4222":                              "HOST:CLIENT_PORT:ROUTE_PORT",
-		"--node a:4222:70000":                        "70000",
-		"--node a:1:2 --node a:1:3":                  "a:1 is used twice",
-		`--node a"b:1:2`:                             "not a host name",
-		"--node 0.0.0.0:1:2":                         "not a host name",
-		"--node a:1:2 --monitor-port 3,4":            "2 ports for 1 nodes",
-		"--node a:1:2 --system-creds f":              "either",
-		"--node a:1:2 --allowed-origin a.b":          "WebSocket port",
-		"--node a:1:2:3":                             "CELL_PORT@CELL",
-		"--node a:1:2:3@x --node b:1:2":              "every node a cell, or none",
-		"--node a:1:2:3@x --node b:1:2:3@y":          "does not run on one node",
-		"--node a:1:2:3@X. --node b:1:2:3@X.":        "its cell",
-		"--node a:1:2:2@x --node b:1:2:3@x":          "a:2 is used twice",
-		"--node a:1:2 --door-node b:1:2":             "three other nodes",
-		"--node a:1:2 b:1:2 c:1:2 --door-node a:1:3": "a:1 is used twice",
-		"--node a:1:2 b:1:2 c:1:2 --door-node d:1:2 --websocket-port 3,4": "2 ports for 1 nodes",
-		"--node a:1:2:3@x b:1:2:3@x c:1:2:3@x --door-node d:1:2:3@x":      "do not go with cells",
-		"--system-creds f": "both",
+		"":                                    "either",
+		"--node a:4222":                       "HOST:CLIENT_PORT:ROUTE_PORT",
+		"--node a:4222:70000":                 "70000",
+		"--node a:1:2 --node a:1:3":           "a:1 is used twice",
+		`--node a"b:1:2`:                      "not a host name",
+		"--node 0.0.0.0:1:2":                  "not a host name",
+		"--node a:1:2 --monitor-port 3,4":     "2 ports for 1 nodes",
+		"--node a:1:2 --system-creds f":       "either",
+		"--node a:1:2 --allowed-origin a.b":   "WebSocket port",
+		"--node a:1:2:3":                      "CELL_PORT@CELL",
+		"--node a:1:2:3@x --node b:1:2":       "every node a cell, or none",
+		"--node a:1:2:3@x --node b:1:2:3@y":   "does not run on one node",
+		"--node a:1:2:3@X. --node b:1:2:3@X.": "its cell",
+		"--node a:1:2:2@x --node b:1:2:3@x":   "a:2 is used twice",
+		"--system-creds f":                    "both",
 	} {
 		wantRun(t, exitUsage, text, append([]string{"init", "--out", out}, strings.Fields(flags)...)...)
 	}
 	if _, err := os.Stat(out); err == nil {
 		t.Error("a refused init made its folder")
-	}
-}
-
-func TestInitOpensWebSocketsOnlyOnDoorNodes(t *testing.T) {
-	dir := t.TempDir()
-	wantRun(t, exitDone, "--nats-door-url", words("init --node a:1:2 b:1:2 c:1:2 --door-node d:1:2 --websocket-port 3 --leaf-port 4 --out", dir)...)
-	wantRun(t, exitDone, "Added", "rotate-operator-key", "--dir", dir, "--operator-key", filepath.Join(dir, "operator.key"))
-	for name, isDoor := range map[string]bool{"nats-3.conf": false, "nats-4.conf": true} {
-		text, err := os.ReadFile(filepath.Join(dir, name))
-		if err != nil {
-			t.Fatal(err)
-		}
-		for setting, want := range map[string]bool{"websocket {": isDoor, "no_header_support": isDoor, "jetstream {": !isDoor, "leafnodes {": !isDoor} {
-			if strings.Contains(string(text), setting) != want {
-				t.Errorf("%s: want %q to be there: %v", name, setting, want)
-			}
-		}
 	}
 }
 

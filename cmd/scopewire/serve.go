@@ -44,7 +44,6 @@ type serveCommand struct {
 	NATSListenCert string `name:"nats-listen-cert" help:"PEM certificate that turns on TLS for those three ports." placeholder:"FILE" and:"nats-tls"`
 	NATSListenKey  string `name:"nats-listen-key" help:"PEM key of that certificate." placeholder:"FILE" and:"nats-tls"`
 	NATSURL        string `name:"nats-url" help:"Use an external cluster: every node, with commas." placeholder:"URL,..."`
-	NATSDoorURL    string `name:"nats-door-url" help:"That cluster's door nodes, as direct clients reach them: one URL for each, with commas." placeholder:"URL,..."`
 	Keys           string `help:"The gateway.keys that scopewire init wrote." placeholder:"FILE"`
 	NATSCA         string `name:"nats-ca" help:"CA of the external cluster." placeholder:"FILE"`
 	NATSCert       string `name:"nats-cert" help:"Client certificate for the external cluster." placeholder:"FILE"`
@@ -122,7 +121,7 @@ func (c *serveCommand) config(log *slog.Logger) (gateway.Config, error) {
 	cfg := gateway.Config{
 		DataDir: c.DataDir, NATSListen: port(c.NATSListen), NATSWebSocketListen: port(c.NATSWSListen),
 		NATSLeafListen: port(c.NATSLeafListen), NATSListenCert: c.NATSListenCert, NATSListenKey: c.NATSListenKey,
-		NATSURL: c.NATSURL, NATSDoorURL: c.NATSDoorURL, KeysFile: c.Keys, NATSCA: c.NATSCA, NATSCert: c.NATSCert, NATSKey: c.NATSKey,
+		NATSURL: c.NATSURL, KeysFile: c.Keys, NATSCA: c.NATSCA, NATSCert: c.NATSCert, NATSKey: c.NATSKey,
 		AdminKey: c.AdminKey, PreviousAdminKey: c.PreviousAdminKey,
 		AuthFile: c.AuthFile, AuthURL: c.AuthURL, AuthSecret: c.AuthSecret, AuthRecheck: c.AuthRecheck,
 		EnforceClaims: c.EnforceClaims, AllowedOrigins: c.AllowedOrigins, TrustedProxies: c.TrustedProxies, WebhookAllow: c.WebhookAllow,

@@ -119,8 +119,6 @@ func TestMalformedSecretIsRefusedByNameAndNotShown(t *testing.T) {
 		{words(external, "--nats-url", "nats://u:Zq7%zz@"+host), "--nats-url: URL 1 of 1"},
 		{words(external, "--nats-url", "nats://"+host+", nats://u:Zq7/x@"+host), "--nats-url: URL 2 of 2"},
 		{words(external, "--nats-url", "nats://u:Zq7,Zq7@"+host), "--nats-url"},
-		{words(external, "--nats-url", host, "--nats-door-url", "nats://u:Zq7%zz@"+host), "--nats-door-url: URL 1 of 1"},
-		{words(quietServe, "--nats-door-url", "nats://u:Zq7@"+host), "--nats-door-url needs --nats-url"},
 		{words(external, "--nats-url", "u:Zq7 x@"+host), "--nats-url"},
 		{words(external, "--nats-url", host, "--keys", `{"seed": "Zq7"}`), "--keys: there is no such file"},
 		{words(quietServe, "--auth-secret", "s", "--auth-url", "http://u:Zq7 @"+host), "--auth-url must"},

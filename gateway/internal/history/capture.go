@@ -20,13 +20,12 @@ const stampHeader = "Scopewire-Stamp"
 
 // The reasons given to Config.OnDrop.
 const (
-	dropInvalid       = "capture_invalid"
-	dropTooLarge      = "capture_too_large"
-	dropUnknownOrigin = "capture_unknown_origin"
-	dropOverflow      = "capture_overflow"
-	dropUnavailable   = "capture_unavailable"
-	dropBudget        = "capture_over_budget"
-	dropRepeat        = "capture_repeat"
+	dropInvalid     = "capture_invalid"
+	dropTooLarge    = "capture_too_large"
+	dropOverflow    = "capture_overflow"
+	dropUnavailable = "capture_unavailable"
+	dropBudget      = "capture_over_budget"
+	dropRepeat      = "capture_repeat"
 )
 
 const (

@@ -92,12 +92,6 @@ func (in *intake) read(account string, msg *nats.Msg) (captured, bool) {
 	if !ok || t.Moderated {
 		return captured{}, false
 	}
-	// A door node sends no headers, so nothing tells the root's own client from a partner's there.
-	// It leaves no gap record, since a partner could push the root's messages out with those.
-	if msg.Header["Nats-Request-Info"] == nil && s.config.ExportsService != nil && s.config.ExportsService(account, addr) {
-		s.config.OnDrop(dropUnknownOrigin)
-		return captured{}, false
-	}
 	stored, _, err := s.prepare(t, m, "")
 	if err != nil {
 		// Gateways deliver this topic only from the store, so its subscribers miss it.

@@ -80,8 +80,6 @@ type Config struct {
 	// Lookup returns a topic's current settings, or false if its root is gone or
 	// it has no history. It must be quick, and may be called before Open returns.
 	Lookup func(account, addr string) (Topic, bool)
-	// ExportsService, if set, reports whether another root's call could arrive at an address.
-	ExportsService func(account, addr string) bool
 	// Accounts lists the accounts that may have history.
 	Accounts func() []string
 	// KeepsHistory reports whether an account is a root's with topics that have history.

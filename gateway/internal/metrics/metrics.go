@@ -16,7 +16,7 @@ const namespace = "scopewire"
 
 var dropReasons = []string{
 	"bad_subject", "unknown_caller", "stray_reply", "link_ended", "duplicate", "no_pool_member", "unmoderated", "copy_lost",
-	"capture_invalid", "capture_too_large", "capture_overflow", "capture_unavailable", "capture_over_budget", "capture_repeat", "capture_unknown_origin",
+	"capture_invalid", "capture_too_large", "capture_overflow", "capture_unavailable", "capture_over_budget", "capture_repeat",
 }
 
 // Set is one gateway's metrics, in a registry of their own.

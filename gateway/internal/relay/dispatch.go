@@ -98,9 +98,6 @@ func (r *Relay) read(f *feed, msg *nats.Msg, now time.Time, batch *fanout.Batch)
 			return nil
 		}
 		if app == address.Scopes && message.CallerAccount(msg) != route.Account {
-			if msg.Header == nil {
-				r.drop(dropBadCaller) // a door node names nobody
-			}
 			return nil // a partner's call to that scope, which is not the scope speaking
 		}
 		fromRoot, path = route.From, app

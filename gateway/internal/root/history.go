@@ -46,11 +46,6 @@ func (s *Set) activeRootOf(account string) (*accounts.Root, error) {
 	return current.ActiveRoot(name)
 }
 
-func (s *Set) exportsService(account, addr string) bool {
-	stored, err := s.activeRootOf(account)
-	return err != nil || state.ExportsService(control.Of(s.Store).Journal.State(), stored.Name, addr)
-}
-
 func (s *Set) storedAccounts() (accounts []string) {
 	for record := range state.AccountRecords(control.Of(s.Store).Journal.State(), "") {
 		accounts = append(accounts, record.Account)

@@ -78,8 +78,7 @@ func Open(ctx context.Context, cfg Config) (_ *Set, err error) {
 		Pause: control.Of(s.Store).PauseCapture, Paused: s.pausedCaptures,
 		MayBeRestoring: s.mayBeRestoring, MaxRootPatterns: cfg.MaxHistoryTopics,
 		Budget: &s.Budget, Replicas: parts.Replicas, Log: log, Gateway: parts.Fleet.ID(), Secret: cfg.Keys.Secret.Derive("cursors"),
-		Stamper: s.Stamper, Lookup: s.lookUpTopic, ExportsService: s.exportsService,
-		OnDrop: func(reason string) { measured.Drops.WithLabelValues(reason).Inc() },
+		Stamper: s.Stamper, Lookup: s.lookUpTopic, OnDrop: func(reason string) { measured.Drops.WithLabelValues(reason).Inc() },
 	})
 	if err != nil {
 		return nil, fmt.Errorf("open history: %w", err)

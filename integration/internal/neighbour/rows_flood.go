@@ -3,12 +3,8 @@
 package neighbour
 
 import (
-	"bufio"
 	"context"
 	"errors"
-	"fmt"
-	"io"
-	"net"
 	"strings"
 	"time"
 
@@ -85,48 +81,4 @@ func largeFlood(s *scene) {
 		send(0, 4, 900_000)
 		send(1, 16, 100_000)
 	})
-}
-
-// traces asks NATS for a report on each message. Only a door node protects others from that,
-// and the embedded NATS has none.
-func traces(s *scene) {
-	if s.Layout == stage.Cluster {
-		s.AddDoor()
-	}
-	s.open(stage.Document(1))
-	token, err := s.Gateway.API.Mint(s.ctx, stage.TokenRequest(stage.Root(0), "stock"))
-	s.Check(err)
-	subject := stage.Subject(token.Root, 0, stage.Live)
-	header := "NATS/1.0\r\nNats-Trace-Dest: " + subject + "\r\nAccept-Encoding: gzip\r\n\r\n"
-	// A stock client sends a door node no header, so this speaks the protocol itself.
-	burst := fmt.Sprintf("CONNECT {\"jwt\": %q, \"headers\": true, \"verbose\": false}\r\n", token.Token) +
-		strings.Repeat(fmt.Sprintf("HPUB %s %d %d\r\n%s\r\n", subject, len(header), len(header), header), s.Size(300, 20)) + "PING\r\n"
-	s.beside(func() {
-		bursts, taken := s.Size(100, 5), 0
-		for range bursts {
-			if s.sendRaw(burst) {
-				taken++
-			}
-		}
-		if taken > 0 && s.Layout == stage.Cluster {
-			s.fault("a door node took messages with headers")
-		}
-		s.note("NATS took %d of %d bursts, and hung up on the rest", taken, bursts)
-		s.rounds(s.Size(10, 1))
-	})
-}
-
-// sendRaw writes to the direct door on a new connection, and reports whether a PONG came back.
-func (s *scene) sendRaw(protocol string) bool {
-	raw, err := (&net.Dialer{}).DialContext(s.ctx, "tcp", strings.TrimPrefix(s.NATSURL, "nats://"))
-	s.Check(err)
-	defer raw.Close()
-	s.Check(raw.SetDeadline(time.Now().Add(rig.Patience)))
-	_, _ = io.WriteString(raw, protocol) // NATS may hang up first
-	for lines := bufio.NewScanner(raw); lines.Scan(); {
-		if lines.Text() == "PONG" {
-			return true
-		}
-	}
-	return false
 }

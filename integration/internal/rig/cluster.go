@@ -28,9 +28,9 @@ type Cluster struct {
 // Node is one nats-server process.
 type Node struct {
 	*Process
-	Name, Cell, Addr, URL  string
-	Config, Storage        string
-	monitorAddr, routeAddr string
+	Name, Cell, Addr, URL string
+	Config, Storage       string
+	monitor, routeAddr    string
 }
 
 // Cluster runs init for that many nodes, with any further flags, and starts nothing.
@@ -54,31 +54,23 @@ func (p Programs) Supercluster(t suite.Host, cellOfNode []string, flags ...strin
 	c := &Cluster{Dir: p.dataDir(t), t: t, programs: p}
 	c.KeysFile = filepath.Join(c.Dir, "gateway.keys")
 	args := append([]string{"init", "--out", c.Dir}, flags...)
-	for _, cell := range cellOfNode {
-		n := c.addNode(cell)
-		node := "--node=" + n.Addr + ":" + portOf(n.routeAddr)
+	for i, cell := range cellOfNode {
+		name, route, monitor := fmt.Sprintf("nats-%d", i+1), natstest.FreePort(t), natstest.FreePort(t)
+		n := &Node{
+			Name: name, Cell: cell, Addr: Address(t), Config: filepath.Join(c.Dir, name+".conf"), Storage: filepath.Join(c.Dir, "data", name),
+			monitor: fmt.Sprintf("http://127.0.0.1:%d", monitor), routeAddr: fmt.Sprintf("127.0.0.1:%d", route),
+		}
+		n.URL, n.Process = "nats://"+n.Addr, Command(t, name, p.NATS, "-c", n.Config)
+		n.Env = p.tuning("GOMAXPROCS=1") // dozens run at once, and idle threads spin
+		c.Nodes = append(c.Nodes, n)
+		node := fmt.Sprintf("--node=%s:%d", n.Addr, route)
 		if cell != "" {
 			node += fmt.Sprintf(":%d@%s", natstest.FreePort(t), cell)
 		}
-		args = append(args, node, "--monitor-port="+portOf(n.monitorAddr))
+		args = append(args, node, fmt.Sprintf("--monitor-port=%d", monitor))
 	}
 	p.Run(t, args...).Exits(0)
 	return c
-}
-
-func portOf(addr string) string { return addr[strings.LastIndex(addr, ":")+1:] }
-
-// addNode chooses a node's name, files and ports, and writes nothing.
-func (c *Cluster) addNode(cell string) *Node {
-	name := fmt.Sprintf("nats-%d", len(c.Nodes)+1)
-	n := &Node{
-		Name: name, Cell: cell, Config: filepath.Join(c.Dir, name+".conf"), Storage: filepath.Join(c.Dir, "data", name),
-		Addr: Address(c.t), monitorAddr: Address(c.t), routeAddr: Address(c.t),
-	}
-	n.URL, n.Process = "nats://"+n.Addr, Command(c.t, name, c.programs.NATS, "-c", n.Config)
-	n.Env = c.programs.tuning("GOMAXPROCS=1") // dozens run at once, and idle threads spin
-	c.Nodes = append(c.Nodes, n)
-	return n
 }
 
 // Up starts the nodes that do not run, and waits until all take connections.
@@ -153,7 +145,7 @@ func (n *Node) waitFor(path string) {
 }
 
 // Monitor gets a page of the node's monitoring port.
-func (n *Node) Monitor(path string) (int, string) { return Get(nil, "http://"+n.monitorAddr+path, "") }
+func (n *Node) Monitor(path string) (int, string) { return Get(nil, n.monitor+path, "") }
 
 // Edit replaces what a pattern matches in the node's configuration.
 func (n *Node) Edit(pattern, replacement string) {
@@ -223,21 +215,4 @@ func (c *Cluster) ProxyLinks() map[string]natstest.Proxies {
 		files = append(files, n.Config)
 	}
 	return natstest.ProxyLinks(c.t, files)
-}
-
-// AddDoor makes a door node from a copy of the first node's file, as the manual says to for a
-// running cluster. It has not started.
-func (c *Cluster) AddDoor() *Node {
-	c.t.Helper()
-	model, door := c.Nodes[0], c.addNode("")
-	text, err := os.ReadFile(model.Config)
-	Check(c.t, err)
-	Check(c.t, os.WriteFile(door.Config, text, 0o600))
-	door.Edit(`(?s)\njetstream \{.*?\}`, "\nno_header_support: true")
-	door.Edit(`\ncluster \{`, "\ncluster {\n  no_advertise: true")
-	door.Edit(model.Name+`\b`, door.Name)
-	for old, own := range map[string]string{model.Addr: door.Addr, model.routeAddr: door.routeAddr, model.monitorAddr: door.monitorAddr} {
-		door.Edit(regexp.QuoteMeta(`: "`+old+`"`), `: "`+own+`"`)
-	}
-	return door
 }

@@ -165,13 +165,6 @@ func (s *Stage) Join(delay time.Duration) *rig.Gateway {
 	return s.adopt(s.Programs.Serve(s, "--keys", keys, "--nats-url", "nats://"+proxy.Addr()))
 }
 
-// AddDoor gives a cluster a door node, and sends all direct clients there. Call it before Up.
-func (s *Stage) AddDoor() {
-	door := s.cluster.AddDoor()
-	door.Piped, s.NATSURL = true, door.URL
-	s.Gateway.Args = append(s.Gateway.Args, "--nats-door-url="+door.URL)
-}
-
 // Beside returns one more gateway of a cluster, with no proxy before NATS. It has not started.
 func (s *Stage) Beside() *rig.Gateway { return s.adopt(s.cluster.Gateway()) }
 

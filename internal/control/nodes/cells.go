@@ -59,10 +59,8 @@ func (v *Cells) Ways(cell string) []string { return v.usable[cell] }
 func (v *Cells) IsDown(node string) bool { return v.down[node] }
 
 // PublicURLs returns a cell's URLs without the gateway's own credentials.
-func (v *Cells) PublicURLs(cell string) []string { return publicURLs(v.listed[cell]) }
-
-func publicURLs(listed []string) (urls []string) {
-	for _, text := range listed {
+func (v *Cells) PublicURLs(cell string) (urls []string) {
+	for _, text := range v.listed[cell] {
 		if !strings.Contains(text, "://") {
 			text = "nats://" + text
 		}

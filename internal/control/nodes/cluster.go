@@ -60,8 +60,6 @@ type Cluster struct {
 	routed map[string]bool
 	// ways are the gateway's URLs, in the order given.
 	ways []*way
-	// doors has a URL of each door node.
-	doors []string
 	// first is the cell that holds state, once isPlaced is set.
 	first                    string
 	isPlaced, isSupercluster bool
@@ -104,7 +102,7 @@ func newCluster(conn *nats.Conn, keys *natsauth.Keys, dial Dialer, log *slog.Log
 // Close disconnects, which ends every request that is waiting.
 func (c *Cluster) Close() { c.conn.Close() }
 
-// AllLive reports whether every node that has JetStream in the first cell answers.
+// AllLive reports whether every node of the first cell answers.
 func (c *Cluster) AllLive() bool {
 	live, size := c.firstCell()
 	return live >= size

@@ -29,15 +29,15 @@ func (c *Cluster) liveIn(cell string) (count int) {
 
 func (c *Cluster) allLive(answers [][]byte) bool { return len(answers) >= c.live() }
 
-// firstCell returns how many of that cell's nodes with JetStream are worth waiting for, and how
-// many it has. The size is 0 until JetStream has formed.
+// firstCell returns how many of that cell's nodes are worth waiting for, and how many it has.
+// The size is 0 until JetStream has formed.
 func (c *Cluster) firstCell() (live, size int) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	size = c.size
 	for name, n := range c.nodes {
 		switch {
-		case n.cell == c.first && n.jetStream && !n.isDown() && c.routed[name]:
+		case n.cell == c.first && !n.isDown() && c.routed[name]:
 			live++
 		case n.cell != c.first && n.jetStream:
 			size-- // JetStream counts those of every cell
@@ -57,7 +57,7 @@ func (c *Cluster) expected() int {
 }
 
 func (c *Cluster) expectedLocked() int {
-	count := c.size + len(c.doors)
+	count := c.size
 	for _, n := range c.nodes {
 		if n.cell != c.first && !n.jetStream {
 			count++

@@ -46,7 +46,7 @@ func (c *Cluster) checkOffer(ctx context.Context) error {
 	if err := c.findFirstCell(); err != nil {
 		return err
 	}
-	lacks := append(c.nodesLack(), c.waysToDoors()...)
+	lacks := c.nodesLack()
 	if c.conn.MaxPayload() < leastPayload {
 		lacks = append(lacks, fmt.Sprintf("max_payload is %d, and at least %d is needed", c.conn.MaxPayload(), leastPayload))
 	}

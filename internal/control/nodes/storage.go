@@ -16,12 +16,12 @@ func (c *Cluster) WithoutStorage() (names []string) {
 	return names
 }
 
-// HasAllStorage reports whether every known node that has JetStream in the first cell answers.
+// HasAllStorage reports whether every known node of the first cell answers.
 func (c *Cluster) HasAllStorage() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, n := range c.nodes {
-		if n.cell == c.first && n.jetStream && n.isDown() {
+		if n.cell == c.first && n.isDown() {
 			return false
 		}
 	}

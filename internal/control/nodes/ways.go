@@ -18,9 +18,9 @@ import (
 // which cell it leads to.
 type way struct {
 	url string
-	// node, cell, jetStream and lacksHeaders are as of the last login. node is "" before the first.
-	node, cell              string
-	jetStream, lacksHeaders bool
+	// node, cell and jetStream are as of the last login. node is "" before the first.
+	node, cell string
+	jetStream  bool
 	// before is the node that answered there earlier, if another did.
 	before string
 	// isLost is set from a failed connection until a login works again.
@@ -74,14 +74,13 @@ func (c *Cluster) tryWays() (changed bool) {
 func (c *Cluster) noteWay(w *way, conn *nats.Conn) {
 	node, cell := conn.ConnectedServerName(), conn.ConnectedClusterName()
 	jetStream, _ := conn.ConnectedServerJetStream()
-	lacksHeaders := !conn.HeadersSupported()
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if node != "" { // unless the connection has broken already
 		if w.node != "" && w.node != node {
 			w.before = w.node
 		}
-		w.node, w.cell, w.jetStream, w.lacksHeaders, w.isLost = node, cell, jetStream, lacksHeaders, false
+		w.node, w.cell, w.jetStream, w.isLost = node, cell, jetStream, false
 		c.isSupercluster = c.isSupercluster || c.isPlaced && cell != c.first
 	}
 }

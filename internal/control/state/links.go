@@ -202,16 +202,6 @@ func (s *State) addLinks(account *natsauth.Account, root *Root, now time.Time) {
 	}
 }
 
-// ExportsService reports whether another root's call could arrive at an address of this one.
-func ExportsService(s *State, name address.Root, addr string) bool {
-	for _, e := range under[exportRecord](s, kindExport, name.String()) {
-		if e.Export.Kind == project.Service && address.Overlap(e.Export.Address, addr) {
-			return true
-		}
-	}
-	return false
-}
-
 // unixOrZero rounds up, so that NATS ends a link no earlier than the gateways do.
 func unixOrZero(t time.Time) int64 {
 	if t.IsZero() {

@@ -70,16 +70,6 @@ func Operator(t testing.TB, nodes int, options ...func(*deploy.InitConfig)) *Clu
 	return c
 }
 
-// WithDoors is Operator for three nodes, followed by so many door nodes.
-func WithDoors(t testing.TB, doors int) *Cluster {
-	t.Helper()
-	return Operator(t, 3+doors, func(cfg *deploy.InitConfig) {
-		for i := range doors {
-			cfg.Nodes[3+i].Door = true
-		}
-	})
-}
-
 func (c *Cluster) initialize(cfg deploy.InitConfig) {
 	c.t.Helper()
 	_, err := deploy.Init(cfg)
@@ -120,21 +110,17 @@ func (c *Cluster) WaitReady() {
 	}
 	Eventually(c.t, "the NATS cluster has a leader that all nodes follow", func() bool {
 		var running []*server.Server
-		peers := 0
 		for i, n := range c.nodes {
 			if s := c.Server(i); s != nil && n.Cell == c.nodes[0].Cell {
 				running = append(running, s)
-				if !n.Door {
-					peers++
-				}
 			}
 		}
 		led := false
 		for _, s := range running {
-			if s.NumRoutes() < (len(running)-1)*c.routesToAPeer() || s.JetStreamEnabled() && !s.JetStreamIsCurrent() {
+			if s.NumRoutes() < (len(running)-1)*c.routesToAPeer() || !s.JetStreamIsCurrent() {
 				return false
 			}
-			led = led || s.JetStreamIsLeader() && len(s.JetStreamClusterPeers()) >= peers
+			led = led || s.JetStreamIsLeader() && len(s.JetStreamClusterPeers()) >= len(running)
 		}
 		return led && c.isLinked()
 	})
@@ -181,13 +167,11 @@ func (c *Cluster) Stop(i int) {
 // Server returns a node's server, or nil while it is stopped.
 func (c *Cluster) Server(i int) *server.Server { return c.servers[i].Load() }
 
-// URL returns the client URLs of all nodes but the door nodes, joined by commas.
+// URL returns the client URLs of all nodes, joined by commas.
 func (c *Cluster) URL() string {
 	var urls []string
-	for i, n := range c.nodes {
-		if !n.Door {
-			urls = append(urls, c.NodeURL(i))
-		}
+	for i := range c.nodes {
+		urls = append(urls, c.NodeURL(i))
 	}
 	return strings.Join(urls, ",")
 }
