@@ -1,4 +1,4 @@
-# Three NATS nodes and two gateways: docker compose up --build --wait
+# Three NATS nodes, two gateways and a doorkeeper: docker compose up --build --wait
 # See docs/deploy.md. Keys are made at the first start and stay in volumes.
 
 x-scopewire: &scopewire
@@ -23,6 +23,7 @@ x-gateway: &gateway
   volumes: ["config:/config:ro", "scratch:/tmp"]
   environment:
     - SCOPEWIRE_NATS_URL=nats://nats-1:4222,nats://nats-2:4223,nats://nats-3:4224
+    - SCOPEWIRE_NATS_PUBLIC_URL=nats://127.0.0.1:4222
     - SCOPEWIRE_KEYS=/config/gateway.keys
     - SCOPEWIRE_ADMIN_KEY_FILE=/config/admin.key
   depends_on:
@@ -58,7 +59,6 @@ services:
     <<: *nats
     command: [nats-server, -c, /config/nats-1.conf]
     volumes: ["config:/config:ro", "nats-1:/data"]
-    ports: ["127.0.0.1:4222:4222"]
     healthcheck:
       <<: *health
       test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:8222/healthz?js-server-only=true"]
@@ -67,7 +67,6 @@ services:
     <<: *nats
     command: [nats-server, -c, /config/nats-2.conf]
     volumes: ["config:/config:ro", "nats-2:/data"]
-    ports: ["127.0.0.1:4223:4223"]
     healthcheck:
       <<: *health
       test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:8223/healthz?js-server-only=true"]
@@ -76,10 +75,16 @@ services:
     <<: *nats
     command: [nats-server, -c, /config/nats-3.conf]
     volumes: ["config:/config:ro", "nats-3:/data"]
-    ports: ["127.0.0.1:4224:4224"]
     healthcheck:
       <<: *health
       test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:8224/healthz?js-server-only=true"]
+
+  # Direct clients reach NATS only through this.
+  doorkeeper:
+    <<: *scopewire
+    restart: unless-stopped
+    command: [doorkeeper, "--nats-listen=0.0.0.0:4200", "--nats-url=nats://nats-1:4222,nats://nats-2:4223,nats://nats-3:4224"]
+    ports: ["127.0.0.1:4222:4200", "127.0.0.1:4223:4200", "127.0.0.1:4224:4200"]
 
   gateway-1:
     <<: *gateway

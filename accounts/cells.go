@@ -77,13 +77,20 @@ func (s *Store) watchers() nodes.Watchers {
 func (s *Store) natsURLs(request *state.MintRequest) apitypes.URLs {
 	latest, cells := s.journal.State(), s.cluster.Cells()
 	root, err := latest.Root(request.RootName())
-	switch embedded := control.Of(&s.partsOwner).EmbeddedURL; {
-	case err != nil || !request.OpensNATS():
+	if err != nil || !request.OpensNATS() {
 		return ""
-	case embedded != nil:
-		return apitypes.URLs(*embedded)
-	case request.JetStream:
-		return apitypes.URLs(strings.Join(cells.PublicURLs(cells.First), ","))
 	}
-	return apitypes.URLs(strings.Join(cells.PublicURLs(cells.Serving(root.Account, state.HomeCell(latest, root))), ","))
+	cell := cells.First
+	if !request.JetStream {
+		cell = cells.Serving(root.Account, state.HomeCell(latest, root))
+	}
+	public := control.Of(&s.partsOwner).PublicURLs
+	urls := public[cell]
+	switch {
+	case public == nil:
+		urls = cells.PublicURLs(cell)
+	case urls == nil:
+		urls = public[""]
+	}
+	return apitypes.URLs(strings.Join(urls, ","))
 }

@@ -3,13 +3,11 @@ package deploy
 import (
 	"cmp"
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"io/fs"
 	"log/slog"
 	"net"
-	"net/url"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -28,12 +26,13 @@ type EmbeddedConfig struct {
 	// DataDir holds gateway.keys and the server's storage. It is made if missing.
 	DataDir string
 	// Listen and WebSocketListen are HOST:PORT. Port 0 picks a free port, and
-	// an empty address turns that listener off.
+	// an empty address turns that listener off. A doorkeeper holds these two ports,
+	// and passes their clients on to a free port of the server's on loopback.
 	Listen, WebSocketListen string
 	// LeafListen is the same for leaf nodes.
 	LeafListen string
 	// AllowedOrigins are the pages that may open the WebSocket port, such as
-	// https://app.example.com. Empty admits all; a login still needs a token.
+	// https://app.example.com or https://*.example.com. Empty admits all; a login still needs a token.
 	AllowedOrigins []string
 	// TLSCert and TLSKey are PEM files that turn on TLS for every listener. They may be
 	// renewed while the server runs.
@@ -62,6 +61,11 @@ func StartEmbedded(ctx context.Context, cfg EmbeddedConfig) (_ *Embedded, err er
 	if err != nil {
 		return nil, err
 	}
+	log := cmp.Or(cfg.Log, slog.New(slog.DiscardHandler))
+	door, err := cfg.door(log)
+	if err != nil {
+		return nil, err
+	}
 	lock, err := lockDataDir(cfg.DataDir)
 	if err != nil {
 		return nil, err
@@ -85,28 +89,31 @@ func StartEmbedded(ctx context.Context, cfg EmbeddedConfig) (_ *Embedded, err er
 	if err := checkOwner(keys, node); err != nil {
 		return nil, err
 	}
-	logger := &serverLog{log: cmp.Or(cfg.Log, slog.New(slog.DiscardHandler)), errorLogged: make(chan struct{}, 1)}
+	logger := &serverLog{log: log, errorLogged: make(chan struct{}, 1)}
 	srv, err := startWithHeadroom(func(limit int64) (*server.Server, error) { return startServer(ctx, node, limit, logger) })
 	if err != nil {
 		return nil, fmt.Errorf("start the embedded NATS: %w", err)
 	}
-	repairs := &repairer{server: srv, storage: node.Storage, log: logger.log, broken: map[string]*brokenAccount{}}
+	keeper, err := cfg.openDoor(door, srv)
+	if err != nil {
+		srv.Shutdown()
+		srv.WaitForShutdown()
+		return nil, fmt.Errorf("start the embedded NATS: %w", err)
+	}
+	repairs := &repairer{server: srv, storage: node.Storage, log: log, broken: map[string]*brokenAccount{}}
 	ctx, stopRepairs := context.WithCancel(context.WithoutCancel(ctx))
 	var repairing sync.WaitGroup
 	repairing.Go(func() { repairs.run(ctx, logger.errorLogged) })
 	e := &Embedded{server: srv, keys: keys, close: sync.OnceValue(func() error {
+		keeper.Close()
 		stopRepairs()
 		repairing.Wait()
 		srv.Shutdown()
 		srv.WaitForShutdown()
 		return lock.Unlock()
 	})}
-	if cfg.Listen != "" {
-		e.clientURL = dialable(srv.ClientURL())
-	}
-	if cfg.WebSocketListen != "" {
-		e.webSocketURL = dialable(srv.WebsocketURL())
-	}
+	clientURL, webSocketURL := keeper.URLs()
+	e.clientURL, e.webSocketURL = dialable(clientURL, cfg.Listen), dialable(webSocketURL, cfg.WebSocketListen)
 	return e, nil
 }
 
@@ -133,17 +140,9 @@ func (cfg *EmbeddedConfig) node() (node *nodeConfig, err error) {
 	if (cfg.TLSCert == "") != (cfg.TLSKey == "") {
 		return nil, errors.New("TLS for the embedded NATS needs both a certificate and a key")
 	}
-	if err := checkOrigins(cfg.AllowedOrigins); err != nil {
-		return nil, err
-	}
-	node = &nodeConfig{Name: "embedded", AllowedOrigins: cfg.AllowedOrigins, TLS: tlsFiles{Cert: cfg.TLSCert, Key: cfg.TLSKey}}
-	node.Listen, err = natsListen(cfg.Listen)
-	if err != nil {
-		return nil, err
-	}
-	node.WebSocket, err = natsListen(cfg.WebSocketListen)
-	if err != nil {
-		return nil, err
+	node = &nodeConfig{Name: "embedded", TLS: tlsFiles{Cert: cfg.TLSCert, Key: cfg.TLSKey}}
+	if cfg.Listen != "" || cfg.WebSocketListen != "" {
+		node.Listen = hostPort(loopback, server.RANDOM_PORT)
 	}
 	node.LeafListen, err = natsListen(cfg.LeafListen)
 	if err != nil {
@@ -165,16 +164,6 @@ func natsListen(hostAndPort string) (string, error) {
 		return "", fmt.Errorf("NATS cannot listen on %q: write HOST:PORT, such as 127.0.0.1:4222", hostAndPort)
 	}
 	return hostPort(host, cmp.Or(int(port), server.RANDOM_PORT)), nil
-}
-
-// dialable replaces "every interface" in a listener's URL with loopback.
-func dialable(listener string) string {
-	u, err := url.Parse(listener)
-	if err != nil || !net.ParseIP(u.Hostname()).IsUnspecified() {
-		return listener
-	}
-	u.Host = net.JoinHostPort(loopback, u.Port())
-	return u.String()
 }
 
 func lockDataDir(dir string) (*flock.Flock, error) {
@@ -254,7 +243,7 @@ func startServer(ctx context.Context, node *nodeConfig, limit int64, logger *ser
 	err = opts.ProcessConfigString(text)
 	if err == nil {
 		opts.JetStreamMaxStore = cmp.Or(limit, opts.JetStreamMaxStore)
-		err = followRenewals(opts, node.TLS, logger.log)
+		err = secureLeavesOnly(opts, node.TLS, logger.log)
 	}
 	if err == nil {
 		srv, err = server.NewServer(opts)
@@ -279,15 +268,19 @@ func startServer(ctx context.Context, node *nodeConfig, limit int64, logger *ser
 	return srv, nil
 }
 
-func followRenewals(opts *server.Options, files tlsFiles, log *slog.Logger) error {
+// secureLeavesOnly leaves TLS on the port for leaf nodes. For all other clients the doorkeeper does it.
+func secureLeavesOnly(opts *server.Options, files tlsFiles, log *slog.Logger) error {
 	if files.Cert == "" {
 		return nil
 	}
+	opts.TLSConfig, opts.TLS = nil, false
+	opts.AuthTimeout = 5 // seconds, which include the client's handshake with the doorkeeper
+	if opts.LeafNode.TLSConfig == nil {
+		return nil
+	}
 	pair, err := certificate.OpenPair(files.Cert, files.Key, log)
-	for _, config := range []*tls.Config{opts.TLSConfig, opts.Websocket.TLSConfig, opts.LeafNode.TLSConfig} {
-		if err == nil && config != nil {
-			certificate.Serve(config, pair)
-		}
+	if err == nil {
+		certificate.Serve(opts.LeafNode.TLSConfig, pair)
 	}
 	return err
 }

@@ -176,7 +176,7 @@ func TestEmbeddedNamesWhatStopsItsStart(t *testing.T) {
 		{deploy.EmbeddedConfig{Listen: "4222"}, "HOST:PORT"},
 		{deploy.EmbeddedConfig{TLSCert: "cert.pem"}, "both"},
 		{deploy.EmbeddedConfig{TLSCert: "absent.pem", TLSKey: "absent.key"}, "absent.pem"},
-		{deploy.EmbeddedConfig{AllowedOrigins: []string{"example.com"}}, "not an origin"},
+		{deploy.EmbeddedConfig{AllowedOrigins: []string{"example.com"}}, `the origin "example.com"`},
 	} {
 		c.cfg.DataDir = dir
 		_, err := deploy.StartEmbedded(t.Context(), c.cfg)
@@ -207,7 +207,7 @@ func TestEmbeddedLogIsQuietAndHoldsNoToken(t *testing.T) {
 	check(t, err)
 	defer conn.Close()
 	// The server quotes input that it cannot parse.
-	_, err = fmt.Fprintf(conn, "CONNEC %s\r\n", e.Keys().SystemUserJWT)
+	_, err = fmt.Fprintf(conn, "CONNECT {\"jwt\": %q}\r\nSUB a b c %[1]s\r\n", e.Keys().SystemUserJWT)
 	check(t, err)
 	_, _ = io.Copy(io.Discard, conn) // until the server hangs up, in whichever way
 	check(t, e.Close())

@@ -15,6 +15,7 @@ import (
 	"github.com/scopewire/scopewire/accounts"
 	"github.com/scopewire/scopewire/gateway/internal/guard"
 	"github.com/scopewire/scopewire/internal/atomicfile"
+	"github.com/scopewire/scopewire/internal/origin"
 	"github.com/scopewire/scopewire/internal/setting"
 )
 
@@ -36,6 +37,9 @@ type Config struct {
 	NATSURL, KeysFile string
 	// NATSCA, NATSCert and NATSKey are PEM files for TLS to that cluster.
 	NATSCA, NATSCert, NATSKey string
+	// NATSPublicURLs are where direct clients should connect, such as at doorkeepers. Mints name
+	// them instead of NATSURL or NATSListen. Write CELL=URL for one that serves a single cell.
+	NATSPublicURLs []string
 
 	// AcceptStateLoss is the code from a refusal to start on control state that has
 	// lost changes. With it, New goes on with what is left, and ends the minted tokens
@@ -103,8 +107,9 @@ func (c *Config) Validate() error {
 // settings is a Config with its defaults filled in and its lists parsed.
 type settings struct {
 	Config
-	origins               guard.Origins
+	origins               origin.List
 	proxies, webhookAllow []netip.Prefix
+	publicURLs            map[string][]string
 }
 
 func (c *Config) parse() (s settings, err error) {
@@ -142,7 +147,11 @@ func (c *Config) parse() (s settings, err error) {
 	case s.AuthRecheck < 100*time.Millisecond:
 		return s, errors.New("--auth-recheck must be at least 100ms")
 	}
-	s.origins, err = guard.ParseOrigins(c.AllowedOrigins)
+	s.publicURLs, err = parsePublicURLs(c.NATSPublicURLs)
+	if err != nil {
+		return s, fmt.Errorf("--nats-public-url: %w", err)
+	}
+	s.origins, err = origin.Parse(c.AllowedOrigins)
 	if err != nil {
 		return s, listError("--allowed-origins", c.AllowedOrigins, err)
 	}

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
-	"net/url"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -36,7 +35,7 @@ func openBroker(ctx context.Context, s *settings) (b *broker, err error) {
 	if s.NATSURL == "" {
 		b.embedded, err = deploy.StartEmbedded(ctx, deploy.EmbeddedConfig{
 			DataDir: s.DataDir, Listen: s.NATSListen, WebSocketListen: s.NATSWebSocketListen, LeafListen: s.NATSLeafListen,
-			AllowedOrigins: directOrigins(s), TLSCert: s.NATSListenCert, TLSKey: s.NATSListenKey, Log: s.Log,
+			AllowedOrigins: s.AllowedOrigins, TLSCert: s.NATSListenCert, TLSKey: s.NATSListenKey, Log: s.Log,
 		})
 		if err != nil {
 			return nil, nameListenFlag(err)
@@ -57,11 +56,10 @@ func openBroker(ctx context.Context, s *settings) (b *broker, err error) {
 }
 
 // nameListenFlag adds the flag that moves a port which the embedded NATS could not open.
-// NATS reports that only as a line of its log.
 func nameListenFlag(err error) error {
 	for flag, line := range map[string]string{
-		"--nats-listen":      "Error listening on port",
-		"--nats-ws-listen":   "Unable to listen for websocket",
+		"--nats-listen":      "open the client port",
+		"--nats-ws-listen":   "open the WebSocket port",
 		"--nats-leaf-listen": "Error listening on leafnode port",
 	} {
 		if strings.Contains(err.Error(), line) {
@@ -95,22 +93,6 @@ func secureOptions(s *settings) ([]nats.Option, error) {
 	return []nats.Option{nats.ClientTLSConfig(own, trusted)}, nil
 }
 
-// directOrigins returns the origins for the embedded NATS's WebSocket port, which can be told
-// only whole http and https ones. The others stay out of that door.
-func directOrigins(s *settings) []string {
-	if s.NATSWebSocketListen == "" || s.origins.AllowsAll() {
-		return nil
-	}
-	plain, others := s.origins.SplitPlain()
-	if len(others) > 0 {
-		s.Log.Warn("NATS takes no wildcard in an origin and no scheme but http and https, so these pages can open /ws and not --nats-ws-listen", "origins", others)
-	}
-	if len(plain) == 0 {
-		return []string{"https://no-page.invalid"} // an empty list would admit all
-	}
-	return plain
-}
-
 // logLoss reports the errors that mean lost messages and reach no caller. The rest,
 // such as a refused login while reconnecting, show as a connection that is down.
 func (b *broker) logLoss(conn *nats.Conn, _ *nats.Subscription, err error) {
@@ -119,10 +101,14 @@ func (b *broker) logLoss(conn *nats.Conn, _ *nats.Subscription, err error) {
 	}
 }
 
-// dialable returns "" for a URL that names every interface, and so no host that a client could dial.
-func dialable(listening string) string {
-	if u, err := url.Parse(listening); err != nil || net.ParseIP(u.Hostname()).IsUnspecified() {
-		return ""
+// publicURLs returns what mints name, or nil for the URLs of the external cluster.
+func (b *broker) publicURLs(s *settings) map[string][]string {
+	if s.publicURLs != nil || b.embedded == nil {
+		return s.publicURLs
 	}
-	return listening
+	host, _, _ := net.SplitHostPort(s.NATSListen) // a port that is off has no host either
+	if host == "" || net.ParseIP(host).IsUnspecified() {
+		return map[string][]string{} // every interface is no host that a client could dial
+	}
+	return map[string][]string{"": {b.embedded.ClientURL()}}
 }

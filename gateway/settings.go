@@ -23,7 +23,10 @@ func (c *Config) clean() (err error) {
 	for _, list := range []struct {
 		flag  string
 		items *[]string
-	}{{"--allowed-origins", &c.AllowedOrigins}, {"--trusted-proxies", &c.TrustedProxies}, {"--webhook-allow", &c.WebhookAllow}} {
+	}{
+		{"--allowed-origins", &c.AllowedOrigins}, {"--trusted-proxies", &c.TrustedProxies}, {"--webhook-allow", &c.WebhookAllow},
+		{"--nats-public-url", &c.NATSPublicURLs},
+	} {
 		*list.items, err = setting.List(*list.items)
 		if err != nil {
 			return fmt.Errorf("%s: %w", list.flag, err)
@@ -57,6 +60,26 @@ func (c *Config) checkURLs() error {
 		return fmt.Errorf("--nats-url: %w", err)
 	}
 	return nil
+}
+
+// parsePublicURLs sorts URLs by the cell that they name, if any. No URLs give nil.
+func parsePublicURLs(list []string) (byCell map[string][]string, _ error) {
+	for i, item := range list {
+		cell, text, namesCell := strings.Cut(item, "=")
+		if !namesCell || strings.Contains(cell, "/") {
+			cell, text = "", item
+		}
+		u, err := setting.NATSURL(strings.TrimSpace(text))
+		if err != nil || u.User != nil || u.RawQuery != "" {
+			return nil, fmt.Errorf("URL %d of %d must look like nats://host:4222 or CELL=nats://host:4222, with no user, password or query: every tenant sees it", i+1, len(list))
+		}
+		if byCell == nil {
+			byCell = map[string][]string{}
+		}
+		cell = strings.TrimSpace(cell)
+		byCell[cell] = append(byCell[cell], u.String())
+	}
+	return byCell, nil
 }
 
 // listError names the flag of a list that was refused. It keeps the cause, which

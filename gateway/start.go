@@ -61,9 +61,7 @@ func (g *Gateway) openStore(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	if embedded := g.broker.embedded; embedded != nil {
-		control.Of(g.store).EmbeddedURL = new(dialable(embedded.ClientURL()))
-	}
+	control.Of(g.store).PublicURLs = g.broker.publicURLs(s)
 	g.logins.Store = g.store
 	g.onClose(g.store.Close)
 	return nil

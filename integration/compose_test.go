@@ -22,7 +22,7 @@ import (
 )
 
 type service struct {
-	Image                                string
+	Image, Restart                       string
 	Command, Environment, Volumes, Ports []string
 	DependsOn                            map[string]struct{ Condition string } `yaml:"depends_on"`
 	Healthcheck                          struct{ Test []string }
@@ -92,10 +92,12 @@ func (c *compose) start(name string) {
 	c.started[name], c.processes[name] = true, c.command(name, s.Command).Start()
 }
 
-// wait returns when a service is healthy or, if it has no health check, done.
+// wait returns when a service is healthy or, if it has no health check, ready or done.
 func (c *compose) wait(name string) {
 	p, test := c.processes[name], c.services[name].Healthcheck.Test
 	switch {
+	case len(test) == 0 && c.services[name].Restart != "":
+		p.Until("was ready", func() bool { return strings.Contains(p.Log(), `"ready"`) })
 	case len(test) == 0:
 		if status := p.Wait(); status != 0 {
 			c.t.Fatalf("%s exited with %d", name, status)
@@ -150,15 +152,18 @@ func TestCompose(t *testing.T) {
 	keepsRootsApart(t, gateways)
 	login(t, gateways[0], tokens["edda"]).Publish(logbook, "kept")
 
-	for _, name := range slices.Sorted(maps.Keys(c.processes)) { // gateways first
+	for _, name := range slices.Sorted(maps.Keys(c.processes)) { // nodes last
 		if p := c.processes[name]; p.Running() {
 			p.Stop()
 		}
 	}
 	c.up()
 	login(t, gateways[1], tokens["edda"])
+	rig.Check(t, knock(c.published("doorkeeper"), minted.Token))
 	for _, name := range []string{"nats-1", "nats-2", "nats-3"} {
-		rig.Check(t, knock(c.published(name), minted.Token))
+		if len(c.services[name].Ports) > 0 {
+			t.Errorf("direct clients can go round the doorkeeper to %s", name)
+		}
 	}
 	if page, err := gateways[1].API.History(bounded(t), east, logbook, client.Page{}); err != nil || len(page.Items) != 1 {
 		t.Errorf("history after the second up: %+v, %v", page.Items, err)

@@ -131,7 +131,7 @@ func (p *pods) address(pod, port string) string {
 }
 
 var (
-	podAddress = regexp.MustCompile(`(0\.0\.0\.0|127\.0\.0\.1|scopewire-nats-\d\.scopewire-nats):(\d+)`)
+	podAddress = regexp.MustCompile(`(0\.0\.0\.0|127\.0\.0\.1|scopewire-nats-\d\.scopewire-nats|scopewire-doorkeeper):(\d+)`)
 	mountPoint = regexp.MustCompile(`(^|=|")/(secrets|config|data)/`)
 )
 
@@ -187,7 +187,7 @@ func (p *pods) makeSecrets(hosts []string) {
 
 func TestHelmChartAsProcesses(t *testing.T) {
 	takeTurn(t)
-	all := resourcesOf(t, renderChart(t, "--set=nats.enabled=true"))
+	all := resourcesOf(t, renderChart(t, "--set=nats.enabled=true,doorkeeper.enabled=true"))
 	p := &pods{t: t, dir: suite.TempDir(t), addresses: map[string]string{}}
 	nodes, deployment := all["StatefulSet/scopewire-nats"], all["Deployment/scopewire"]
 	node := nodes.Spec.Template.Spec.Containers[0]
@@ -212,9 +212,15 @@ func TestHelmChartAsProcesses(t *testing.T) {
 		probes = append(probes, p.start(pod, programs.Scopewire, deployment.Spec.Template.Spec.Containers[0], strings.NewReplacer()))
 		gateways = append(gateways, &rig.Gateway{URL: "http://" + p.address(pod, "8080"), API: client.NewAPI("http://"+p.address(pod, "8081"), adminKey)})
 	}
+	p.start("scopewire-doorkeeper", programs.Scopewire, all["Deployment/scopewire-doorkeeper"].Spec.Template.Spec.Containers[0], strings.NewReplacer())
 	for _, awaitProbes := range probes {
 		awaitProbes()
 	}
 	importHarbor(t, gateways[0].API)
 	keepsRootsApart(t, gateways)
+	token := mint(t, gateways[0].API, east, "guest")
+	if want := "nats://" + p.address("scopewire-doorkeeper", "4222"); string(token.NATSURLs) != want {
+		t.Errorf("the mint names %s, and not the doorkeeper at %s", token.NATSURLs, want)
+	}
+	direct(t, string(token.NATSURLs), token).Sync()
 }

@@ -66,11 +66,11 @@ func TestRenewedCertificates(t *testing.T) {
 	g.Stop()
 }
 
-func TestOriginsThatNATSCannotBeTold(t *testing.T) {
+func TestOriginsApplyAtBothDoors(t *testing.T) {
 	takeTurn(t)
-	for origins, atDirectDoor := range map[string]bool{"*": true, "https://*.desk.test": false, "capacitor://localhost,https://acme.desk.test": true} {
+	for origins, want := range map[string]bool{"*": true, "https://*.desk.test": true, "capacitor://localhost,https://desk.test": false} {
 		g := programs.Embedded(t, "--allowed-origins", origins).Up()
-		for door, want := range map[string]bool{"ws://" + g.Addr + "/ws": true, g.NATSWebSocketURL: atDirectDoor} {
+		for _, door := range []string{"ws://" + g.Addr + "/ws", g.NATSWebSocketURL} {
 			conn, _, err := websocket.Dial(bounded(t), door, &websocket.DialOptions{HTTPHeader: http.Header{"Origin": {"https://acme.desk.test"}}}) //nolint:bodyclose // Dial closes it
 			if (err == nil) != want {
 				t.Errorf("with %s, %s gave %v", origins, door, err)

@@ -54,9 +54,10 @@ type cli struct {
 	Backup     backupCommand     `cmd:"" help:"Write all control state to a file, and with --with-data tenants' data too."`
 	Restore    restoreCommand    `cmd:"" help:"Load a backup into a fresh deployment."`
 
-	Demo  demoCommand  `cmd:"" help:"Run a gateway with two sample tenants, and show them kept apart."`
-	Serve serveCommand `cmd:"" help:"Run the gateway."`
-	Check checkCommand `cmd:"" help:"Check a project document or auth file, and print each actor's root and grants."`
+	Demo       demoCommand       `cmd:"" help:"Run a gateway with two sample tenants, and show them kept apart."`
+	Serve      serveCommand      `cmd:"" help:"Run the gateway."`
+	Doorkeeper doorkeeperCommand `cmd:"" help:"Pass tenants' direct clients on to a cluster, and keep them from stalling it."`
+	Check      checkCommand      `cmd:"" help:"Check a project document or auth file, and print each actor's root and grants."`
 
 	Init              initCommand         `cmd:"" help:"Write the keys and NATS configuration of a cluster."`
 	RotateOperatorKey rotateCommand       `cmd:"" help:"Replace the operator signing key and the system user."`

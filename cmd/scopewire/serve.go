@@ -49,6 +49,8 @@ type serveCommand struct {
 	NATSCert       string `name:"nats-cert" help:"Client certificate for the external cluster." placeholder:"FILE"`
 	NATSKey        string `name:"nats-key" help:"Key of that certificate." placeholder:"FILE"`
 
+	NATSPublicURL []string `name:"nats-public-url" help:"Where mints send direct clients, such as to doorkeepers. CELL=URL serves one cell. Default: the NATS that this gateway uses." placeholder:"URL"`
+
 	EnforceClaims  bool     `help:"Enforce claims in every project that does not set enforceClaims."`
 	AllowedOrigins []string `help:"Pages that may connect, such as https://app.example.com or https://*.example.com. Default: all." placeholder:"ORIGIN"`
 	TrustedProxies []string `help:"Proxies whose X-Forwarded-For is believed." placeholder:"CIDR"`
@@ -60,11 +62,16 @@ type serveCommand struct {
 
 	DrainTime time.Duration `default:"5s" help:"Spread the closing of clients over this long at shutdown."`
 	Pprof     bool          `help:"Serve /debug/pprof/ to the admin key."`
-	LogLevel  slog.Level    `default:"info" help:"debug, info, warn or error."`
-	LogFormat string        `default:"json" enum:"json,text" help:"json or text."`
+	logFlags
 }
 
-func (c *serveCommand) logger(to io.Writer) *slog.Logger {
+// logFlags belong to the commands that keep running.
+type logFlags struct {
+	LogLevel  slog.Level `default:"info" help:"debug, info, warn or error."`
+	LogFormat string     `default:"json" enum:"json,text" help:"json or text."`
+}
+
+func (c *logFlags) logger(to io.Writer) *slog.Logger {
 	options := &slog.HandlerOptions{Level: c.LogLevel}
 	if c.LogFormat == "text" {
 		return slog.New(slog.NewTextHandler(to, options))
@@ -121,7 +128,7 @@ func (c *serveCommand) config(log *slog.Logger) (gateway.Config, error) {
 	cfg := gateway.Config{
 		DataDir: c.DataDir, NATSListen: port(c.NATSListen), NATSWebSocketListen: port(c.NATSWSListen),
 		NATSLeafListen: port(c.NATSLeafListen), NATSListenCert: c.NATSListenCert, NATSListenKey: c.NATSListenKey,
-		NATSURL: c.NATSURL, KeysFile: c.Keys, NATSCA: c.NATSCA, NATSCert: c.NATSCert, NATSKey: c.NATSKey,
+		NATSURL: c.NATSURL, KeysFile: c.Keys, NATSCA: c.NATSCA, NATSCert: c.NATSCert, NATSKey: c.NATSKey, NATSPublicURLs: c.NATSPublicURL,
 		AdminKey: c.AdminKey, PreviousAdminKey: c.PreviousAdminKey,
 		AuthFile: c.AuthFile, AuthURL: c.AuthURL, AuthSecret: c.AuthSecret, AuthRecheck: c.AuthRecheck,
 		EnforceClaims: c.EnforceClaims, AllowedOrigins: c.AllowedOrigins, TrustedProxies: c.TrustedProxies, WebhookAllow: c.WebhookAllow,

@@ -45,7 +45,7 @@ func (s *site) run(ctx context.Context, cfg gateway.Config, handler func(*gatewa
 			return fmt.Errorf("--tls-cert and --tls-key: %w", err)
 		}
 	}
-	defer s.heedHangUps(cfg.Log)()
+	defer heedHangUps(s.pair, cfg.Log)()
 	main, err := s.open("--listen", s.listen, cfg.Log, fail)
 	if err != nil {
 		return err
@@ -88,14 +88,14 @@ func (s *site) run(ctx context.Context, cfg gateway.Config, handler func(*gatewa
 
 // heedHangUps keeps SIGHUP, which tools send after they have renewed a certificate, from ending
 // the process. The next handshake would read the files anyway, but now the log tells at once.
-func (s *site) heedHangUps(log *slog.Logger) (stop func()) {
+func heedHangUps(pair *certificate.Files[*tls.Certificate], log *slog.Logger) (stop func()) {
 	hangUps := make(chan os.Signal, 1)
 	signal.Notify(hangUps, syscall.SIGHUP)
 	var heeding sync.WaitGroup
 	heeding.Go(func() {
 		for range hangUps {
-			if s.pair != nil {
-				s.pair.Current()
+			if pair != nil {
+				pair.Current()
 			}
 			log.Info("got SIGHUP: new connections use the certificate files as they are now")
 		}

@@ -39,6 +39,22 @@ ingress:
   tlsSecret: ""
   annotations: {}
 
+# The way to NATS for tenants' direct clients. Let them reach its Service, and no node.
+doorkeeper:
+  enabled: false
+  replicas: 2
+  serviceType: ClusterIP
+  # What mints name. The default is that Service's name inside the cluster.
+  publicUrl: ""
+  # A Secret of type kubernetes.io/tls, which turns on TLS. Set it before you expose the Service.
+  tlsSecret: ""
+  # A Secret whose ca.pem is the nodes' CA, if they require TLS.
+  natsCaSecret: ""
+  # More flags of scopewire doorkeeper, such as --allowed-origins=https://*.example.com.
+  args: []
+  resources:
+    requests: { cpu: 100m, memory: 128Mi }
+
 nats:
   # Every node of a cluster that runs already. These are the names that NATS's own chart gives
   # them in a release called nats.

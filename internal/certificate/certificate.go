@@ -104,3 +104,14 @@ func Serve(config *tls.Config, pair *Files[*tls.Certificate]) {
 	config.Certificates = nil
 	config.GetCertificate = func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return pair.Current(), nil }
 }
+
+// Server returns the settings of a server that presents what two files hold at each handshake.
+func Server(certFile, keyFile string, log *slog.Logger) (*tls.Config, error) {
+	pair, err := OpenPair(certFile, keyFile, log)
+	if err != nil {
+		return nil, err
+	}
+	config := &tls.Config{MinVersion: tls.VersionTLS12}
+	Serve(config, pair)
+	return config, nil
+}

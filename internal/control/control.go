@@ -53,8 +53,9 @@ type Parts struct {
 	// AllowanceBytes, if it is set before the Store starts, returns the most that scopes' own
 	// streams may be allowed together.
 	AllowanceBytes func() int64
-	// EmbeddedURL is set where NATS is embedded: to what mints name, or "" for nothing.
-	EmbeddedURL *string
+	// PublicURLs, if it is not nil, is what mints name instead of the gateway's own URLs: for each
+	// cell, and under "" for the cells that it leaves out.
+	PublicURLs map[string][]string
 }
 
 // Owner is embedded in the Store, which thereby gets a method that only Of can call.

@@ -17,10 +17,10 @@ const module = "github.com/scopewire/scopewire/"
 // layers lists the product's packages from the bottom up. A package may import
 // those of its own layer and of lower ones.
 var layers = []string{
-	`address client/js gateway/claims internal/apitypes internal/atomicfile internal/certificate internal/fault internal/jsapi internal/limit internal/pause
-	 internal/project internal/setting internal/textfile internal/wire`,
+	`address client/js gateway/claims internal/apitypes internal/atomicfile internal/certificate internal/fault internal/jsapi internal/limit internal/origin
+	 internal/pause internal/project internal/setting internal/textfile internal/wire`,
 	`client`,
-	`natsauth internal/jstream internal/serviceaccount deploy`,
+	`natsauth internal/doorkeeper internal/jstream internal/serviceaccount deploy`,
 	`internal/control/state internal/control/startup internal/cursor`,
 	`internal/control/journal`,
 	`internal/control/nodes internal/fleet`,

@@ -70,15 +70,23 @@ func HTTPURL(value string) (*url.URL, error) {
 // an error, or in which it would take part of a password for the host.
 func CheckNATSURLs(urls []string) error {
 	for i, text := range urls {
-		if !strings.Contains(text, "://") {
-			text = "nats://" + text
-		}
-		u, err := url.Parse(text)
-		if err != nil || u.Host == "" || strings.Contains(u.Path+u.RawQuery+u.Fragment, "@") {
-			return fmt.Errorf("URL %d of %d must look like nats://host:4222, with any user and password percent-encoded", i+1, len(urls))
+		if _, err := NATSURL(text); err != nil {
+			return fmt.Errorf("URL %d of %d %w", i+1, len(urls), err)
 		}
 	}
 	return nil
+}
+
+// NATSURL reads one such URL, whose scheme may be left out.
+func NATSURL(text string) (*url.URL, error) {
+	if !strings.Contains(text, "://") {
+		text = "nats://" + text
+	}
+	u, err := url.Parse(text)
+	if err != nil || u.Host == "" || strings.Contains(u.Path+u.RawQuery+u.Fragment, "@") {
+		return nil, errors.New("must look like nats://host:4222, with any user and password percent-encoded")
+	}
+	return u, nil
 }
 
 var reference = regexp.MustCompile(`\$\{[A-Za-z_]\w*(:?[-?+][^}]*)?\}|\$\([A-Za-z_]\w*\)|^\$[A-Z_]+$`)

@@ -8,6 +8,11 @@ app.kubernetes.io/name: scopewire-nats
 app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- end }}
 
+{{- define "scopewire.doorkeeperLabels" -}}
+app.kubernetes.io/name: scopewire-doorkeeper
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
 {{- define "scopewire.natsURLs" -}}
 {{- $urls := .Values.nats.urls }}
 {{- if .Values.nats.enabled }}

@@ -33,6 +33,9 @@ spec:
             - --admin-key-file=/secrets/admin.key
             - --drain-time={{ .Values.drainSeconds }}s
             - {{ print "--nats-url=" (include "scopewire.natsURLs" .) | quote }}
+            {{- if .Values.doorkeeper.enabled }}
+            - {{ print "--nats-public-url=" (or .Values.doorkeeper.publicUrl (printf "nats://%s-doorkeeper:4222" .Release.Name)) | quote }}
+            {{- end }}
             {{- with .Values.trustedProxies }}
             - {{ print "--trusted-proxies=" (join "," .) | quote }}
             {{- end }}

@@ -21,6 +21,7 @@ import (
 	"github.com/scopewire/scopewire/gateway/internal/root"
 	"github.com/scopewire/scopewire/internal/fault"
 	"github.com/scopewire/scopewire/internal/limit"
+	"github.com/scopewire/scopewire/internal/origin"
 )
 
 // Config is what New needs. Only Roots is required.
@@ -29,7 +30,7 @@ type Config struct {
 	Roots *root.Set
 	// AdminKeys holds the current admin key, and the previous one during a rotation.
 	AdminKeys      []string
-	Origins        guard.Origins
+	Origins        origin.List
 	TrustedProxies []netip.Prefix
 	Brake          *guard.Brake
 	Metrics        http.Handler

@@ -15,8 +15,8 @@ import (
 
 	"github.com/scopewire/scopewire/accounts"
 	"github.com/scopewire/scopewire/deploy"
-	"github.com/scopewire/scopewire/gateway/internal/guard"
 	"github.com/scopewire/scopewire/gateway/internal/root"
+	"github.com/scopewire/scopewire/internal/origin"
 	"github.com/scopewire/scopewire/internal/testkit/natstest"
 	"github.com/scopewire/scopewire/internal/testkit/suite"
 )
@@ -60,7 +60,7 @@ func start(t *testing.T) *fixture {
 	f.check(err)
 	t.Cleanup(f.store.Close)
 	f.openRoots()
-	origins, err := guard.ParseOrigins([]string{"https://app.test"})
+	origins, err := origin.Parse([]string{"https://app.test"})
 	f.check(err)
 	f.api = New(Config{
 		Roots: f.roots, AdminKeys: []string{admin, "the-previous-admin-key-here", ""}, Origins: origins, Pprof: true,

@@ -1,5 +1,5 @@
-// Package guard holds the checks that come before a login: who is calling, from
-// which page, and whether that caller has failed too often.
+// Package guard holds the checks that come before a login: who is calling,
+// and whether that caller has failed too often.
 package guard
 
 import (

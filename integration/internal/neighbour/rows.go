@@ -8,6 +8,8 @@ var Rows = []Row{
 	{"full-disk", "The disk is full for 5 s, then freed", fullDisk},
 	{"flood", "A stock client floods a history topic for 15 s, then bursts over 2,000 addresses", flood},
 	{"large-flood", "Four stock clients flood a history topic with messages of 900 KB, and then sixteen with 100 KB", largeFlood},
+	{"traces", "A direct client asks NATS to trace 30,000 messages, through a doorkeeper", traces},
+	{"direct-crowd", "One root opens 22,000 direct connections, through a doorkeeper", directCrowd},
 	{"large-messages", "32 users store messages of 900 KB on a topic that is read under four patterns", largeMessages},
 	{"revocations", "Five revocations a second at another gateway, in a project of 20,000 actors", rivalRevocations},
 	{"retained", "2,000 users subscribe to 100 retained values of 10 KB", retainedCrowd},

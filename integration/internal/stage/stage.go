@@ -8,6 +8,7 @@ import (
 	"context"
 	"net/http"
 	"path/filepath"
+	"strings"
 	"sync"
 	"time"
 
@@ -163,6 +164,17 @@ func (s *Stage) Join(delay time.Duration) *rig.Gateway {
 	proxy.Delay(delay)
 	keys := filepath.Join(s.gateways[0].DataDir, "gateway.keys")
 	return s.adopt(s.Programs.Serve(s, "--keys", keys, "--nats-url", "nats://"+proxy.Addr()))
+}
+
+// AddDoorkeeper puts one before a cluster, and sends all direct clients there. The embedded NATS has its own.
+func (s *Stage) AddDoorkeeper() {
+	if s.cluster == nil {
+		return
+	}
+	address := rig.Address(s)
+	keeper := s.Programs.Run(s, "doorkeeper", "--nats-listen", address, "--nats-url", s.NATSURL).Start()
+	keeper.Until("was ready", func() bool { return strings.Contains(keeper.Log(), `"ready"`) })
+	s.NATSURL = "nats://" + address
 }
 
 // Beside returns one more gateway of a cluster, with no proxy before NATS. It has not started.

@@ -1,0 +1,181 @@
+package doorkeeper
+
+import (
+	"bytes"
+	"crypto/rand"
+	"errors"
+	"io"
+	"net"
+	"net/url"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/coder/websocket"
+	"github.com/nats-io/jwt/v2"
+	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nkeys"
+)
+
+func eventually(t *testing.T, what string, holds func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(patience); !holds(); time.Sleep(2 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatal("waited in vain for " + what)
+		}
+	}
+}
+
+func TestStockClientsWorkAtBothPorts(t *testing.T) {
+	node := startNode(t, &server.Options{})
+	_, clients, webSockets := keep(t, Config{}, node)
+	for _, door := range []string{clients, webSockets} {
+		conn := connect(t, door)
+		sub := listen(t, conn, "a")
+		for _, size := range []int{0, 1, bufferSize, 900_000} {
+			sent := &nats.Msg{Subject: "a", Reply: "b", Header: nats.Header{"Content-Type": {"text/plain"}}, Data: make([]byte, size)}
+			_, _ = rand.Read(sent.Data) // it never fails
+			check(t, conn.PublishMsg(sent))
+			got, err := sub.NextMsg(patience)
+			check(t, err)
+			if !got.Equal(sent) {
+				t.Errorf("%s changed a message of %d bytes", door, size)
+			}
+		}
+		if _, err := conn.Request("nobody", nil, patience); !errors.Is(err, nats.ErrNoResponders) {
+			t.Errorf("at %s, a call that nobody serves gave %v", door, err)
+		}
+		check(t, conn.PublishMsg(&nats.Msg{Subject: "a", Header: nats.Header{"Nats-Trace-Dest": {"a"}}}))
+		eventually(t, "the connection to end", conn.IsClosed)
+		if err := conn.LastError(); err == nil || !strings.Contains(err.Error(), "Nats-Trace-Dest") {
+			t.Errorf("at %s, a traced message gave %v", door, err)
+		}
+	}
+	eventually(t, "the node to have no clients", func() bool { return node.NumClients() == 0 })
+}
+
+func TestAWebSocketMaySendText(t *testing.T) {
+	_, _, webSockets := keep(t, Config{}, startNode(t, &server.Options{}))
+	socket, _, err := websocket.Dial(t.Context(), webSockets, nil) //nolint:bodyclose // Dial closes it
+	check(t, err)
+	defer socket.CloseNow()
+	for _, text := range []string{login + "PI", "", "NG\r\n"} {
+		check(t, socket.Write(t.Context(), websocket.MessageText, []byte(text)))
+	}
+	for answer := []byte(nil); !bytes.Contains(answer, []byte("PONG")); {
+		_, answer, err = socket.Read(t.Context())
+		check(t, err)
+	}
+}
+
+func TestTheNodesLastWordsArriveWhileTheClientStillSends(t *testing.T) {
+	_, clients, _ := keep(t, Config{}, startNode(t, &server.Options{MaxPayload: 100}))
+	if answer := say(t, clients, login+"PUB a 101\r\n"); !strings.Contains(answer, "Maximum Payload") {
+		t.Errorf("the answer is %q", answer)
+	}
+	if answer := say(t, clients, login+withHeaders(traceTo, "")+strings.Repeat("PUB a 0\r\n\r\n", 500_000)); !strings.Contains(answer, string(errTraced)) {
+		t.Errorf("the answer is %q", answer)
+	}
+}
+
+func TestClientsLearnOfNoNode(t *testing.T) {
+	clustered := func(routes ...*url.URL) *server.Server {
+		return startNode(t, &server.Options{Cluster: server.ClusterOpts{Name: "c", Host: "127.0.0.1", Port: server.RANDOM_PORT}, Routes: routes})
+	}
+	first := clustered()
+	_, clients, _ := keep(t, Config{}, first)
+	early, atNode := connect(t, clients), connect(t, first.ClientURL())
+	clustered(&url.URL{Scheme: "nats", Host: first.ClusterAddr().String()})
+	eventually(t, "the node to announce the other", func() bool { return len(atNode.DiscoveredServers()) > 0 })
+	for _, conn := range []*nats.Conn{early, connect(t, clients)} {
+		check(t, conn.FlushTimeout(patience))
+		if learnt := conn.DiscoveredServers(); len(learnt) > 0 {
+			t.Errorf("a client has learnt of %v", learnt)
+		}
+	}
+}
+
+func TestNodesThatAreDownOrSilentArePassedOver(t *testing.T) {
+	silent, err := net.Listen("tcp", "127.0.0.1:0")
+	check(t, err)
+	defer silent.Close()
+	dead, live := startNode(t, &server.Options{}), startNode(t, &server.Options{})
+	_, clients, _ := keep(t, Config{Nodes: Nodes{Addresses: []string{silent.Addr().String()}}}, dead, live)
+	dead.Shutdown()
+	conns := make([]net.Conn, 20)
+	for i := range conns {
+		conns[i], err = net.Dial("tcp", strings.TrimPrefix(clients, "nats://"))
+		check(t, err)
+		defer conns[i].Close()
+	}
+	for _, conn := range conns {
+		_, err := io.ReadFull(conn, make([]byte, len("INFO")))
+		check(t, err)
+	}
+}
+
+func TestClosingEndsEveryConnection(t *testing.T) {
+	node := startNode(t, &server.Options{})
+	keeper, clients, webSockets := keep(t, Config{}, node)
+	stock, deaf := connect(t, webSockets), dialRaw(t, clients)
+	defer deaf.Close()
+	_, err := io.WriteString(deaf, login+"SUB a 1\r\nPING\r\n")
+	check(t, err)
+	_, err = deaf.in.ReadString('\n')
+	check(t, err)
+	sender := connect(t, node.ClientURL())
+	for range 20 {
+		check(t, sender.Publish("a", make([]byte, 1<<20)))
+	}
+	check(t, sender.FlushTimeout(patience))
+	sender.Close()
+	keeper.Close()
+	eventually(t, "all to be disconnected", func() bool { return stock.IsClosed() && node.NumClients() == 0 })
+}
+
+// tokenOf returns a token that signer has signed, and that names account as its own.
+func tokenOf(t *testing.T, signer, account nkeys.KeyPair) nats.Option {
+	user, err := nkeys.CreateUser()
+	check(t, err)
+	subject, _ := user.PublicKey()
+	claims := jwt.NewUserClaims(subject)
+	claims.IssuerAccount, _ = account.PublicKey()
+	token, err := claims.Encode(signer)
+	check(t, err)
+	return nats.UserJWT(func() (string, error) { return token, nil }, user.Sign)
+}
+
+func TestTheLastPlacesAreKeptForRootsThatHaveFew(t *testing.T) {
+	_, clients, webSockets := keep(t, Config{Places: 12}, startNode(t, &server.Options{}))
+	var keys [4]nkeys.KeyPair
+	for i := range keys {
+		keys[i], _ = nkeys.CreateAccount()
+	}
+	greedy, quiet, other, late := keys[0], keys[1], keys[2], keys[3]
+	wantRefused := func(door string, token nats.Option) {
+		t.Helper()
+		if _, err := nats.Connect(door, token, nats.Timeout(patience)); err == nil || !strings.Contains(err.Error(), string(errFull)) {
+			t.Fatalf("the login gave %v", err)
+		}
+	}
+	var held []*nats.Conn
+	for range 10 {
+		held = append(held, connect(t, clients, tokenOf(t, greedy, quiet))) // naming another's account does not charge that one
+	}
+	wantRefused(clients, tokenOf(t, greedy, greedy))
+	wantRefused(webSockets, tokenOf(t, greedy, other))
+	connect(t, clients, tokenOf(t, quiet, quiet))
+	wantRefused(clients, tokenOf(t, quiet, quiet))
+	connect(t, webSockets, tokenOf(t, other, other))
+	wantRefused(clients, tokenOf(t, late, late))
+
+	for _, conn := range held[:3] {
+		conn.Close()
+	}
+	eventually(t, "places to come free", func() bool {
+		conn, err := nats.Connect(clients, tokenOf(t, greedy, greedy))
+		conn.Close()
+		return err == nil
+	})
+}

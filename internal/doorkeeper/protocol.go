@@ -1,0 +1,125 @@
+package doorkeeper
+
+import "bytes"
+
+// refusal is why the doorkeeper ends a connection, in the words that the client is told.
+type refusal string
+
+func (r refusal) Error() string { return string(r) }
+
+const (
+	errTraced      refusal = "Messages cannot be traced here: send no Nats-Trace-Dest header"
+	errFull        refusal = "Maximum Connections Exceeded: the doorkeeper keeps its last places for roots that have few"
+	errSecondLogin refusal = "Protocol Violation: a connection logs in once"
+	errUnknown     refusal = "Unknown Protocol Operation"
+	errLongLine    refusal = "Maximum Control Line Exceeded"
+)
+
+// traceHeader has a node report on a message. The report waits, without a bound, in the one queue
+// that also carries the node's answers to gateways. NATS knows only this spelling, at a line's start.
+var traceHeader = []byte("\nNats-Trace-Dest:")
+
+const lineEnd = len("\r\n")
+
+// passFromClient passes on what a client sends, until that ends or is refused. It shows admit
+// the argument of CONNECT first.
+//
+// If NATS and this function disagreed on where a message ends, a client could hide a traced
+// message in another's payload. So each line must either mean the same to both, or end the connection
+// in one of them. TestNATSTracesNothingThatPasses checks that against a real node.
+func passFromClient(p *pipe, admit func(login []byte) error) error {
+	hasLoggedIn := false
+	for {
+		line, err := readLine(p.in)
+		if err != nil {
+			return err
+		}
+		// NATS drops a line's last byte if there is a carriage return anywhere in it.
+		if i := bytes.IndexByte(line, '\r'); i >= 0 && i != len(line)-lineEnd {
+			return errUnknown
+		}
+		switch {
+		case startsWith(line, "PUB"):
+			err = passMessage(p, line)
+		case startsWith(line, "HPUB"):
+			err = passUntraced(p, line)
+		case startsWith(line, "SUB"), startsWith(line, "UNSUB"), startsWith(line, "PING"), startsWith(line, "PONG"):
+			err = p.write(line)
+		case !startsWith(line, "CONNECT"):
+			return errUnknown
+		case hasLoggedIn:
+			return errSecondLogin
+		default:
+			hasLoggedIn = true
+			err = admit(line[len("CONNECT"):])
+			if err == nil {
+				err = p.write(line)
+			}
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+func startsWith(line []byte, operation string) bool {
+	return len(line) > len(operation) && bytes.EqualFold(line[:len(operation)], []byte(operation))
+}
+
+// passMessage passes on a line that ends with a size, and the bytes that it announces.
+func passMessage(p *pipe, line []byte) error {
+	_, size, ok := cutSize(line)
+	if !ok {
+		return errUnknown
+	}
+	if err := p.write(line); err != nil {
+		return err
+	}
+	return p.pass(size + lineEnd)
+}
+
+// passUntraced is passMessage for a message with headers. NATS gets only the start of a traced
+// one, and does nothing with that.
+func passUntraced(p *pipe, line []byte) error {
+	rest, size, hasSize := cutSize(line)
+	_, headerSize, hasHeaderSize := cutSize(rest)
+	if !hasSize || !hasHeaderSize || headerSize > size {
+		return errUnknown
+	}
+	if err := p.write(line); err != nil {
+		return err
+	}
+	isTraced, err := p.passUnless(traceHeader, headerSize)
+	if err != nil {
+		return err
+	}
+	if isTraced {
+		return errTraced
+	}
+	return p.pass(size - headerSize + lineEnd)
+}
+
+// passFromNode passes on what a node sends, until that ends. It reports whether the client
+// has got only whole frames, so that another can follow.
+func passFromNode(p *pipe, requiresTLS bool) (isWhole bool) {
+	for {
+		line, err := readLine(p.in)
+		if err != nil {
+			return true
+		}
+		switch {
+		case startsWith(line, "MSG"), startsWith(line, "HMSG"):
+			err = passMessage(p, line)
+		case startsWith(line, "INFO"):
+			line, err = ownInfo(line, requiresTLS)
+			if err == nil {
+				err = p.write(line)
+			}
+		default:
+			err = p.write(line)
+		}
+		if err != nil {
+			return false
+		}
+	}
+}

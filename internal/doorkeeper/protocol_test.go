@@ -1,0 +1,124 @@
+package doorkeeper
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+	"testing"
+	"testing/iotest"
+
+	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go"
+	"pgregory.net/rapid"
+)
+
+func withHeaders(headers, payload string) string {
+	block := "NATS/1.0\r\n" + headers + "\r\n"
+	return fmt.Sprintf("HPUB a %d %d\r\n%s%s\r\n", len(block), len(block)+len(payload), block, payload)
+}
+
+const traceTo = "Nats-Trace-Dest: reports\r\n"
+
+func filter(from io.Reader) (passed string, err error) {
+	var out bytes.Buffer
+	p := newPipe(from, &out)
+	err = passFromClient(p, func([]byte) error { return nil })
+	return out.String(), errors.Join(err, p.out.Flush())
+}
+
+func TestATraceIsFoundWhereverItLiesInTheHeaders(t *testing.T) {
+	for padding := bufferSize - 60; padding < 2*bufferSize+20; padding++ {
+		if padding == bufferSize+20 {
+			padding = 2*bufferSize - 80
+		}
+		before := "A: " + strings.Repeat("x", padding) + "\r\n"
+		passed, err := filter(strings.NewReader(withHeaders(before+traceTo+"B: c\r\n", "1")))
+		if !errors.Is(err, errTraced) || strings.Contains(passed, "Nats-Trace-Dest:") {
+			t.Fatalf("after %d bytes of headers: %v", padding, err)
+		}
+	}
+}
+
+func TestAllElsePassesUnchanged(t *testing.T) {
+	long := strings.Repeat("x", 3*bufferSize)
+	text := "connect{\"name\": \"" + long + "\"}\nping\r\nPONG\nSUB a.* q 1\r\nunsub\t1 5\r\nPUB a 0\r\n\r\npub\ta b  3 \n\r\n\n\r\n" +
+		withHeaders("A: Nats-Trace-Dest: x\r\nMy-Nats-Trace-Dest: x\r\ntraceparent: 00-a-b-01\r\nB: "+long+"\r\n", "\r\n"+traceTo+long) +
+		fmt.Sprintf("PUB a %d\r\n%s\r\n", len(withHeaders(traceTo, "")), withHeaders(traceTo, ""))
+	for _, from := range []io.Reader{strings.NewReader(text), iotest.OneByteReader(strings.NewReader(text))} {
+		if passed, err := filter(from); passed != text || !errors.Is(err, io.EOF) {
+			t.Errorf("%d of %d bytes passed: %v", len(passed), len(text), err)
+		}
+	}
+}
+
+func TestARefusalSaysWhyAndLosesNothingBeforeIt(t *testing.T) {
+	node := startNode(t, &server.Options{})
+	_, url, _ := keep(t, Config{}, node)
+	heard := listen(t, connect(t, node.ClientURL()), "a")
+	for text, want := range map[string]refusal{
+		withHeaders(traceTo, "1"):        errTraced,
+		login:                            errSecondLogin,
+		"RMSG $G a 0\r\n\r\n":            errUnknown,
+		"PUB a\rb 10\n":                  errUnknown,
+		"PUB a -1\r\n":                   errUnknown,
+		"PUB a 99999999999999999999\r\n": errUnknown,
+		"HPUB a 5 4\r\n":                 errUnknown,
+		"SUB " + strings.Repeat("a", 20*longestLine): errLongLine,
+	} {
+		if answer := say(t, url, login+"PUB a 6\r\nbefore\r\n"+text+"PUB a 5\r\nafter\r\n"); answer != "-ERR '"+string(want)+"'\r\n" {
+			t.Errorf("%.40q got %q, want %q", text, answer, want)
+		}
+		if msg, err := heard.NextMsg(patience); err != nil || string(msg.Data) != "before" {
+			t.Fatalf("around %.40q came %v, %v", text, msg, err)
+		}
+	}
+}
+
+// disguises draws input that holds a traced message, after a line that NATS and the doorkeeper might read differently.
+var disguises = rapid.Custom(func(t *rapid.T) string {
+	pick := func(label string, choices ...string) string { return rapid.SampledFrom(choices).Draw(t, label) }
+	traced := withHeaders(pick("before", "", "A: b\r\n", "A:\r\n")+pick("trace", traceTo, "Nats-Trace-Dest:\treports \r\n", "nats-trace-dest: reports\r\n"), "")
+	if rapid.IntRange(0, 4).Draw(t, "plain") == 0 {
+		return pick("operation", "HPUB", "hpub", "HPUB\t") + traced[len("HPUB"):]
+	}
+	// This is a payload of 9 bytes and a traced message, or with one more digit all one payload.
+	body := "123456789\r\n" + traced
+	body += "PING" + strings.Repeat(" ", 99-len(body)-len("PING")) + "\r\n"
+	return pick("operation", "PUB", "PUB", "pub", "HPUB", "SUB", "PING") + pick("subject", " a ", " a\rb ", "\ta\t", " a 0 ", " a\v") +
+		pick("size", "99", "99", "9", "099", "9 9", "9\r9", "+9") + pick("end", "\r\n", "\n", " \n", "\r\r\n", "\r \n") + body
+})
+
+func TestNATSTracesNothingThatPasses(t *testing.T) {
+	node := startNode(t, &server.Options{})
+	_, url, _ := keep(t, Config{}, node)
+	watcher := connect(t, node.ClientURL())
+	reports := listen(t, watcher, "reports")
+	// A node sends its reports in order, so one of our own marks the end of the others.
+	isTraced := func(t fataler, url, text string) (traced bool) {
+		say(t, url, login+text)
+		check(t, watcher.PublishMsg(&nats.Msg{Subject: "the-end", Header: nats.Header{"Nats-Trace-Dest": {"reports"}}}))
+		for {
+			report, err := reports.NextMsg(patience)
+			check(t, err)
+			if bytes.Contains(report.Data, []byte("the-end")) {
+				return traced
+			}
+			traced = true
+		}
+	}
+	works := 0
+	for seed := range 600 {
+		text := disguises.Example(seed)
+		if isTraced(t, node.ClientURL(), text) {
+			works++
+			if isTraced(t, url, text) {
+				t.Fatalf("NATS traced %q", text)
+			}
+		}
+	}
+	if works < 100 {
+		t.Errorf("only %d inputs are traced even without a doorkeeper", works)
+	}
+}
