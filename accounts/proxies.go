@@ -14,6 +14,7 @@ import (
 	"github.com/scopewire/scopewire/internal/control/nodes"
 	"github.com/scopewire/scopewire/internal/control/state"
 	"github.com/scopewire/scopewire/internal/fleet"
+	"github.com/scopewire/scopewire/internal/jsapi"
 	"github.com/scopewire/scopewire/internal/jstream"
 )
 
@@ -207,9 +208,13 @@ func (p *proxies) start(ctx context.Context, d *duty) error {
 	}
 	if err == nil {
 		p.conns.Store(a.Companion, conn)
-		d.proxy, err = jstream.StartProxy(conn, a.Companion, a.Limits.Replicated, p.turns)
+		d.proxy, err = jstream.StartProxy(conn, a.Companion, func() jsapi.Trust { return p.trustIn(a) }, p.turns)
 	}
 	return err
+}
+
+func (p *proxies) trustIn(a *state.Allowance) jsapi.Trust {
+	return jsapi.Trust{Replicated: a.Limits.Replicated, MayRestore: state.MayRestore(p.store.journal.State(), a)}
 }
 
 func (p *proxies) noteFailure(d *duty, err error) {

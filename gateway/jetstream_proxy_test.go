@@ -218,8 +218,11 @@ func TestABackupIsRestoredOnlyIfItFitsTheAllowance(t *testing.T) {
 	for _, replicated := range []bool{false, true} {
 		t.Run(fmt.Sprint("replicated: ", replicated), func(t *testing.T) {
 			gw, _ := startWarehouse(t)
-			allowance := fmt.Sprintf(`{"name": "C", "limits": {"jetstream": {"maxBytes": 1000000, "maxConsumers": 2, "replicated": %v}}}`, replicated)
-			asAdmin(t, gw, "PUT /v1/projects/p/scopes/c", allowance).want(201)
+			allow := func(mayRestore bool, status int) {
+				const scope = `{"name": "C", "limits": {"jetstream": {"maxBytes": 1000000, "maxConsumers": 2, "replicated": %v, "mayRestore": %v}}}`
+				asAdmin(t, gw, "PUT /v1/projects/p/scopes/c", fmt.Sprintf(scope, replicated, mayRestore)).want(status)
+			}
+			allow(false, 201)
 			backend := openStreams(t, gw, "p.c")
 			want := func(replicas int, state, reason string) {
 				t.Helper()
@@ -229,6 +232,8 @@ func TestABackupIsRestoredOnlyIfItFitsTheAllowance(t *testing.T) {
 				}
 			}
 			backend.add(jetstream.StreamConfig{Name: "jobs", MaxBytes: 1000})
+			want(1, "", "limits.jetstream.mayRestore")
+			allow(true, 200)
 			// Only NATS knows that the name is taken, so that answer shows a call that was passed on.
 			want(1, `"bytes": 999000, "consumer_count": 2`, "already in use")
 			want(1, `"bytes": 999001`, "leaves 999000 for each replica")
@@ -239,6 +244,23 @@ func TestABackupIsRestoredOnlyIfItFitsTheAllowance(t *testing.T) {
 			_, err := backend.js.Publish(t.Context(), "full", make([]byte, 600_000))
 			check(t, err)
 			want(1, `"bytes": 400000`, "limits.jetstream.maxBytes")
+
+			answers := backend.Listen("answers")
+			for _, name := range []string{"one", "two", "three"} {
+				body := `{"config": {"name": "` + name + `", "storage": "file"}, "state": {"bytes": 300000}}`
+				check(t, backend.PublishRequest("$JS.API.STREAM.RESTORE."+name, "answers", []byte(body)))
+			}
+			var all string
+			for range 3 {
+				answer, err := answers.NextMsg(30 * time.Second)
+				check(t, err)
+				all += string(answer.Data)
+			}
+			if strings.Count(all, "deliver_subject") != 1 || strings.Count(all, "limits.jetstream.maxBytes") != 2 {
+				t.Errorf("three restores at once, of which one fits, got %s", all)
+			}
+			allow(false, 200)
+			want(1, "", "limits.jetstream.mayRestore")
 		})
 	}
 }

@@ -26,7 +26,7 @@ func TestTheNATSCommandLineUsesAScopesStreamsAndCallsAService(t *testing.T) {
 	gw.Apply(`
 version: 1
 project: {name: desk}
-accessScopes: [{slug: acme, name: Acme, limits: {jetstream: {maxBytes: 10000000}}}]
+accessScopes: [{slug: acme, name: Acme, limits: {jetstream: {maxBytes: 10000000, mayRestore: true}}}]
 apps: [{slug: chat, name: Chat, topics: [messages], rooms: [{slug: general, name: G}]}]
 actors: [{ref: indexer, name: Indexer, actorType: service, scopeSlug: acme}]`)
 	run := func(token *accounts.Token, line string) (string, error) {

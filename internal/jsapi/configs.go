@@ -1,9 +1,6 @@
 package jsapi
 
-import (
-	"encoding/json"
-	"strings"
-)
+import "encoding/json"
 
 // NATS holds an account to its bytes, streams and consumers, but some settings of a stream or a
 // consumer get round those limits. The types here name them. Each field has the type that NATS
@@ -20,14 +17,6 @@ type streamConfig struct {
 	Sources      []*struct{}
 	AllowAtomic  bool `json:"allow_atomic"`
 	AllowBatched bool `json:"allow_batched"`
-}
-
-type restoreRequest struct {
-	Config streamConfig
-	State  struct {
-		Bytes     int64
-		Consumers int64 `json:"consumer_count"`
-	}
 }
 
 type consumerRequest struct {
@@ -70,27 +59,4 @@ func checkConsumer(request consumerRequest) *Refusal {
 		return refuse(403, "forbidden: a consumer cannot have direct or sourcing set, since NATS would not count it")
 	}
 	return nil
-}
-
-// IsRestore reports whether a call starts to restore a stream from a backup.
-func IsRestore(name string) bool { return strings.HasPrefix(name, "STREAM.RESTORE.") }
-
-// Room is what an allowance has left for one more stream.
-type Room struct{ Bytes, Consumers int64 }
-
-// CheckRoom refuses a restore that does not fit. A cluster would restore any number of consumers,
-// and takes too many bytes for a full disk, at which its leader steps down. The backup's data
-// passes no gateway, so this goes by what the request says of it.
-func CheckRoom(body []byte, room Room) *Refusal {
-	return checkBody(body, func(request restoreRequest) *Refusal {
-		backup, replicas := request.State, max(1, request.Config.Replicas)
-		switch {
-		case backup.Consumers > room.Consumers:
-			return refuse(403, "quota_exceeded: the stream had %d consumers, and limits.jetstream.maxConsumers is %d: raise that, "+
-				"or back it up without consumers and set consumer_count to 0 in the backup's JSON file", backup.Consumers, room.Consumers)
-		case backup.Bytes > room.Bytes/replicas:
-			return refuse(403, "quota_exceeded: the stream has %d bytes, and limits.jetstream.maxBytes leaves %d for each replica", backup.Bytes, room.Bytes/replicas)
-		}
-		return nil
-	})
 }

@@ -6,6 +6,7 @@
 package jsapi
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"slices"
@@ -115,9 +116,11 @@ func Unavailable() *Refusal {
 	return &Refusal{Code: 503, Reason: notAvailable, Description: "broker_unavailable: JetStream did not take this call: try again"}
 }
 
-// Check returns nil if a backend may make a call. replicated is that setting of the scope's
-// allowance. A restore must pass [CheckRoom] too.
-func Check(call Call, replicated bool) *Refusal {
+// Trust holds the settings of an allowance that let a backend do what could hurt other roots.
+type Trust struct{ Replicated, MayRestore bool }
+
+// Check returns nil if a backend may make a call. A restore must pass [CheckRoom] too.
+func Check(call Call, trust Trust) *Refusal {
 	kind, verb := kindAndVerb(call.Name)
 	switch {
 	case !slices.Contains(allowed[kind], verb):
@@ -131,12 +134,14 @@ func Check(call Call, replicated bool) *Refusal {
 	case "STREAM.CREATE":
 		return checkBody(call.Body, checkStream)
 	case "STREAM.UPDATE":
-		if replicated {
+		if trust.Replicated {
 			return checkBody(call.Body, checkStream)
 		}
 		return checkBody(call.Body, checkStaysPut)
-	case "STREAM.RESTORE":
-		return checkBody(call.Body, func(request restoreRequest) *Refusal { return checkStream(request.Config) })
+	case restoreCall:
+		return checkBody(call.Body, func(request restoreRequest) *Refusal {
+			return cmp.Or(checkStream(request.Config), checkMayRestore(trust))
+		})
 	case "CONSUMER.CREATE", "CONSUMER.DURABLE":
 		return checkBody(call.Body, checkConsumer)
 	}

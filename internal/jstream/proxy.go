@@ -44,12 +44,13 @@ func NewProxyTurns() ProxyTurns {
 
 // Proxy passes one companion account's calls on to JetStream's API, as [jsapi] describes.
 type Proxy struct {
-	conn       *nats.Conn
-	account    string
-	replicated bool
-	own, gets  *limit.Shares
-	places     *limit.Shares
-	subs       []*nats.Subscription
+	conn      *nats.Conn
+	account   string
+	trust     func() jsapi.Trust
+	restores  restores
+	own, gets *limit.Shares
+	places    *limit.Shares
+	subs      []*nats.Subscription
 	// waiting holds a value for each call that has been taken and not finished.
 	waiting chan struct{}
 	ctx     context.Context
@@ -60,12 +61,13 @@ type Proxy struct {
 }
 
 // StartProxy owns conn, which is logged in to the account, and closes it if it fails. Where
-// two gateways have a proxy in one account, NATS gives each call to one of them.
-func StartProxy(conn *nats.Conn, account string, replicated bool, turns ProxyTurns) (*Proxy, error) {
+// two gateways have a proxy in one account, NATS gives each call to one of them. trust is
+// asked at each call.
+func StartProxy(conn *nats.Conn, account string, trust func() jsapi.Trust, turns ProxyTurns) (*Proxy, error) {
 	p := &Proxy{
-		conn: conn, account: account, replicated: replicated, places: turns.places,
+		conn: conn, account: account, trust: trust, places: turns.places,
 		own: limit.NewShares(limit.Bounds{PerKey: rootCalls}), gets: limit.NewShares(limit.Bounds{PerKey: rootGets}),
-		waiting: make(chan struct{}, maxWaitingCalls),
+		waiting: make(chan struct{}, maxWaitingCalls), restores: restores{starting: limit.NewShares(limit.Bounds{PerKey: 1})},
 	}
 	p.ctx, p.cancel = context.WithCancel(context.Background())
 	// A backend can cause such errors at will, by a flood or a forbidden reply subject, and must not fill the log.
@@ -114,7 +116,7 @@ func (p *Proxy) Close() {
 
 func (p *Proxy) receive(msg *nats.Msg) {
 	call := callOf(msg)
-	if refusal := jsapi.Check(call, p.replicated); refusal != nil {
+	if refusal := jsapi.Check(call, p.trust()); refusal != nil {
 		answer(msg, refusal.Answer())
 		return
 	}
@@ -167,18 +169,11 @@ func (p *Proxy) pass(call string, msg *nats.Msg) {
 		return
 	}
 	defer endTurn()
+	ask, request := p.askPatiently, passedOn(call, msg)
 	if jsapi.IsRestore(call) {
-		if refusal := p.checkRoom(waiting, msg.Data); refusal != nil {
-			answer(msg, refusal.Answer())
-			return
-		}
+		ask = p.askToRestore
 	}
-	request := passedOn(call, msg)
-	reply, err := p.ask(waiting, request)
-	// A node takes no calls while it loads or updates the account.
-	for errors.Is(err, nats.ErrNoResponders) && pause.For(waiting, 20*time.Millisecond) {
-		reply, err = p.ask(waiting, request)
-	}
+	reply, err := ask(waiting, request)
 	switch {
 	case errors.Is(err, errNoPlace):
 		answer(msg, tooManyCalls)
@@ -200,15 +195,6 @@ func (p *Proxy) pass(call string, msg *nats.Msg) {
 	}
 }
 
-func (p *Proxy) checkRoom(ctx context.Context, restore []byte) *jsapi.Refusal {
-	used, err := AccountUsage(ctx, p.conn)
-	if err != nil {
-		return jsapi.Unavailable()
-	}
-	free := used.Limits.MaxStore - int64(max(used.Store, used.ReservedStore))
-	return jsapi.CheckRoom(restore, jsapi.Room{Bytes: max(0, free), Consumers: int64(used.Limits.MaxConsumers)})
-}
-
 // giveWay returns once NATS has served the calls that only describe and were waiting, such as
 // those with which gateways read history. Backends that always had another kind of call under
 // way would keep them waiting for ever.
@@ -219,6 +205,16 @@ func (p *Proxy) giveWay(after string) {
 }
 
 var errNoPlace = errors.New("other roots' calls took all places")
+
+// askPatiently is ask that waits out a node's loading or updating the account, when it takes no calls.
+func (p *Proxy) askPatiently(waiting context.Context, request *nats.Msg) (*nats.Msg, error) {
+	for {
+		reply, err := p.ask(waiting, request)
+		if !errors.Is(err, nats.ErrNoResponders) || !pause.For(waiting, 20*time.Millisecond) {
+			return reply, err
+		}
+	}
+}
 
 // ask waits for a place until waiting ends, and then for JetStream's answer.
 func (p *Proxy) ask(waiting context.Context, request *nats.Msg) (*nats.Msg, error) {

@@ -33,7 +33,7 @@ func newProxiedStream(t *testing.T) *proxiedStream {
 	})
 	must(t, err)
 	own := node.Connect(t)
-	proxy, err := jstream.StartProxy(own, "A", false, jstream.NewProxyTurns())
+	proxy, err := jstream.StartProxy(own, "A", func() jsapi.Trust { return jsapi.Trust{} }, jstream.NewProxyTurns())
 	must(t, err)
 	t.Cleanup(proxy.Close)
 	must(t, own.Flush())

@@ -20,11 +20,16 @@ func AccountUsage(ctx context.Context, conn *nats.Conn) (jetstream.Tier, error) 
 	if err != nil {
 		return jetstream.Tier{}, err
 	}
+	return usageOf(info), nil
+}
+
+func usageOf(info *jetstream.AccountInfo) jetstream.Tier {
+	usage := info.Tier
 	// An account that may not replicate has its limits in this tier alone.
 	if single, isTiered := info.Tiers["R1"]; isTiered {
-		info.Limits = single.Limits
+		usage.Limits = single.Limits
 	}
-	return info.Tier, nil
+	return usage
 }
 
 // DeleteAllStreams returns nil once the connection's companion account is seen to have no streams.

@@ -17,6 +17,9 @@ type JetStreamLimits struct {
 	// Replicated lets them have more than one replica. NATS replicates over the route that
 	// revocations take, so it is for backends that pace themselves.
 	Replicated bool `json:"replicated,omitzero"`
+	// MayRestore lets its backends restore streams from backups. NATS believes what a backup
+	// says, so a forged one gets round the other limits.
+	MayRestore bool `json:"mayRestore,omitzero"`
 }
 
 // WithDefaults returns a copy with every field set, or nil for nil.
@@ -29,6 +32,7 @@ func (l *JetStreamLimits) WithDefaults() *JetStreamLimits {
 		MaxStreams:   cmp.Or(l.MaxStreams, new(int64(defaultMaxStreams))),
 		MaxConsumers: cmp.Or(l.MaxConsumers, new(int64(defaultMaxConsumers))),
 		Replicated:   l.Replicated,
+		MayRestore:   l.MayRestore,
 	}
 }
 

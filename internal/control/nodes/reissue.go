@@ -46,15 +46,17 @@ func (r *Reconciler) serveQueue(ctx context.Context, queue string, workers *sync
 		if due == nil {
 			return
 		}
-		written, err := r.signAgain(ctx, queue, due)
-		for err != nil {
+		for {
+			written, err := r.signAgain(ctx, queue, due)
+			if err == nil {
+				workers.Go(func() { r.pushAgain(ctx, queue, due, written) })
+				break
+			}
 			r.cluster.log.Debug("cannot sign accounts a second time yet", "error", err)
 			if !pause.For(ctx, reissueDelay) {
 				return
 			}
-			written, err = r.signAgain(ctx, queue, due)
 		}
-		workers.Go(func() { r.pushAgain(ctx, queue, due, written) })
 	}
 }
 

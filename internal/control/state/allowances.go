@@ -55,6 +55,12 @@ func JetStreamLimitsOf(root *Root) *project.JetStreamLimits {
 	return root.record.allowance().WithDefaults()
 }
 
+// MayRestore reports whether the scope that has an allowance may restore streams now.
+func MayRestore(s *State, a *Allowance) bool {
+	r := get[rootRecord](s, kindRoot, a.Root.String())
+	return r != nil && r.Account == a.Account && r.allowance() != nil && r.allowance().MayRestore
+}
+
 // AllowanceOf returns what is set aside for a root's account, or nil.
 func AllowanceOf(s *State, name address.Root, account string) *Allowance {
 	return get[Allowance](s, kindAllowance, name.String(), account)

@@ -427,6 +427,7 @@ export interface components {
             maxConsumers?: number | null;
             /** Format: int64 */
             maxStreams?: number | null;
+            mayRestore?: boolean;
             replicated?: boolean;
         };
         Key: {
