@@ -1,6 +1,7 @@
 package deploy_test
 
 import (
+	"bufio"
 	"bytes"
 	"fmt"
 	"io"
@@ -202,12 +203,14 @@ func TestSystemUserIsRestricted(t *testing.T) {
 func TestEmbeddedLogIsQuietAndHoldsNoToken(t *testing.T) {
 	var log bytes.Buffer
 	handler := slog.NewTextHandler(&log, &slog.HandlerOptions{Level: slog.LevelDebug})
-	e := start(t, deploy.EmbeddedConfig{DataDir: t.TempDir(), Listen: anyPort, Log: slog.New(handler)})
-	conn, err := net.Dial("tcp", strings.TrimPrefix(e.ClientURL(), "nats://"))
+	e := start(t, deploy.EmbeddedConfig{DataDir: t.TempDir(), Log: slog.New(handler)})
+	conn, err := e.InProcessConn()
 	check(t, err)
 	defer conn.Close()
+	_, err = bufio.NewReader(conn).ReadString('\n')
+	check(t, err)
 	// The server quotes input that it cannot parse.
-	_, err = fmt.Fprintf(conn, "CONNECT {\"jwt\": %q}\r\nSUB a b c %[1]s\r\n", e.Keys().SystemUserJWT)
+	_, err = fmt.Fprintf(conn, "CONNEC %s\r\n", e.Keys().SystemUserJWT)
 	check(t, err)
 	_, _ = io.Copy(io.Discard, conn) // until the server hangs up, in whichever way
 	check(t, e.Close())

@@ -14,6 +14,7 @@ import (
 
 	"github.com/scopewire/scopewire/accounts"
 	"github.com/scopewire/scopewire/client"
+	"github.com/scopewire/scopewire/gateway"
 	"github.com/scopewire/scopewire/internal/control"
 	"github.com/scopewire/scopewire/internal/testkit/gatewaytest"
 	"github.com/scopewire/scopewire/internal/testkit/natstest"
@@ -116,6 +117,15 @@ func TestARootIsServedInItsCellAlone(t *testing.T) {
 	asAdmin(t, c.second, "POST /v1/tokens", `{"root": "p.west", "actor": "a", "direct": false}`).want(http.StatusOK, "!natsUrls")
 	asAdmin(t, c.second, "GET /v1/roots/p.east", "").want(http.StatusOK, `"cell":"east"`, "!failover")
 	asAdmin(t, c.second, "GET /v1/cells", "").want(http.StatusOK, `{"name":"east","isFirst":false,"isUp":true,"roots":1,"natsUrls":["`+c.cluster.CellURL("east"), `"isFirst":true`)
+	public := gatewaytest.Start(t, gatewaytest.On(c.cluster), func(cfg *gateway.Config) {
+		cfg.NATSPublicURLs = []string{"east=e1.test", " east = wss://e2.test/a=b", "tls://all.test:4222"}
+	})
+	natstest.Eventually(t, "a mint to name its cell's public URLs", func() bool {
+		return public.Token(inEast, "a").NATSURLs == "nats://e1.test,wss://e2.test/a=b"
+	})
+	if urls := public.Token(inHub, "a").NATSURLs; urls != "tls://all.test:4222" {
+		t.Errorf("in a cell without public URLs of its own, the mint names %q", urls)
+	}
 	east.wantUndisturbed(1)
 
 	stock, user := direct(t, string(token.NATSURLs), token), login(t, c.second, token.Token)

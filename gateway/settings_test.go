@@ -20,6 +20,7 @@ func TestErrorsAboutSettingsQuoteNoSecret(t *testing.T) {
 		"--auth-file":       {AuthFile: "tokens:\n  " + secret + ": {}"},
 		"--auth-url":        {AuthURL: "http://u:" + secret + " @127.0.0.1:1", AuthSecret: "s"},
 		"--allowed-origins": {AllowedOrigins: []string{"https://u:" + secret + "@a.test"}},
+		"--nats-public-url": {NATSPublicURLs: []string{"nats://u:" + secret + "@a.test"}},
 		"--webhook-allow":   {WebhookAllow: []string{secret}},
 	} {
 		cfg.DataDir, cfg.Log = suite.TempDir(t), slog.New(slog.DiscardHandler)

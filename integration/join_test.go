@@ -169,6 +169,29 @@ func TestTLSCluster(t *testing.T) {
 	if got := await(listener, "message"); got.String("data") != "42" {
 		t.Errorf("got %v", got)
 	}
+
+	t.Log("a doorkeeper speaks TLS to both sides, and passes a revocation on")
+	own, pages := filepath.Join(programs.Cluster(t, 1, "--tls").Dir, "tls"), rig.Address(t)
+	keeper, address := programs.Doorkeeper(t, "--nats-url", cluster.Nodes[1].URL+","+cluster.Nodes[2].URL, "--nats-ca", ca,
+		"--nats-ws-listen", pages, "--nats-listen-cert", filepath.Join(own, "nats-1.pem"), "--nats-listen-key", filepath.Join(own, "nats-1.key"))
+	var kept []*natstest.Direct
+	for _, url := range []string{"nats://" + address, "wss://" + pages} {
+		kept = append(kept, direct(t, url, token, nats.RootCAs(filepath.Join(own, "ca.pem"))))
+		kept[len(kept)-1].Send(east+callsTokens, "43")
+		listener.Message(calls, 43)
+	}
+	_, err := one.API.Revoke(bounded(t), east, "guest")
+	rig.Check(t, err)
+	for _, conn := range kept {
+		conn.WaitClosed()
+	}
+	keeper.Stop()
+	distrustful, address := programs.Doorkeeper(t, "--nats-url", cluster.Nodes[0].URL)
+	if knock(address, mint(t, one.API, east, "other").Token) == nil {
+		t.Error("a doorkeeper has passed a token to a node that it has no CA for")
+	}
+	distrustful.Until("said why", func() bool { return strings.Contains(distrustful.Log(), "unknown authority") })
+
 	for _, node := range cluster.Nodes {
 		if strings.Contains(node.Log(), "[ERR] DirResolver") {
 			t.Errorf("%s could not answer a gateway's request", node.Name)

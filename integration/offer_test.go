@@ -93,6 +93,8 @@ func TestNodesThatStartTLSFirst(t *testing.T) {
 	g.Args = append(g.Args, "--nats-ca", filepath.Join(cluster.Dir, "tls", "ca.pem"))
 	importHarbor(t, g.Up().API)
 	keepsRootsApart(t, []*rig.Gateway{g})
+	_, keeper := programs.Doorkeeper(t, "--nats-url", node.URL, "--nats-ca", filepath.Join(cluster.Dir, "tls", "ca.pem"), "--nats-tls-first")
+	rig.Check(t, knock(keeper, mint(t, g.API, east, "guest").Token))
 	node.Stop()
 	g.Until("noticed the outage", func() bool { return !g.Ready() })
 	cluster.Up()

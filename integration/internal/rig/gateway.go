@@ -58,6 +58,15 @@ func (p Programs) Embedded(t suite.Host, flags ...string) *Gateway {
 	return g
 }
 
+// Doorkeeper starts one with these flags and a free port, and returns its HOST:PORT once it listens.
+func (p Programs) Doorkeeper(t suite.Host, flags ...string) (*Process, string) {
+	t.Helper()
+	address := Address(t)
+	keeper := p.Run(t, append([]string{"doorkeeper", "--nats-listen", address}, flags...)...).Start()
+	keeper.Until("was ready", func() bool { return strings.Contains(keeper.Log(), `"ready"`) })
+	return keeper, address
+}
+
 // Up starts the gateway unless it runs, and waits until it is ready.
 func (g *Gateway) Up() *Gateway {
 	g.t.Helper()

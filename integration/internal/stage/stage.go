@@ -8,7 +8,6 @@ import (
 	"context"
 	"net/http"
 	"path/filepath"
-	"strings"
 	"sync"
 	"time"
 
@@ -168,13 +167,10 @@ func (s *Stage) Join(delay time.Duration) *rig.Gateway {
 
 // AddDoorkeeper puts one before a cluster, and sends all direct clients there. The embedded NATS has its own.
 func (s *Stage) AddDoorkeeper() {
-	if s.cluster == nil {
-		return
+	if s.cluster != nil {
+		_, address := s.Programs.Doorkeeper(s, "--nats-url", s.NATSURL)
+		s.NATSURL = "nats://" + address
 	}
-	address := rig.Address(s)
-	keeper := s.Programs.Run(s, "doorkeeper", "--nats-listen", address, "--nats-url", s.NATSURL).Start()
-	keeper.Until("was ready", func() bool { return strings.Contains(keeper.Log(), `"ready"`) })
-	s.NATSURL = "nats://" + address
 }
 
 // Beside returns one more gateway of a cluster, with no proxy before NATS. It has not started.
