@@ -38,7 +38,7 @@ func (cfg *EmbeddedConfig) door(log *slog.Logger) (door doorkeeper.Config, err e
 // openDoor puts a doorkeeper on the ports for direct clients.
 func (cfg *EmbeddedConfig) openDoor(door doorkeeper.Config, srv *server.Server) (*doorkeeper.Doorkeeper, error) {
 	if own := srv.Addr(); own != nil {
-		door.Nodes.Addresses = []string{own.String()}
+		door.Nodes = doorkeeper.Nodes{Addresses: []string{own.String()}, InProcess: true}
 	}
 	if err := door.Listen(cfg.Listen, cfg.WebSocketListen); err != nil {
 		return nil, err

@@ -209,9 +209,8 @@ func TestEmbeddedLogIsQuietAndHoldsNoToken(t *testing.T) {
 	defer conn.Close()
 	_, err = bufio.NewReader(conn).ReadString('\n')
 	check(t, err)
-	// The server quotes input that it cannot parse.
-	_, err = fmt.Fprintf(conn, "CONNEC %s\r\n", e.Keys().SystemUserJWT)
-	check(t, err)
+	// The server quotes input that it cannot parse. It may hang up before it has read all.
+	go fmt.Fprintf(conn, "CONNEC %s\r\n", e.Keys().SystemUserJWT)
 	_, _ = io.Copy(io.Discard, conn) // until the server hangs up, in whichever way
 	check(t, e.Close())
 	text := log.String()

@@ -59,7 +59,7 @@ groups:
         labels: {severity: warning}
         annotations: {summary: "Work has been waiting for its turn for ten minutes."}
       - alert: ScopewireDescriptorsLow
-        expr: process_open_fds{job="scopewire"} / process_max_fds > 0.8
+        expr: process_open_fds{job="scopewire"} / process_max_fds > 0.6
         for: 5m
         labels: {severity: warning}
-        annotations: {summary: "A gateway has used 80% of its file descriptors."}
+        annotations: {summary: "A gateway has used 60% of its file descriptors. From about 70%, its biggest roots get no more connections."}

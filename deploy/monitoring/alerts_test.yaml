@@ -126,7 +126,7 @@ tests:
             exp_annotations: {summary: "Work has been waiting for its turn for ten minutes."}
   - interval: 1m
     input_series:
-      - {series: 'process_open_fds{job="scopewire",instance="a"}', values: 90x30}
+      - {series: 'process_open_fds{job="scopewire",instance="a"}', values: 65x30}
       - {series: 'process_max_fds{job="scopewire",instance="a"}', values: 100x30}
     alert_rule_test:
       - {alertname: ScopewireDescriptorsLow, eval_time: 0m}
@@ -134,4 +134,4 @@ tests:
         eval_time: 20m
         exp_alerts:
           - exp_labels: {instance: a, job: scopewire, severity: warning}
-            exp_annotations: {summary: "A gateway has used 80% of its file descriptors."}
+            exp_annotations: {summary: "A gateway has used 60% of its file descriptors. From about 70%, its biggest roots get no more connections."}

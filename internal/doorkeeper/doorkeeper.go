@@ -15,6 +15,7 @@ import (
 
 	"golang.org/x/time/rate"
 
+	"github.com/scopewire/scopewire/internal/limit"
 	"github.com/scopewire/scopewire/internal/origin"
 	"github.com/scopewire/scopewire/internal/pause"
 )
@@ -29,8 +30,8 @@ type Config struct {
 	TLS *tls.Config
 	// Origins are the pages that may open a WebSocket.
 	Origins origin.List
-	// Places is how many clients may be logged in at once. The default is DefaultPlaces.
-	Places int
+	// Places has one for each client that may be logged in at once. Nil gives the usual number.
+	Places *limit.Places
 	Log    *slog.Logger
 }
 
@@ -59,8 +60,7 @@ func (c *Config) Listen(clients, webSockets string) (err error) {
 
 // Doorkeeper passes clients on to NATS until it is closed.
 type Doorkeeper struct {
-	cfg    Config
-	places *places
+	cfg Config
 	// ctx ends at Close, and every connection with it.
 	ctx context.Context
 	end context.CancelFunc
@@ -79,10 +79,8 @@ const (
 
 // Start begins to take connections. It does not need a node to be up.
 func Start(cfg Config) *Doorkeeper {
-	k := &Doorkeeper{
-		cfg: cfg, places: newPlaces(cmp.Or(cfg.Places, DefaultPlaces)),
-		refusals: rate.Sometimes{Interval: logInterval}, troubles: rate.Sometimes{Interval: logInterval},
-	}
+	cfg.Places = cmp.Or(cfg.Places, limit.NewPlaces(func() int { return mostClients }, limit.Few))
+	k := &Doorkeeper{cfg: cfg, refusals: rate.Sometimes{Interval: logInterval}, troubles: rate.Sometimes{Interval: logInterval}}
 	k.ctx, k.end = context.WithCancel(context.Background())
 	if cfg.Clients != nil {
 		k.running.Go(func() { k.serveClients(k.watch(cfg.Clients)) })

@@ -16,6 +16,8 @@ import (
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nkeys"
+
+	"github.com/scopewire/scopewire/internal/limit"
 )
 
 func eventually(t *testing.T, what string, holds func() bool) {
@@ -147,7 +149,7 @@ func tokenOf(t *testing.T, signer, account nkeys.KeyPair) nats.Option {
 }
 
 func TestTheLastPlacesAreKeptForRootsThatHaveFew(t *testing.T) {
-	_, clients, webSockets := keep(t, Config{Places: 12}, startNode(t, &server.Options{}))
+	_, clients, webSockets := keep(t, Config{Places: limit.NewPlaces(func() int { return 12 }, 1)}, startNode(t, &server.Options{}))
 	var keys [4]nkeys.KeyPair
 	for i := range keys {
 		keys[i], _ = nkeys.CreateAccount()

@@ -22,6 +22,8 @@ type Nodes struct {
 	TLS func() *tls.Config
 	// RequireTLS refuses a node that offers none, and TLSFirst starts it before the node greets.
 	RequireTLS, TLSFirst bool
+	// InProcess says that the node runs in this process, whose file descriptors it uses.
+	InProcess bool
 }
 
 // nodeTime is how long a node has to greet. Stock clients wait 2 s, and a second node needs time too.

@@ -2,56 +2,33 @@ package doorkeeper
 
 import (
 	"encoding/json"
-	"sync"
 
 	"github.com/nats-io/jwt/v2"
+
+	"github.com/scopewire/scopewire/internal/limit"
 )
 
-// DefaultPlaces leaves most of a node's 65,536 connections to gateways, and stays within the
+// mostClients leaves most of a node's 65,536 connections to gateways, and stays within the
 // 28,232 ports that Linux has for connections to one address.
-const DefaultPlaces = 24_000
+const mostClients = 24_000
 
-const (
-	// The last sixth of the places is kept for roots that have few: under an eightieth of that part.
-	keptPart = 6
-	fewPart  = 80
-)
-
-// places counts the clients that have logged in, by the key that signed their tokens.
-type places struct {
-	all, kept, few int
-
-	mu    sync.Mutex
-	taken int
-	held  map[string]int
-}
-
-func newPlaces(all int) *places {
-	kept := all / keptPart
-	return &places{all: all, kept: kept, few: max(kept/fewPart, 1), held: map[string]int{}}
-}
-
-// take reports false if there is no place for that signer. Otherwise give must follow.
-func (p *places) take(signer string) bool {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	free := p.all - p.taken
-	if free == 0 || free <= p.kept && p.held[signer] >= p.few {
-		return false
+// admit gives a client its place, or says why there is none.
+func (k *Doorkeeper) admit(signer string) (leave func(), _ error) {
+	descriptors := 2
+	if k.cfg.Nodes.InProcess {
+		descriptors++
 	}
-	p.taken++
-	p.held[signer]++
-	return true
-}
-
-func (p *places) give(signer string) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.taken--
-	p.held[signer]--
-	if p.held[signer] == 0 {
-		delete(p.held, signer)
+	if !k.cfg.Places.Take(signer, 1) {
+		return nil, errFull
 	}
+	if !limit.Descriptors.Take(signer, descriptors) {
+		k.cfg.Places.Give(signer, 1)
+		return nil, errNoDescriptors
+	}
+	return func() {
+		limit.Descriptors.Give(signer, descriptors)
+		k.cfg.Places.Give(signer, 1)
+	}, nil
 }
 
 // signerOf returns the key that signed a login's token, which stands for its root, or "" if the

@@ -8,11 +8,12 @@ type refusal string
 func (r refusal) Error() string { return string(r) }
 
 const (
-	errTraced      refusal = "Messages cannot be traced here: send no Nats-Trace-Dest header"
-	errFull        refusal = "Maximum Connections Exceeded: the doorkeeper keeps its last places for roots that have few"
-	errSecondLogin refusal = "Protocol Violation: a connection logs in once"
-	errUnknown     refusal = "Unknown Protocol Operation"
-	errLongLine    refusal = "Maximum Control Line Exceeded"
+	errTraced        refusal = "Messages cannot be traced here: send no Nats-Trace-Dest header"
+	errFull          refusal = "Maximum Connections Exceeded: the doorkeeper keeps its last places for roots that have few"
+	errNoDescriptors refusal = "Maximum Connections Exceeded: the doorkeeper is near its open-file limit, and keeps the rest for roots that have few"
+	errSecondLogin   refusal = "Protocol Violation: a connection logs in once"
+	errUnknown       refusal = "Unknown Protocol Operation"
+	errLongLine      refusal = "Maximum Control Line Exceeded"
 )
 
 // traceHeader has a node report on a message. The report waits, without a bound, in the one queue

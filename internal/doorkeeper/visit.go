@@ -100,11 +100,11 @@ func (k *Doorkeeper) hear(atNode context.Context, client, node net.Conn) error {
 	toNode := newPipe(client, node)
 	err := passFromClient(toNode, func(login []byte) error {
 		signer = signerOf(login)
-		if !k.places.take(signer) {
-			return errFull
+		leave, err := k.admit(signer)
+		if err == nil {
+			context.AfterFunc(atNode, leave)
 		}
-		context.AfterFunc(atNode, func() { k.places.give(signer) })
-		return nil
+		return err
 	})
 	_ = toNode.out.Flush() // the node may be gone
 	if errors.As(err, new(refusal)) {

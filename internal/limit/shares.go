@@ -1,5 +1,5 @@
 // Package limit bounds what each of many keys, such as roots, may use: how much
-// at once with [Shares], and how often with [Rates].
+// at once with [Shares] or [Places], and how often with [Rates].
 package limit
 
 import (

@@ -18,6 +18,7 @@ import (
 	"github.com/scopewire/scopewire/gateway/internal/presence"
 	"github.com/scopewire/scopewire/gateway/internal/relay"
 	"github.com/scopewire/scopewire/internal/fault"
+	"github.com/scopewire/scopewire/internal/limit"
 	"github.com/scopewire/scopewire/internal/project"
 )
 
@@ -109,12 +110,16 @@ func overLimit(limit int64) error {
 	return fault.New(fault.ConnectionLimitReached, "the root allows %d connections: close one, or raise maxConnections", limit)
 }
 
-// join counts a client in, unless the root has limit (if not 0) already.
-func (r *Root) join(c *Client, limit int64) error {
+// join counts a client in, unless the root has most (if not 0) already, or its share of the process's descriptors.
+func (r *Root) join(c *Client, most int64) error {
+	account := r.stored().Account
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if limit > 0 && int64(len(r.joined)) >= limit {
-		return overLimit(limit)
+	if most > 0 && int64(len(r.joined)) >= most {
+		return overLimit(most)
+	}
+	if !limit.Descriptors.Take(account, 1) {
+		return fault.New(fault.ConnectionLimitReached, "this gateway is near its open-file limit, and keeps the rest for roots with under %d connections: try again, or have the limit raised", limit.Few)
 	}
 	r.joins++
 	r.joined[c] = r.joins
@@ -124,6 +129,7 @@ func (r *Root) join(c *Client, limit int64) error {
 
 // leave undoes join.
 func (r *Root) leave(c *Client) {
+	limit.Descriptors.Give(r.stored().Account, 1)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	delete(r.joined, c)

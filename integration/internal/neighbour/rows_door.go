@@ -7,18 +7,18 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"slices"
 	"strings"
-	"sync/atomic"
 	"time"
 
+	"github.com/scopewire/scopewire/client"
 	"github.com/scopewire/scopewire/integration/internal/rig"
 	"github.com/scopewire/scopewire/integration/internal/stage"
+	"github.com/scopewire/scopewire/internal/fault"
 )
 
-// openAtDoorkeeper opens the scene, and returns the noisy root's login and a subject of its own.
-func (s *scene) openAtDoorkeeper() (login, subject string) {
-	s.AddDoorkeeper()
-	s.open(stage.Document(1))
+// rawLogin returns the noisy root's first line at the direct door, and a subject of its own.
+func (s *scene) rawLogin() (login, subject string) {
 	token, err := s.Gateway.API.Mint(s.ctx, stage.TokenRequest(stage.Root(0), "stock"))
 	s.Check(err)
 	return fmt.Sprintf("CONNECT {\"jwt\": %q, \"headers\": true, \"verbose\": false}\r\n", token.Token), stage.Subject(token.Root, 0, stage.Live)
@@ -26,7 +26,9 @@ func (s *scene) openAtDoorkeeper() (login, subject string) {
 
 // traces asks for a report on each message, and comes back whenever it is put out.
 func traces(s *scene) {
-	login, subject := s.openAtDoorkeeper()
+	s.AddDoorkeeper()
+	s.open(stage.Document(1))
+	login, subject := s.rawLogin()
 	header := "NATS/1.0\r\nNats-Trace-Dest: " + subject + "\r\nAccept-Encoding: gzip\r\n\r\n"
 	burst := login + strings.Repeat(fmt.Sprintf("HPUB %s %d %d\r\n%s\r\n", subject, len(header), len(header), header), s.Size(300, 20))
 	s.beside(func() {
@@ -42,34 +44,66 @@ func traces(s *scene) {
 	})
 }
 
-// directCrowd asks for more connections than a doorkeeper gives one root. The small version stays below that.
-func directCrowd(s *scene) {
-	login, _ := s.openAtDoorkeeper()
-	s.beside(func() {
-		var refused atomic.Int64
-		crowd := make([]net.Conn, s.Size(22_000, 50))
-		s.Each(len(crowd), func(i int) error {
-			conn, answer, err := s.sendRaw(login)
-			switch {
-			case err != nil:
-				return err
-			case answer == "PONG":
-				crowd[i] = conn
-				return nil
-			case !strings.Contains(answer, "Maximum Connections"):
-				s.fault("a login got the answer %q", answer)
-			}
-			refused.Add(1)
-			return conn.Close()
-		})
-		s.note("%d of %d connections were refused", refused.Load(), len(crowd))
-		s.rounds(s.Size(10, 1))
-		for _, conn := range crowd {
-			if conn != nil {
-				conn.Close()
-			}
+func gatewayCrowd(s *scene) {
+	s.open(stage.Document(1))
+	token := s.Tokens(1, stage.In(0))[0]
+	s.crowd(s.Gateway.Process, func() (func(), error) {
+		conn, err := s.Login(s.ctx, s.Gateway, stage.Request{"token": token})
+		if err != nil {
+			return nil, err
 		}
-		s.rounds(s.Size(5, 1))
+		return conn.Close, nil
+	})
+}
+
+func directCrowd(s *scene) {
+	keeper := s.AddDoorkeeper()
+	s.open(stage.Document(1))
+	login, _ := s.rawLogin()
+	s.crowd(keeper, func() (func(), error) {
+		conn, answer, err := s.sendRaw(login)
+		if err != nil {
+			return nil, err
+		}
+		if answer == "PONG" {
+			return func() { conn.Close() }, nil
+		}
+		conn.Close()
+		if strings.Contains(answer, "Maximum Connections") {
+			return nil, &client.Error{Code: fault.ConnectionLimitReached, Hint: answer}
+		}
+		return nil, fmt.Errorf("a login got the answer %q", answer)
+	})
+}
+
+// crowd has the noisy root ask for as many connections as the process at its door has descriptors.
+func (s *scene) crowd(door *rig.Process, connect func() (leave func(), _ error)) {
+	descriptors := s.Size(10_000, 1200)
+	if !door.LimitDescriptors(descriptors) {
+		s.note("this system cannot lower a process's open-file limit, so nothing was tried")
+		return
+	}
+	s.beside(func() {
+		leaves := make([]func(), descriptors)
+		s.Each(descriptors, func(i int) (err error) {
+			leaves[i], err = connect()
+			s.noisy(err)
+			return nil
+		})
+		leaves = slices.DeleteFunc(leaves, func(leave func()) bool { return leave == nil })
+		s.note("%d of %d connections were admitted", len(leaves), descriptors)
+		s.rounds(s.Size(10, 1))
+		for _, leave := range leaves {
+			leave()
+		}
+		// The places of those who have left come free.
+		door.Until("had room again", func() bool {
+			leave, err := connect()
+			if err == nil {
+				leave()
+			}
+			return err == nil
+		})
 	})
 }
 

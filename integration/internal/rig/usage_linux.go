@@ -63,3 +63,8 @@ func (p *Process) LimitFiles() (lift func()) {
 	Check(p.t, unix.Prlimit(pid, unix.RLIMIT_FSIZE, &unix.Rlimit{Max: usual.Max}, nil))
 	return func() { Check(p.t, unix.Prlimit(pid, unix.RLIMIT_FSIZE, &usual, nil)) }
 }
+
+// LimitDescriptors lowers the process's open-file limit, and reports whether the system lets it.
+func (p *Process) LimitDescriptors(count int) bool {
+	return unix.Prlimit(p.cmd.Process.Pid, unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: uint64(count), Max: uint64(count)}, nil) == nil
+}

@@ -165,12 +165,15 @@ func (s *Stage) Join(delay time.Duration) *rig.Gateway {
 	return s.adopt(s.Programs.Serve(s, "--keys", keys, "--nats-url", "nats://"+proxy.Addr()))
 }
 
-// AddDoorkeeper puts one before a cluster, and sends all direct clients there. The embedded NATS has its own.
-func (s *Stage) AddDoorkeeper() {
-	if s.cluster != nil {
-		_, address := s.Programs.Doorkeeper(s, "--nats-url", s.NATSURL)
-		s.NATSURL = "nats://" + address
+// AddDoorkeeper puts one before a cluster, and sends all direct clients there. It returns the
+// process that runs it, which for the embedded NATS is the gateway.
+func (s *Stage) AddDoorkeeper() *rig.Process {
+	if s.cluster == nil {
+		return s.Gateway.Process
 	}
+	keeper, address := s.Programs.Doorkeeper(s, "--nats-url", s.NATSURL)
+	s.NATSURL = "nats://" + address
+	return keeper
 }
 
 // Beside returns one more gateway of a cluster, with no proxy before NATS. It has not started.
