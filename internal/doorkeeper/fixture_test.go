@@ -31,7 +31,7 @@ func check(t fataler, err error) {
 }
 
 // startNode starts a server that asks for no login.
-func startNode(t *testing.T, opts *server.Options) *server.Server {
+func startNode(t testing.TB, opts *server.Options) *server.Server {
 	t.Helper()
 	opts.Host, opts.Port, opts.NoSigs, opts.NoLog = "127.0.0.1", server.RANDOM_PORT, true, true
 	node, err := server.NewServer(opts)
@@ -48,7 +48,7 @@ func startNode(t *testing.T, opts *server.Options) *server.Server {
 }
 
 // keep starts a doorkeeper with both ports, and returns their URLs.
-func keep(t *testing.T, cfg Config, nodes ...*server.Server) (keeper *Doorkeeper, clients, webSockets string) {
+func keep(t testing.TB, cfg Config, nodes ...*server.Server) (keeper *Doorkeeper, clients, webSockets string) {
 	t.Helper()
 	for _, node := range nodes {
 		cfg.Nodes.Addresses = append(cfg.Nodes.Addresses, node.Addr().String())
@@ -63,7 +63,7 @@ func keep(t *testing.T, cfg Config, nodes ...*server.Server) (keeper *Doorkeeper
 	return keeper, clients, webSockets
 }
 
-func connect(t *testing.T, url string, options ...nats.Option) *nats.Conn {
+func connect(t testing.TB, url string, options ...nats.Option) *nats.Conn {
 	t.Helper()
 	conn, err := nats.Connect(url, append(options, nats.NoReconnect(), nats.Timeout(patience))...)
 	check(t, err)
@@ -71,7 +71,7 @@ func connect(t *testing.T, url string, options ...nats.Option) *nats.Conn {
 	return conn
 }
 
-func listen(t *testing.T, conn *nats.Conn, subject string) *nats.Subscription {
+func listen(t testing.TB, conn *nats.Conn, subject string) *nats.Subscription {
 	t.Helper()
 	sub, err := conn.SubscribeSync(subject)
 	check(t, err)

@@ -44,7 +44,7 @@ func (p *Proxy) askToRestore(waiting context.Context, request *nats.Msg) (*nats.
 	}
 	var info apiAnswer
 	if json.Unmarshal(reply.Data, &info) != nil || info.Error != nil {
-		return &nats.Msg{Data: jsapi.Unavailable().Answer()}, nil //nolint:nilerr // the backend is told to try again
+		return &nats.Msg{Data: jsapi.Unavailable().Answer()}, nil
 	}
 	used := usageOf(&info.AccountInfo)
 	taken := int64(max(used.Store, used.ReservedStore))
