@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -111,4 +112,18 @@ func (b *broker) publicURLs(s *settings) map[string][]string {
 		return map[string][]string{} // every interface is no host that a client could dial
 	}
 	return map[string][]string{"": {b.embedded.ClientURL()}}
+}
+
+// warnOfPublicURLs cannot refuse a misspelt cell, since a cell that is down may not be known yet.
+func warnOfPublicURLs(s *settings, cells []string) {
+	for cell := range s.publicURLs {
+		if cell != "" && !slices.Contains(cells, cell) {
+			s.Log.Warn("--nats-public-url names a cell that is not known", "cell", cell, "known", cells)
+		}
+	}
+	for _, cell := range cells {
+		if s.publicURLs != nil && s.publicURLs[cell] == nil && s.publicURLs[""] == nil {
+			s.Log.Warn("--nats-public-url has no URL for a cell, so its roots' mints name none", "cell", cell)
+		}
+	}
 }

@@ -70,7 +70,7 @@ func parsePublicURLs(list []string) (byCell map[string][]string, _ error) {
 			cell, text = "", item
 		}
 		u, err := setting.NATSURL(strings.TrimSpace(text))
-		if err != nil || u.User != nil || u.RawQuery != "" {
+		if err != nil || u.User != nil || u.RawQuery != "" || !slices.Contains([]string{"nats", "tls", "ws", "wss"}, u.Scheme) {
 			return nil, fmt.Errorf("URL %d of %d must look like nats://host:4222 or CELL=nats://host:4222, with no user, password or query: every tenant sees it", i+1, len(list))
 		}
 		if byCell == nil {

@@ -8,6 +8,8 @@ import (
 
 	"github.com/scopewire/scopewire/client"
 	"github.com/scopewire/scopewire/gateway"
+	"github.com/scopewire/scopewire/internal/testkit/gatewaytest"
+	"github.com/scopewire/scopewire/internal/testkit/natstest"
 	"github.com/scopewire/scopewire/internal/testkit/suite"
 )
 
@@ -35,4 +37,13 @@ func TestErrorsAboutSettingsQuoteNoSecret(t *testing.T) {
 			t.Errorf("the client: %v", err)
 		}
 	}
+}
+
+func TestAPublicURLForAnUnknownCellIsReported(t *testing.T) {
+	var log natstest.Log
+	gatewaytest.Start(t, func(cfg *gateway.Config) {
+		cfg.NATSPublicURLs, cfg.Log = []string{"eest=nats://east.test"}, slog.New(slog.NewTextHandler(&log, nil))
+	})
+	log.Await(t, "cell=eest")
+	log.Await(t, "has no URL for a cell")
 }

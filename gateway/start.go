@@ -62,6 +62,7 @@ func (g *Gateway) openStore(ctx context.Context) (err error) {
 		return err
 	}
 	control.Of(g.store).PublicURLs = g.broker.publicURLs(s)
+	warnOfPublicURLs(s, control.Of(g.store).Cluster.Cells().Names)
 	g.logins.Store = g.store
 	g.onClose(g.store.Close)
 	return nil

@@ -4,7 +4,6 @@
 package doorkeeper
 
 import (
-	"cmp"
 	"context"
 	"crypto/tls"
 	"fmt"
@@ -13,6 +12,7 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/semaphore"
 	"golang.org/x/time/rate"
 
 	"github.com/scopewire/scopewire/internal/limit"
@@ -30,9 +30,7 @@ type Config struct {
 	TLS *tls.Config
 	// Origins are the pages that may open a WebSocket.
 	Origins origin.List
-	// Places has one for each client that may be logged in at once. Nil gives the usual number.
-	Places *limit.Places
-	Log    *slog.Logger
+	Log     *slog.Logger
 }
 
 // Listen opens Clients and WebSockets at HOST:PORT, or neither. An empty address leaves its port closed.
@@ -61,6 +59,9 @@ func (c *Config) Listen(clients, webSockets string) (err error) {
 // Doorkeeper passes clients on to NATS until it is closed.
 type Doorkeeper struct {
 	cfg Config
+	// places has one for each client that is logged in, and closing for each port that is not free yet.
+	places, closing *limit.Places
+	lingering       *semaphore.Weighted
 	// ctx ends at Close, and every connection with it.
 	ctx context.Context
 	end context.CancelFunc
@@ -79,8 +80,14 @@ const (
 
 // Start begins to take connections. It does not need a node to be up.
 func Start(cfg Config) *Doorkeeper {
-	cfg.Places = cmp.Or(cfg.Places, limit.NewPlaces(func() int { return mostClients }, limit.Few))
-	k := &Doorkeeper{cfg: cfg, refusals: rate.Sometimes{Interval: logInterval}, troubles: rate.Sometimes{Interval: logInterval}}
+	return start(cfg, fixedPlaces(mostClients), fixedPlaces(mostClosing))
+}
+
+func start(cfg Config, places, closing *limit.Places) *Doorkeeper {
+	k := &Doorkeeper{
+		cfg: cfg, places: places, closing: closing, lingering: semaphore.NewWeighted(mostLingering),
+		refusals: rate.Sometimes{Interval: logInterval}, troubles: rate.Sometimes{Interval: logInterval},
+	}
 	k.ctx, k.end = context.WithCancel(context.Background())
 	if cfg.Clients != nil {
 		k.running.Go(func() { k.serveClients(k.watch(cfg.Clients)) })

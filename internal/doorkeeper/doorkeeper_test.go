@@ -7,6 +7,7 @@ import (
 	"io"
 	"net"
 	"net/url"
+	"os"
 	"strings"
 	"testing"
 	"time"
@@ -95,6 +96,14 @@ func TestClientsLearnOfNoNode(t *testing.T) {
 		if learnt := conn.DiscoveredServers(); len(learnt) > 0 {
 			t.Errorf("a client has learnt of %v", learnt)
 		}
+		if own, err := conn.GetClientIP(); err != nil || !own.IsLoopback() {
+			t.Errorf("a client's own address is %v, %v", own, err)
+		}
+	}
+	conn := dialRaw(t, clients)
+	defer conn.Close()
+	if want := `"port":` + clients[strings.LastIndex(clients, ":")+1:]; !strings.Contains(conn.greeting, want) {
+		t.Errorf("want %s in %s", want, conn.greeting)
 	}
 }
 
@@ -114,6 +123,72 @@ func TestNodesThatAreDownOrSilentArePassedOver(t *testing.T) {
 	for _, conn := range conns {
 		_, err := io.ReadFull(conn, make([]byte, len("INFO")))
 		check(t, err)
+	}
+}
+
+func TestAClientIsToldThatNoNodeAnswers(t *testing.T) {
+	node := startNode(t, &server.Options{})
+	_, clients, _ := keep(t, Config{}, node)
+	node.Shutdown()
+	conn := dialRaw(t, clients)
+	defer conn.Close()
+	if !strings.Contains(conn.greeting, string(errNoNode)) {
+		t.Errorf("the greeting is %q", conn.greeting)
+	}
+}
+
+func TestOnlyARootsShareOfVisitsTiesUpAPort(t *testing.T) {
+	node, err := net.Listen("tcp", "127.0.0.1:0")
+	check(t, err)
+	defer node.Close()
+	_, clients, _ := keepWith(t, func(cfg Config) *Doorkeeper {
+		return start(cfg, fixedPlaces(mostClients), fixedPlaces(1))
+	}, Config{Nodes: Nodes{Addresses: []string{node.Addr().String()}}})
+	const message = login + "PUB a 1\r\n1\r\n"
+	for _, visit := range []struct {
+		text    string
+		isReset bool
+	}{{"", true}, {message, false}, {message, true}} {
+		client, err := net.Dial("tcp", strings.TrimPrefix(clients, "nats://"))
+		check(t, err)
+		defer client.Close()
+		// A real node does not show how its input has ended.
+		atNode, err := node.Accept()
+		check(t, err)
+		defer atNode.Close()
+		_, err = io.WriteString(atNode, "INFO {}\r\n")
+		check(t, err)
+		_, err = io.WriteString(client, visit.text)
+		check(t, errors.Join(err, client.(*net.TCPConn).CloseWrite()))
+		if got, err := io.ReadAll(atNode); string(got) != visit.text || (err != nil) != visit.isReset {
+			t.Errorf("of %+v, the node got %q and %v", visit, got, err)
+		}
+	}
+}
+
+func TestRefusedClientsThatStayTakeFewDescriptors(t *testing.T) {
+	node := startNode(t, &server.Options{})
+	_, clients, _ := keep(t, Config{}, node)
+	openFiles := func() int {
+		entries, err := os.ReadDir("/dev/fd")
+		if err != nil {
+			t.Skip("this system does not list a process's descriptors")
+		}
+		return len(entries)
+	}
+	const refused = 4 * mostLingering
+	before := openFiles()
+	for range refused {
+		conn := dialRaw(t, clients)
+		defer conn.Close()
+		_, err := io.WriteString(conn, "NONSENSE\r\n")
+		check(t, err)
+		if answer, _ := io.ReadAll(conn.in); !strings.Contains(string(answer), string(errUnknown)) {
+			t.Fatalf("the answer is %q", answer)
+		}
+	}
+	if held := openFiles() - before - refused - node.NumClients(); held > mostLingering+16 {
+		t.Errorf("%d refused clients hold %d descriptors", refused, held)
 	}
 }
 
@@ -148,8 +223,10 @@ func tokenOf(t *testing.T, signer, account nkeys.KeyPair) nats.Option {
 	return nats.UserJWT(func() (string, error) { return token, nil }, user.Sign)
 }
 
-func TestTheLastPlacesAreKeptForRootsThatHaveFew(t *testing.T) {
-	_, clients, webSockets := keep(t, Config{Places: limit.NewPlaces(func() int { return 12 }, 1)}, startNode(t, &server.Options{}))
+func TestPlacesAreCountedBySignerAtBothPorts(t *testing.T) {
+	_, clients, webSockets := keepWith(t, func(cfg Config) *Doorkeeper {
+		return start(cfg, limit.NewPlaces(func() int { return 12 }, 1), fixedPlaces(mostClosing))
+	}, Config{}, startNode(t, &server.Options{}))
 	var keys [4]nkeys.KeyPair
 	for i := range keys {
 		keys[i], _ = nkeys.CreateAccount()
@@ -168,7 +245,6 @@ func TestTheLastPlacesAreKeptForRootsThatHaveFew(t *testing.T) {
 	wantRefused(clients, tokenOf(t, greedy, greedy))
 	wantRefused(webSockets, tokenOf(t, greedy, other))
 	connect(t, clients, tokenOf(t, quiet, quiet))
-	wantRefused(clients, tokenOf(t, quiet, quiet))
 	connect(t, webSockets, tokenOf(t, other, other))
 	wantRefused(clients, tokenOf(t, late, late))
 

@@ -50,6 +50,11 @@ func startNode(t testing.TB, opts *server.Options) *server.Server {
 // keep starts a doorkeeper with both ports, and returns their URLs.
 func keep(t testing.TB, cfg Config, nodes ...*server.Server) (keeper *Doorkeeper, clients, webSockets string) {
 	t.Helper()
+	return keepWith(t, Start, cfg, nodes...)
+}
+
+func keepWith(t testing.TB, start func(Config) *Doorkeeper, cfg Config, nodes ...*server.Server) (keeper *Doorkeeper, clients, webSockets string) {
+	t.Helper()
 	for _, node := range nodes {
 		cfg.Nodes.Addresses = append(cfg.Nodes.Addresses, node.Addr().String())
 	}
@@ -57,7 +62,7 @@ func keep(t testing.TB, cfg Config, nodes ...*server.Server) (keeper *Doorkeeper
 		cfg.Log = slog.New(slog.DiscardHandler)
 	}
 	check(t, cfg.Listen("127.0.0.1:0", "127.0.0.1:0"))
-	keeper = Start(cfg)
+	keeper = start(cfg)
 	t.Cleanup(keeper.Close)
 	clients, webSockets = keeper.URLs()
 	return keeper, clients, webSockets
@@ -82,7 +87,8 @@ func listen(t testing.TB, conn *nats.Conn, subject string) *nats.Subscription {
 // raw is a client that writes the protocol itself. It has read the greeting.
 type raw struct {
 	*net.TCPConn
-	in *bufio.Reader
+	in       *bufio.Reader
+	greeting string
 }
 
 func dialRaw(t fataler, url string) raw {
@@ -90,8 +96,8 @@ func dialRaw(t fataler, url string) raw {
 	conn, err := net.Dial("tcp", strings.TrimPrefix(url, "nats://"))
 	check(t, err)
 	check(t, conn.SetDeadline(time.Now().Add(patience)))
-	r := raw{conn.(*net.TCPConn), bufio.NewReader(conn)}
-	_, err = r.in.ReadString('\n')
+	r := raw{TCPConn: conn.(*net.TCPConn), in: bufio.NewReader(conn)}
+	r.greeting, err = r.in.ReadString('\n')
 	check(t, err)
 	return r
 }

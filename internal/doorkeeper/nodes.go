@@ -2,15 +2,12 @@ package doorkeeper
 
 import (
 	"bufio"
-	"bytes"
 	"context"
 	"crypto/tls"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"math/rand/v2"
 	"net"
-	"strconv"
 	"time"
 )
 
@@ -53,6 +50,8 @@ func (n *Nodes) dialOne(ctx context.Context, address string, patience time.Durat
 	if err != nil {
 		return nil, nil, err
 	}
+	// Closing then frees the port at once. [visit.endInput] lets the node read all before that.
+	_ = socket.(*net.TCPConn).SetLinger(0) // the greeting reports a broken connection
 	keep := context.AfterFunc(ctx, func() { socket.Close() })
 	conn, greeting, err := n.greet(socket, address)
 	if !keep() {
@@ -97,27 +96,4 @@ func (n *Nodes) secure(conn net.Conn, address string) *tls.Conn {
 	}
 	config.ServerName, _, _ = net.SplitHostPort(address) // it has been dialled
 	return tls.Client(conn, config)
-}
-
-func readInfo(line []byte, into any) error {
-	text, isInfo := bytes.CutPrefix(line, []byte("INFO "))
-	if !isInfo || json.Unmarshal(text, into) != nil {
-		return errors.New("it does not greet as a NATS node does")
-	}
-	return nil
-}
-
-// ownInfo rewrites a node's INFO line to describe the doorkeeper's port. It names no other
-// address, since a client that learnt of the nodes would try them when it reconnects.
-func ownInfo(line []byte, requiresTLS bool) ([]byte, error) {
-	var info map[string]json.RawMessage
-	if err := readInfo(line, &info); err != nil {
-		return nil, err
-	}
-	for _, field := range []string{"connect_urls", "ws_connect_urls", "ip", "client_ip", "tls_verify", "tls_available"} {
-		delete(info, field)
-	}
-	info["tls_required"] = strconv.AppendBool(nil, requiresTLS)
-	text, err := json.Marshal(info)
-	return fmt.Appendf(nil, "INFO %s\r\n", text), err
 }

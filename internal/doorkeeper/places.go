@@ -2,15 +2,36 @@ package doorkeeper
 
 import (
 	"encoding/json"
+	"time"
 
 	"github.com/nats-io/jwt/v2"
 
 	"github.com/scopewire/scopewire/internal/limit"
 )
 
-// mostClients leaves most of a node's 65,536 connections to gateways, and stays within the
-// 28,232 ports that Linux has for connections to one address.
-const mostClients = 24_000
+const (
+	// mostClients leaves most of a node's 65,536 connections to gateways. With mostClosing, it
+	// stays within the 28,232 ports that Linux has for connections to one address.
+	mostClients = 24_000
+	// mostClosing is how many ports may wait out closingTime, which is TCP's TIME-WAIT.
+	mostClosing = 3000
+	closingTime = time.Minute
+	// mostLingering is how many clients may stay connected, without a place, to read why they were put out.
+	mostLingering = 64
+)
+
+func fixedPlaces(size int) *limit.Places {
+	return limit.NewPlaces(func() int { return size }, limit.Few)
+}
+
+// takePortToClose reports whether one more of a root's connections may end in the orderly way.
+func (k *Doorkeeper) takePortToClose(signer string) bool {
+	if !k.closing.Take(signer, 1) {
+		return false
+	}
+	time.AfterFunc(closingTime, func() { k.closing.Give(signer, 1) })
+	return true
+}
 
 // admit gives a client its place, or says why there is none.
 func (k *Doorkeeper) admit(signer string) (leave func(), _ error) {
@@ -18,16 +39,16 @@ func (k *Doorkeeper) admit(signer string) (leave func(), _ error) {
 	if k.cfg.Nodes.InProcess {
 		descriptors++
 	}
-	if !k.cfg.Places.Take(signer, 1) {
+	if !k.places.Take(signer, 1) {
 		return nil, errFull
 	}
 	if !limit.Descriptors.Take(signer, descriptors) {
-		k.cfg.Places.Give(signer, 1)
+		k.places.Give(signer, 1)
 		return nil, errNoDescriptors
 	}
 	return func() {
 		limit.Descriptors.Give(signer, descriptors)
-		k.cfg.Places.Give(signer, 1)
+		k.places.Give(signer, 1)
 	}, nil
 }
 

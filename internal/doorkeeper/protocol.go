@@ -9,9 +9,10 @@ func (r refusal) Error() string { return string(r) }
 
 const (
 	errTraced        refusal = "Messages cannot be traced here: send no Nats-Trace-Dest header"
-	errFull          refusal = "Maximum Connections Exceeded: the doorkeeper keeps its last places for roots that have few"
-	errNoDescriptors refusal = "Maximum Connections Exceeded: the doorkeeper is near its open-file limit, and keeps the rest for roots that have few"
+	errFull          refusal = "Maximum Connections Exceeded: this root has its share of the doorkeeper, which keeps the rest for other roots"
+	errNoDescriptors refusal = "Maximum Connections Exceeded: this root has its share of the open-file limit, and the rest is kept for other roots"
 	errSecondLogin   refusal = "Protocol Violation: a connection logs in once"
+	errNoNode        refusal = "No Node Of NATS Answers"
 	errUnknown       refusal = "Unknown Protocol Operation"
 	errLongLine      refusal = "Maximum Control Line Exceeded"
 )
@@ -44,9 +45,9 @@ func passFromClient(p *pipe, admit func(login []byte) error) error {
 			err = passMessage(p, line)
 		case startsWith(line, "HPUB"):
 			err = passUntraced(p, line)
-		case startsWith(line, "SUB"), startsWith(line, "UNSUB"), startsWith(line, "PING"), startsWith(line, "PONG"):
+		case hasArgument(line, "SUB"), hasArgument(line, "UNSUB"), startsWith(line, "PING"), startsWith(line, "PONG"):
 			err = p.write(line)
-		case !startsWith(line, "CONNECT"):
+		case !hasArgument(line, "CONNECT"):
 			return errUnknown
 		case hasLoggedIn:
 			return errSecondLogin
@@ -65,6 +66,11 @@ func passFromClient(p *pipe, admit func(login []byte) error) error {
 
 func startsWith(line []byte, operation string) bool {
 	return len(line) > len(operation) && bytes.EqualFold(line[:len(operation)], []byte(operation))
+}
+
+// hasArgument is startsWith for an operation that needs one. Where it is missing, NATS takes the next line for it.
+func hasArgument(line []byte, operation string) bool {
+	return startsWith(line, operation) && len(bytes.TrimLeft(line[len(operation):], " \t\r\n")) > 0
 }
 
 // passMessage passes on a line that ends with a size, and the bytes that it announces.
@@ -102,7 +108,7 @@ func passUntraced(p *pipe, line []byte) error {
 
 // passFromNode passes on what a node sends, until that ends. It reports whether the client
 // has got only whole frames, so that another can follow.
-func passFromNode(p *pipe, requiresTLS bool) (isWhole bool) {
+func passFromNode(p *pipe, own port) (isWhole bool) {
 	for {
 		line, err := readLine(p.in)
 		if err != nil {
@@ -112,7 +118,7 @@ func passFromNode(p *pipe, requiresTLS bool) (isWhole bool) {
 		case startsWith(line, "MSG"), startsWith(line, "HMSG"):
 			err = passMessage(p, line)
 		case startsWith(line, "INFO"):
-			line, err = ownInfo(line, requiresTLS)
+			line, err = own.info(line)
 			if err == nil {
 				err = p.write(line)
 			}

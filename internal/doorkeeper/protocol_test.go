@@ -11,7 +11,6 @@ import (
 
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
-	"pgregory.net/rapid"
 )
 
 func withHeaders(headers, payload string) string {
@@ -60,6 +59,7 @@ func TestARefusalSaysWhyAndLosesNothingBeforeIt(t *testing.T) {
 	for text, want := range map[string]refusal{
 		withHeaders(traceTo, "1"):        errTraced,
 		login:                            errSecondLogin,
+		"UNSUB \n":                       errUnknown,
 		"RMSG $G a 0\r\n\r\n":            errUnknown,
 		"PUB a\rb 10\n":                  errUnknown,
 		"PUB a -1\r\n":                   errUnknown,
@@ -76,19 +76,32 @@ func TestARefusalSaysWhyAndLosesNothingBeforeIt(t *testing.T) {
 	}
 }
 
-// disguises draws input that holds a traced message, after a line that NATS and the doorkeeper might read differently.
-var disguises = rapid.Custom(func(t *rapid.T) string {
-	pick := func(label string, choices ...string) string { return rapid.SampledFrom(choices).Draw(t, label) }
-	traced := withHeaders(pick("before", "", "A: b\r\n", "A:\r\n")+pick("trace", traceTo, "Nats-Trace-Dest:\treports \r\n", "nats-trace-dest: reports\r\n"), "")
-	if rapid.IntRange(0, 4).Draw(t, "plain") == 0 {
-		return pick("operation", "HPUB", "hpub", "HPUB\t") + traced[len("HPUB"):]
+// disguises returns input that holds a traced message, after lines that NATS and the doorkeeper
+// might read differently. To one of them the last line announces a payload that covers that message.
+func disguises() (all []string) {
+	for _, operation := range []string{"HPUB", "hpub", "HPUB\t"} {
+		for _, headers := range []string{traceTo, "A:\r\n" + traceTo, "Nats-Trace-Dest:\treports \r\n", "nats-trace-dest: reports\r\n"} {
+			all = append(all, operation+withHeaders(headers, "")[len("HPUB"):])
+		}
 	}
-	// This is a payload of 9 bytes and a traced message, or with one more digit all one payload.
-	body := "123456789\r\n" + traced
-	body += "PING" + strings.Repeat(" ", 99-len(body)-len("PING")) + "\r\n"
-	return pick("operation", "PUB", "PUB", "pub", "HPUB", "SUB", "PING") + pick("subject", " a ", " a\rb ", "\ta\t", " a 0 ", " a\v") +
-		pick("size", "99", "99", "9", "099", "9 9", "9\r9", "+9") + pick("end", "\r\n", "\n", " \n", "\r\r\n", "\r \n") + body
-})
+	// This makes a body of 99 bytes and its line end.
+	filled := func(start string) string { return start + strings.Repeat(" ", 99-len(start)) + "\r\n" }
+	traced := withHeaders(traceTo, "") + "PING"
+	operations, ends := []string{"PUB", "HPUB", "SUB", "UNSUB", "PING", "PONG", "CONNECT", "INFO", "+OK", "-ERR", "HMSG"}, []string{"\r\n", "\n", " \n", "\r \n"}
+	for _, operation := range operations {
+		for _, end := range ends {
+			// The line may swallow the next.
+			for _, argument := range []string{"", " ", "\t", "\r", " a", " 1"} {
+				all = append(all, operation+argument+end+"PUB 99\r\n"+filled(traced), operation+argument+end+"PUB a 99\r\n"+filled(traced))
+			}
+			// Its size may be 9, or it may announce no payload.
+			for _, argument := range []string{" a 99", " a\rb 99", "\ta\t099", " a 0 99", " a 9 9", " a 9\r9", " a\v99", " a +9"} {
+				all = append(all, operation+argument+end+filled("123456789\r\n"+traced), operation+argument+end+filled(traced))
+			}
+		}
+	}
+	return all
+}
 
 func TestNATSTracesNothingThatPasses(t *testing.T) {
 	node := startNode(t, &server.Options{})
@@ -109,16 +122,15 @@ func TestNATSTracesNothingThatPasses(t *testing.T) {
 		}
 	}
 	works := 0
-	for seed := range 600 {
-		text := disguises.Example(seed)
+	for _, text := range disguises() {
 		if isTraced(t, node.ClientURL(), text) {
 			works++
 			if isTraced(t, url, text) {
-				t.Fatalf("NATS traced %q", text)
+				t.Errorf("NATS traced %q", text)
 			}
 		}
 	}
-	if works < 100 {
+	if works < 50 {
 		t.Errorf("only %d inputs are traced even without a doorkeeper", works)
 	}
 }

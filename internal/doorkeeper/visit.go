@@ -7,19 +7,36 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"net/netip"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/scopewire/scopewire/internal/pause"
 )
 
 const (
 	// writeTime is how long a client may take no data. It is above NATS's own limit, so it only
 	// ends what NATS has given up.
 	writeTime = 30 * time.Second
-	// lastWordsTime is how long a connection stays open for its peer to read why it ends. Closing
-	// with unread input would reset it, and could lose that reason.
+	// lastWordsTime is how long one side stays open after the other has gone. Closing with
+	// unread input would reset it, and could lose what it was last sent.
 	lastWordsTime = 2 * time.Second
+	// resetDelay is how long a node has to read a client's last messages before an abrupt end.
+	resetDelay = 100 * time.Millisecond
 )
+
+// visit is one client's connection, and the one to a node that it is joined to.
+type visit struct {
+	keeper       *Doorkeeper
+	client, node net.Conn
+	port         port
+	// refused is set before the node is told of the end.
+	refused atomic.Pointer[refusal]
+	// These belong to the goroutine that hears the client.
+	signer     string
+	isAdmitted bool
+}
 
 // visit joins a client to a node until either is done. With secure, the client must start TLS
 // after the greeting, as NATS's protocol has it.
@@ -28,15 +45,21 @@ func (k *Doorkeeper) visit(client net.Conn, secure *tls.Config) {
 	node, greeting, err := k.cfg.Nodes.dial(k.ctx)
 	if err != nil {
 		k.warn("the doorkeeper reaches no node of NATS, so direct clients are turned away", err)
+		errNoNode.tell(timedWriter{client})
 		return
 	}
 	defer k.closeInTheEnd(node)()
-	client, err = k.greet(client, greeting, secure)
-	if err != nil {
+	v := &visit{keeper: k, client: client, node: node, port: port{addressOf(client.LocalAddr()), addressOf(client.RemoteAddr()), k.cfg.TLS != nil}}
+	if err := v.greet(greeting, secure); err != nil {
 		k.cfg.Log.Debug("a direct client left before its login", "error", err)
 		return
 	}
-	k.join(client, node)
+	v.join()
+}
+
+func addressOf(end net.Addr) netip.AddrPort {
+	address, _ := netip.ParseAddrPort(end.String()) // it only goes into the greeting
+	return address
 }
 
 // closeInTheEnd closes a connection when the doorkeeper closes or the result is called.
@@ -48,72 +71,97 @@ func (k *Doorkeeper) closeInTheEnd(conn net.Conn) func() {
 	}
 }
 
-func (k *Doorkeeper) greet(client net.Conn, greeting []byte, secure *tls.Config) (net.Conn, error) {
-	greeting, err := ownInfo(greeting, k.cfg.TLS != nil)
+func (v *visit) greet(greeting []byte, secure *tls.Config) error {
+	greeting, err := v.port.info(greeting)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	if _, err := (timedWriter{client}).Write(greeting); err != nil || secure == nil {
-		return client, err
+	if _, err := (timedWriter{v.client}).Write(greeting); err != nil || secure == nil {
+		return err
 	}
-	ctx, cancel := context.WithTimeout(k.ctx, handshakeTime)
+	ctx, cancel := context.WithTimeout(v.keeper.ctx, handshakeTime)
 	defer cancel()
-	secured := tls.Server(client, secure)
-	return secured, secured.HandshakeContext(ctx)
+	secured := tls.Server(v.client, secure)
+	v.client = secured
+	return secured.HandshakeContext(ctx)
 }
 
 // join passes both directions on. Whatever ends the client's, the node then sees the end of its
 // input, handles what came before and hangs up.
-func (k *Doorkeeper) join(client, node net.Conn) {
+func (v *visit) join() {
 	atNode, leaveNode := context.WithCancel(context.Background())
-	var refused atomic.Pointer[refusal]
+	defer leaveNode()
 	var hearing sync.WaitGroup
+	defer hearing.Wait()
 	hearing.Go(func() {
-		if reason, isRefusal := errors.AsType[refusal](k.hear(atNode, client, node)); isRefusal {
-			refused.Store(&reason)
-		}
-		closeWrite(node)
-		_ = node.SetReadDeadline(time.Now().Add(writeTime)) // for a node that has gone silent
-		_, _ = io.Copy(io.Discard, client)                  // until it hangs up, or its time is over
+		v.hear(atNode)
+		v.endInput(atNode)
+		_, _ = io.Copy(io.Discard, v.client) // until it hangs up, or its time is over
 	})
-	toClient := newPipe(node, timedWriter{client})
-	isWhole := passFromNode(toClient, k.cfg.TLS != nil)
-	if reason := refused.Load(); reason != nil && isWhole {
-		fmt.Fprintf(toClient.out, "-ERR '%s'\r\n", *reason)
+	toClient := newPipe(v.node, timedWriter{v.client})
+	isWhole := passFromNode(toClient, v.port)
+	if reason := v.refused.Load(); reason != nil && isWhole {
+		reason.tell(toClient.out)
 	}
-	_ = toClient.out.Flush() // the client may be gone
-	leaveNode()
-	// If the client has gone first, its last messages may still be on their way to the node.
+	isClientGone := toClient.out.Flush() != nil
 	over := time.AfterFunc(lastWordsTime, func() {
-		node.Close()
-		client.Close()
+		v.node.Close()
+		v.client.Close()
 	})
 	defer over.Stop()
-	closeWrite(client)
-	hearing.Wait()
+	if isClientGone {
+		_, _ = io.Copy(io.Discard, v.node) // its last messages may still be on their way there
+	}
+	v.node.Close()
+	leaveNode()
+	if !isClientGone && v.keeper.lingering.TryAcquire(1) {
+		defer v.keeper.lingering.Release(1)
+		closeWrite(v.client)
+		hearing.Wait()
+	}
+	v.client.Close()
 }
 
-// hear passes on what a client sends, until that ends or is refused. The client's login holds
-// a place until atNode ends.
-func (k *Doorkeeper) hear(atNode context.Context, client, node net.Conn) error {
-	var signer string
-	toNode := newPipe(client, node)
+// hear passes on what the client sends, until that ends or is refused. Its login holds a place
+// until atNode ends.
+func (v *visit) hear(atNode context.Context) {
+	k, toNode := v.keeper, newPipe(v.client, v.node)
 	err := passFromClient(toNode, func(login []byte) error {
-		signer = signerOf(login)
-		leave, err := k.admit(signer)
+		v.signer = signerOf(login)
+		leave, err := k.admit(v.signer)
 		if err == nil {
+			v.isAdmitted = true
 			context.AfterFunc(atNode, leave)
 		}
 		return err
 	})
 	_ = toNode.out.Flush() // the node may be gone
-	if errors.As(err, new(refusal)) {
+	if reason, isRefusal := errors.AsType[refusal](err); isRefusal {
+		v.refused.Store(&reason)
 		k.refusals.Do(func() {
-			k.cfg.Log.Warn("the doorkeeper has refused a direct client", "reason", err, "from", client.RemoteAddr().String(), "signingKey", signer)
+			k.cfg.Log.Warn("the doorkeeper has refused a direct client", "reason", reason, "from", v.port.client, "signingKey", v.signer)
 		})
 	}
-	return err
 }
+
+// endInput has the node hang up. The orderly way ties one of this host's ports up for a minute,
+// so clients that come and go faster than their root's share of those get a reset.
+func (v *visit) endInput(atNode context.Context) {
+	switch {
+	case atNode.Err() != nil:
+	case !v.isAdmitted:
+		v.node.Close()
+	case v.keeper.takePortToClose(v.signer):
+		closeWrite(v.node)
+		_ = v.node.SetReadDeadline(time.Now().Add(writeTime)) // for a node that has gone silent
+	default:
+		pause.For(atNode, resetDelay)
+		v.node.Close()
+	}
+}
+
+// tell cannot report a failure to anyone.
+func (r refusal) tell(client io.Writer) { fmt.Fprintf(client, "-ERR '%s'\r\n", r) }
 
 // closeWrite tells the peer that nothing more will come.
 func closeWrite(conn net.Conn) {

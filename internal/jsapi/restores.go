@@ -38,7 +38,8 @@ func CheckRoom(body []byte, room Room) (bytes int64, _ *Refusal) {
 			return refuse(403, "quota_exceeded: the stream had %d consumers, and limits.jetstream.maxConsumers is %d: raise that, "+
 				"or back it up without consumers and set consumer_count to 0 in the backup's JSON file", backup.Consumers, room.Consumers)
 		case backup.Bytes > room.Bytes/replicas:
-			return refuse(403, "quota_exceeded: the stream has %d bytes, and limits.jetstream.maxBytes leaves %d for each replica", backup.Bytes, room.Bytes/replicas)
+			return refuse(403, "quota_exceeded: the stream has %d bytes, and limits.jetstream.maxBytes leaves %d for each replica, "+
+				"counting any restore that began in the last few seconds", backup.Bytes, room.Bytes/replicas)
 		}
 		bytes = max(0, backup.Bytes) * replicas
 		return nil

@@ -5,20 +5,23 @@ import "sync"
 // Few is how many connections a root may have and still get one of the last places.
 const Few = 50
 
-// Places is room that is held for long, as by connections, so nobody waits for it. Its last sixth
-// is kept for keys that have few takers. It is safe for concurrent use.
+// Places is room that is held for long, as by connections, so nobody waits for it. A key may take
+// five sixths of what the others leave, so the biggest is refused first. The last twentieth is only
+// for keys that have few takers. It is safe for concurrent use.
 type Places struct {
 	size func() int
 	few  int
 
-	mu     sync.Mutex
-	taken  int
-	takers map[string]int
+	mu    sync.Mutex
+	taken int
+	held  map[string]holding
 }
+
+type holding struct{ takers, amount int }
 
 // NewPlaces returns room whose size may change.
 func NewPlaces(size func() int, few int) *Places {
-	return &Places{size: size, few: few, takers: map[string]int{}}
+	return &Places{size: size, few: few, held: map[string]holding{}}
 }
 
 // Take reports false if there is no room for a key's next taker. Otherwise Give must follow.
@@ -26,14 +29,17 @@ func (p *Places) Take(key string, amount int) bool {
 	size := p.size()
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.takers[key] >= p.few {
-		size -= size / 6
+	own := p.held[key]
+	room := size - (p.taken - own.amount)
+	if own.takers >= p.few {
+		room -= size / 20
+		room -= room / 6
 	}
-	if p.taken+amount > size {
+	if own.amount+amount > room {
 		return false
 	}
 	p.taken += amount
-	p.takers[key]++
+	p.held[key] = holding{own.takers + 1, own.amount + amount}
 	return true
 }
 
@@ -41,10 +47,11 @@ func (p *Places) Take(key string, amount int) bool {
 func (p *Places) Give(key string, amount int) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	own := p.held[key]
 	p.taken -= amount
-	p.takers[key]--
-	if p.takers[key] == 0 {
-		delete(p.takers, key)
+	p.held[key] = holding{own.takers - 1, own.amount - amount}
+	if own.takers == 1 {
+		delete(p.held, key)
 	}
 }
 

@@ -119,7 +119,7 @@ func (r *Root) join(c *Client, most int64) error {
 		return overLimit(most)
 	}
 	if !limit.Descriptors.Take(account, 1) {
-		return fault.New(fault.ConnectionLimitReached, "this gateway is near its open-file limit, and keeps the rest for roots with under %d connections: try again, or have the limit raised", limit.Few)
+		return fault.New(fault.ConnectionLimitReached, "the root has its share of this gateway's open-file limit: close a connection, or have that limit raised")
 	}
 	r.joins++
 	r.joined[c] = r.joins

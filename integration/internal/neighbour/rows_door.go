@@ -17,9 +17,9 @@ import (
 	"github.com/scopewire/scopewire/internal/fault"
 )
 
-// rawLogin returns the noisy root's first line at the direct door, and a subject of its own.
-func (s *scene) rawLogin() (login, subject string) {
-	token, err := s.Gateway.API.Mint(s.ctx, stage.TokenRequest(stage.Root(0), "stock"))
+// rawLogin returns a tenant's first line at the direct door, and a subject of its own.
+func (s *scene) rawLogin(tenant int) (login, subject string) {
+	token, err := s.Gateway.API.Mint(s.ctx, stage.TokenRequest(stage.Root(tenant), "stock"))
 	s.Check(err)
 	return fmt.Sprintf("CONNECT {\"jwt\": %q, \"headers\": true, \"verbose\": false}\r\n", token.Token), stage.Subject(token.Root, 0, stage.Live)
 }
@@ -28,7 +28,7 @@ func (s *scene) rawLogin() (login, subject string) {
 func traces(s *scene) {
 	s.AddDoorkeeper()
 	s.open(stage.Document(1))
-	login, subject := s.rawLogin()
+	login, subject := s.rawLogin(0)
 	header := "NATS/1.0\r\nNats-Trace-Dest: " + subject + "\r\nAccept-Encoding: gzip\r\n\r\n"
 	burst := login + strings.Repeat(fmt.Sprintf("HPUB %s %d %d\r\n%s\r\n", subject, len(header), len(header), header), s.Size(300, 20))
 	s.beside(func() {
@@ -45,10 +45,10 @@ func traces(s *scene) {
 }
 
 func gatewayCrowd(s *scene) {
-	s.open(stage.Document(1))
-	token := s.Tokens(1, stage.In(0))[0]
-	s.crowd(s.Gateway.Process, func() (func(), error) {
-		conn, err := s.Login(s.ctx, s.Gateway, stage.Request{"token": token})
+	s.open(stage.Document(2))
+	tokens := s.Tokens(2, stage.Root)
+	s.crowd(s.Gateway.Process, func(tenant int) (func(), error) {
+		conn, err := s.Login(s.ctx, s.Gateway, stage.Request{"token": tokens[tenant]})
 		if err != nil {
 			return nil, err
 		}
@@ -58,10 +58,13 @@ func gatewayCrowd(s *scene) {
 
 func directCrowd(s *scene) {
 	keeper := s.AddDoorkeeper()
-	s.open(stage.Document(1))
-	login, _ := s.rawLogin()
-	s.crowd(keeper, func() (func(), error) {
-		conn, answer, err := s.sendRaw(login)
+	s.open(stage.Document(2))
+	var logins [2]string
+	for tenant := range logins {
+		logins[tenant], _ = s.rawLogin(tenant)
+	}
+	s.crowd(keeper, func(tenant int) (func(), error) {
+		conn, answer, err := s.sendRaw(logins[tenant])
 		if err != nil {
 			return nil, err
 		}
@@ -77,7 +80,8 @@ func directCrowd(s *scene) {
 }
 
 // crowd has the noisy root ask for as many connections as the process at its door has descriptors.
-func (s *scene) crowd(door *rig.Process, connect func() (leave func(), _ error)) {
+// A second root of some size must then get all of its own.
+func (s *scene) crowd(door *rig.Process, connect func(tenant int) (leave func(), _ error)) {
 	descriptors := s.Size(10_000, 1200)
 	if !door.LimitDescriptors(descriptors) {
 		s.note("this system cannot lower a process's open-file limit, so nothing was tried")
@@ -86,19 +90,27 @@ func (s *scene) crowd(door *rig.Process, connect func() (leave func(), _ error))
 	s.beside(func() {
 		leaves := make([]func(), descriptors)
 		s.Each(descriptors, func(i int) (err error) {
-			leaves[i], err = connect()
+			leaves[i], err = connect(0)
 			s.noisy(err)
 			return nil
 		})
 		leaves = slices.DeleteFunc(leaves, func(leave func()) bool { return leave == nil })
 		s.note("%d of %d connections were admitted", len(leaves), descriptors)
+		for range s.Size(300, 10) {
+			leave, err := connect(1)
+			if err != nil {
+				s.fault("a smaller root's login: %v", err)
+				break
+			}
+			leaves = append(leaves, leave)
+		}
 		s.rounds(s.Size(10, 1))
 		for _, leave := range leaves {
 			leave()
 		}
 		// The places of those who have left come free.
 		door.Until("had room again", func() bool {
-			leave, err := connect()
+			leave, err := connect(0)
 			if err == nil {
 				leave()
 			}
