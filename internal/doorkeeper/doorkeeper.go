@@ -59,9 +59,9 @@ func (c *Config) Listen(clients, webSockets string) (err error) {
 // Doorkeeper passes clients on to NATS until it is closed.
 type Doorkeeper struct {
 	cfg Config
-	// places has one for each client that is logged in, and closing for each port that is not free yet.
-	places, closing *limit.Places
-	lingering       *semaphore.Weighted
+	// places has one for each client that is logged in.
+	places    *limit.Places
+	lingering *semaphore.Weighted
 	// ctx ends at Close, and every connection with it.
 	ctx context.Context
 	end context.CancelFunc
@@ -80,12 +80,12 @@ const (
 
 // Start begins to take connections. It does not need a node to be up.
 func Start(cfg Config) *Doorkeeper {
-	return start(cfg, fixedPlaces(mostClients), fixedPlaces(mostClosing))
+	return start(cfg, limit.NewPlaces(func() int { return mostClients }, limit.Few))
 }
 
-func start(cfg Config, places, closing *limit.Places) *Doorkeeper {
+func start(cfg Config, places *limit.Places) *Doorkeeper {
 	k := &Doorkeeper{
-		cfg: cfg, places: places, closing: closing, lingering: semaphore.NewWeighted(mostLingering),
+		cfg: cfg, places: places, lingering: semaphore.NewWeighted(mostLingering),
 		refusals: rate.Sometimes{Interval: logInterval}, troubles: rate.Sometimes{Interval: logInterval},
 	}
 	k.ctx, k.end = context.WithCancel(context.Background())

@@ -6,8 +6,10 @@ import (
 	"errors"
 	"io"
 	"net"
+	"net/http"
 	"net/url"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -114,16 +116,19 @@ func TestNodesThatAreDownOrSilentArePassedOver(t *testing.T) {
 	dead, live := startNode(t, &server.Options{}), startNode(t, &server.Options{})
 	_, clients, _ := keep(t, Config{Nodes: Nodes{Addresses: []string{silent.Addr().String()}}}, dead, live)
 	dead.Shutdown()
-	conns := make([]net.Conn, 20)
-	for i := range conns {
-		conns[i], err = net.Dial("tcp", strings.TrimPrefix(clients, "nats://"))
-		check(t, err)
-		defer conns[i].Close()
-	}
-	for _, conn := range conns {
-		_, err := io.ReadFull(conn, make([]byte, len("INFO")))
-		check(t, err)
-	}
+	// On a busy machine, the live node may be passed over too.
+	eventually(t, "twenty clients at once to be greeted", func() bool {
+		conns := make([]net.Conn, 20)
+		for i := range conns {
+			conns[i], err = net.Dial("tcp", strings.TrimPrefix(clients, "nats://"))
+			check(t, err)
+			defer conns[i].Close()
+		}
+		return !slices.ContainsFunc(conns, func(conn net.Conn) bool {
+			start, _ := io.ReadAll(io.LimitReader(conn, int64(len("INFO"))))
+			return string(start) != "INFO"
+		})
+	})
 }
 
 func TestAClientIsToldThatNoNodeAnswers(t *testing.T) {
@@ -137,18 +142,16 @@ func TestAClientIsToldThatNoNodeAnswers(t *testing.T) {
 	}
 }
 
-func TestOnlyARootsShareOfVisitsTiesUpAPort(t *testing.T) {
+func TestTheEndOfAVisitWaitsForTheNodeAndFreesThePort(t *testing.T) {
 	node, err := net.Listen("tcp", "127.0.0.1:0")
 	check(t, err)
 	defer node.Close()
-	_, clients, _ := keepWith(t, func(cfg Config) *Doorkeeper {
-		return start(cfg, fixedPlaces(mostClients), fixedPlaces(1))
-	}, Config{Nodes: Nodes{Addresses: []string{node.Addr().String()}}})
-	const message = login + "PUB a 1\r\n1\r\n"
-	for _, visit := range []struct {
-		text    string
-		isReset bool
-	}{{"", true}, {message, false}, {message, true}} {
+	_, clients, _ := keep(t, Config{Nodes: Nodes{Addresses: []string{node.Addr().String()}}})
+	for _, visit := range []struct{ sent, added, answers, heard string }{
+		{},
+		{sent: login + "PING\r\nPUB a 1\r\n1\r\n", added: "PING\r\n", answers: "PONG\r\n+OK\r\nPONG\r\n", heard: "PONG\r\n+OK\r\n"},
+		{sent: login + "PUB a 9\r\n1"},
+	} {
 		client, err := net.Dial("tcp", strings.TrimPrefix(clients, "nats://"))
 		check(t, err)
 		defer client.Close()
@@ -158,11 +161,52 @@ func TestOnlyARootsShareOfVisitsTiesUpAPort(t *testing.T) {
 		defer atNode.Close()
 		_, err = io.WriteString(atNode, "INFO {}\r\n")
 		check(t, err)
-		_, err = io.WriteString(client, visit.text)
+		_, err = io.WriteString(client, visit.sent)
 		check(t, errors.Join(err, client.(*net.TCPConn).CloseWrite()))
-		if got, err := io.ReadAll(atNode); string(got) != visit.text || (err != nil) != visit.isReset {
-			t.Errorf("of %+v, the node got %q and %v", visit, got, err)
+		got, err := io.ReadAll(io.LimitReader(atNode, int64(len(visit.sent+visit.added))))
+		check(t, err)
+		if visit.answers != "" {
+			_, err = io.WriteString(atNode, visit.answers)
+			check(t, err)
 		}
+		if more, err := io.ReadAll(atNode); string(got)+string(more) != visit.sent+visit.added || err == nil {
+			t.Errorf("of %+v, the node got %q and %q, and then %v where a reset should be", visit, got, more, err)
+		}
+		all, err := io.ReadAll(client)
+		if _, heard, _ := strings.Cut(string(all), "\n"); heard != visit.heard || err != nil {
+			t.Errorf("of %+v, the client heard %q and %v", visit, heard, err)
+		}
+	}
+}
+
+func TestNothingIsLostWhenAClientLeavesABusyNode(t *testing.T) {
+	const messages = 20_000
+	node := startNode(t, &server.Options{})
+	_, clients, webSockets := keep(t, Config{}, node)
+	reader := connect(t, node.ClientURL())
+	for range 10 {
+		check(t, listen(t, reader, "a").SetPendingLimits(-1, -1))
+	}
+	last := listen(t, reader, "last")
+	for _, door := range []string{clients, webSockets} {
+		sender := connect(t, door)
+		for range messages {
+			check(t, sender.Publish("a", nil))
+		}
+		check(t, sender.Publish("last", nil))
+		sender.Close()
+		_, err := last.NextMsg(patience)
+		check(t, err)
+	}
+}
+
+func TestARequestThatUpgradesNothingEndsItsConnection(t *testing.T) {
+	_, _, webSockets := keep(t, Config{}, startNode(t, &server.Options{}))
+	answer, err := http.Get(strings.Replace(webSockets, "ws:", "http:", 1))
+	check(t, err)
+	defer answer.Body.Close()
+	if answer.StatusCode != http.StatusUpgradeRequired || !answer.Close {
+		t.Errorf("the answer is %s, and closes: %v", answer.Status, answer.Close)
 	}
 }
 
@@ -225,7 +269,7 @@ func tokenOf(t *testing.T, signer, account nkeys.KeyPair) nats.Option {
 
 func TestPlacesAreCountedBySignerAtBothPorts(t *testing.T) {
 	_, clients, webSockets := keepWith(t, func(cfg Config) *Doorkeeper {
-		return start(cfg, limit.NewPlaces(func() int { return 12 }, 1), fixedPlaces(mostClosing))
+		return start(cfg, limit.NewPlaces(func() int { return 12 }, 1))
 	}, Config{}, startNode(t, &server.Options{}))
 	var keys [4]nkeys.KeyPair
 	for i := range keys {

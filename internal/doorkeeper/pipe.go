@@ -18,6 +18,10 @@ const (
 type pipe struct {
 	in  *bufio.Reader
 	out *bufio.Writer
+	// isMidMessage is set while a message has been passed on in part, so that nothing else can follow.
+	isMidMessage bool
+	// pings counts the PING lines that a client has sent, or the PONG lines that a node has.
+	pings int64
 }
 
 func newPipe(from io.Reader, to io.Writer) *pipe {

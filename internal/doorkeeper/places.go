@@ -2,7 +2,6 @@ package doorkeeper
 
 import (
 	"encoding/json"
-	"time"
 
 	"github.com/nats-io/jwt/v2"
 
@@ -10,28 +9,12 @@ import (
 )
 
 const (
-	// mostClients leaves most of a node's 65,536 connections to gateways. With mostClosing, it
-	// stays within the 28,232 ports that Linux has for connections to one address.
+	// mostClients leaves most of a node's 65,536 connections to gateways, and stays within the
+	// 28,232 ports that Linux has for connections to one address.
 	mostClients = 24_000
-	// mostClosing is how many ports may wait out closingTime, which is TCP's TIME-WAIT.
-	mostClosing = 3000
-	closingTime = time.Minute
 	// mostLingering is how many clients may stay connected, without a place, to read why they were put out.
 	mostLingering = 64
 )
-
-func fixedPlaces(size int) *limit.Places {
-	return limit.NewPlaces(func() int { return size }, limit.Few)
-}
-
-// takePortToClose reports whether one more of a root's connections may end in the orderly way.
-func (k *Doorkeeper) takePortToClose(signer string) bool {
-	if !k.closing.Take(signer, 1) {
-		return false
-	}
-	time.AfterFunc(closingTime, func() { k.closing.Give(signer, 1) })
-	return true
-}
 
 // admit gives a client its place, or says why there is none.
 func (k *Doorkeeper) admit(signer string) (leave func(), _ error) {

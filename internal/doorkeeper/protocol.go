@@ -1,6 +1,9 @@
 package doorkeeper
 
-import "bytes"
+import (
+	"bytes"
+	"sync/atomic"
+)
 
 // refusal is why the doorkeeper ends a connection, in the words that the client is told.
 type refusal string
@@ -45,7 +48,10 @@ func passFromClient(p *pipe, admit func(login []byte) error) error {
 			err = passMessage(p, line)
 		case startsWith(line, "HPUB"):
 			err = passUntraced(p, line)
-		case hasArgument(line, "SUB"), hasArgument(line, "UNSUB"), startsWith(line, "PING"), startsWith(line, "PONG"):
+		case hasArgument(line, "SUB"), hasArgument(line, "UNSUB"), startsWith(line, "PONG"):
+			err = p.write(line)
+		case startsWith(line, "PING"):
+			p.pings++
 			err = p.write(line)
 		case !hasArgument(line, "CONNECT"):
 			return errUnknown
@@ -79,20 +85,36 @@ func passMessage(p *pipe, line []byte) error {
 	if !ok {
 		return errUnknown
 	}
+	p.isMidMessage = true
 	if err := p.write(line); err != nil {
 		return err
 	}
-	return p.pass(size + lineEnd)
+	return passRest(p, size)
 }
 
-// passUntraced is passMessage for a message with headers. NATS gets only the start of a traced
-// one, and does nothing with that.
+func passRest(p *pipe, size int) error {
+	err := p.pass(size + lineEnd)
+	p.isMidMessage = err != nil
+	return err
+}
+
+// passUntraced is passMessage for a message with headers. Of a traced one NATS gets nothing, or if
+// its headers are very long a start, with which it does nothing.
 func passUntraced(p *pipe, line []byte) error {
 	rest, size, hasSize := cutSize(line)
 	_, headerSize, hasHeaderSize := cutSize(rest)
 	if !hasSize || !hasHeaderSize || headerSize > size {
 		return errUnknown
 	}
+	line = bytes.Clone(line) // the next read may overwrite it
+	first, err := p.in.Peek(min(headerSize, bufferSize))
+	if err != nil {
+		return err
+	}
+	if bytes.Contains(first, traceHeader) {
+		return errTraced
+	}
+	p.isMidMessage = true
 	if err := p.write(line); err != nil {
 		return err
 	}
@@ -103,16 +125,16 @@ func passUntraced(p *pipe, line []byte) error {
 	if isTraced {
 		return errTraced
 	}
-	return p.pass(size - headerSize + lineEnd)
+	return passRest(p, size-headerSize)
 }
 
-// passFromNode passes on what a node sends, until that ends. It reports whether the client
-// has got only whole frames, so that another can follow.
-func passFromNode(p *pipe, own port) (isWhole bool) {
+// passFromNode passes on what a node sends, until that ends or comes to the PONG that has the
+// number in lastPong.
+func passFromNode(p *pipe, own port, lastPong *atomic.Int64) {
 	for {
 		line, err := readLine(p.in)
 		if err != nil {
-			return true
+			return
 		}
 		switch {
 		case startsWith(line, "MSG"), startsWith(line, "HMSG"):
@@ -122,11 +144,17 @@ func passFromNode(p *pipe, own port) (isWhole bool) {
 			if err == nil {
 				err = p.write(line)
 			}
+		case startsWith(line, "PONG"):
+			p.pings++
+			if p.pings == lastPong.Load() {
+				return
+			}
+			err = p.write(line)
 		default:
 			err = p.write(line)
 		}
 		if err != nil {
-			return false
+			return
 		}
 	}
 }

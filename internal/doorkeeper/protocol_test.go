@@ -24,7 +24,8 @@ func filter(from io.Reader) (passed string, err error) {
 	var out bytes.Buffer
 	p := newPipe(from, &out)
 	err = passFromClient(p, func([]byte) error { return nil })
-	return out.String(), errors.Join(err, p.out.Flush())
+	err = errors.Join(err, p.out.Flush())
+	return out.String(), err
 }
 
 func TestATraceIsFoundWhereverItLiesInTheHeaders(t *testing.T) {
@@ -103,14 +104,13 @@ func disguises() (all []string) {
 	return all
 }
 
-func TestNATSTracesNothingThatPasses(t *testing.T) {
-	node := startNode(t, &server.Options{})
-	_, url, _ := keep(t, Config{}, node)
+// tracesAt returns a function that sends input to url, and reports whether the node traced any of it.
+func tracesAt(t *testing.T, node *server.Server, url string) func(text string) bool {
 	watcher := connect(t, node.ClientURL())
 	reports := listen(t, watcher, "reports")
-	// A node sends its reports in order, so one of our own marks the end of the others.
-	isTraced := func(t fataler, url, text string) (traced bool) {
+	return func(text string) (traced bool) {
 		say(t, url, login+text)
+		// A node sends its reports in order, so one of our own marks the end of the others.
 		check(t, watcher.PublishMsg(&nats.Msg{Subject: "the-end", Header: nats.Header{"Nats-Trace-Dest": {"reports"}}}))
 		for {
 			report, err := reports.NextMsg(patience)
@@ -121,13 +121,21 @@ func TestNATSTracesNothingThatPasses(t *testing.T) {
 			traced = true
 		}
 	}
+}
+
+func TestNATSTracesNothingThatPasses(t *testing.T) {
+	// Each way has its own node, since one can go on parsing after it has hung up.
+	open, kept := startNode(t, &server.Options{}), startNode(t, &server.Options{})
+	_, url, _ := keep(t, Config{}, kept)
+	isTracedDirectly, isTracedWhenKept := tracesAt(t, open, open.ClientURL()), tracesAt(t, kept, url)
 	works := 0
 	for _, text := range disguises() {
-		if isTraced(t, node.ClientURL(), text) {
-			works++
-			if isTraced(t, url, text) {
-				t.Errorf("NATS traced %q", text)
-			}
+		if !isTracedDirectly(text) {
+			continue
+		}
+		works++
+		if isTracedWhenKept(text) {
+			t.Errorf("NATS traced %q", text)
 		}
 	}
 	if works < 50 {

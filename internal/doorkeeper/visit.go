@@ -8,6 +8,7 @@ import (
 	"io"
 	"net"
 	"net/netip"
+	"os"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -19,11 +20,8 @@ const (
 	// writeTime is how long a client may take no data. It is above NATS's own limit, so it only
 	// ends what NATS has given up.
 	writeTime = 30 * time.Second
-	// lastWordsTime is how long one side stays open after the other has gone. Closing with
-	// unread input would reset it, and could lose what it was last sent.
+	// lastWordsTime is how long one side has to read what it was last sent, where nothing tells when it has.
 	lastWordsTime = 2 * time.Second
-	// resetDelay is how long a node has to read a client's last messages before an abrupt end.
-	resetDelay = 100 * time.Millisecond
 )
 
 // visit is one client's connection, and the one to a node that it is joined to.
@@ -33,6 +31,8 @@ type visit struct {
 	port         port
 	// refused is set before the node is told of the end.
 	refused atomic.Pointer[refusal]
+	// lastPong is the number of the PONG after which the node has handled all that the client sent. It starts at 0.
+	lastPong atomic.Int64
 	// These belong to the goroutine that hears the client.
 	signer     string
 	isAdmitted bool
@@ -86,46 +86,40 @@ func (v *visit) greet(greeting []byte, secure *tls.Config) error {
 	return secured.HandshakeContext(ctx)
 }
 
-// join passes both directions on. Whatever ends the client's, the node then sees the end of its
-// input, handles what came before and hangs up.
+// join passes both directions on, until the node hangs up or has handled the client's last input.
 func (v *visit) join() {
 	atNode, leaveNode := context.WithCancel(context.Background())
-	defer leaveNode()
 	var hearing sync.WaitGroup
-	defer hearing.Wait()
 	hearing.Go(func() {
-		v.hear(atNode)
-		v.endInput(atNode)
+		toNode := newPipe(v.client, v.node)
+		v.hear(atNode, toNode)
+		v.endInput(atNode, toNode)
 		_, _ = io.Copy(io.Discard, v.client) // until it hangs up, or its time is over
 	})
-	toClient := newPipe(v.node, timedWriter{v.client})
-	isWhole := passFromNode(toClient, v.port)
-	if reason := v.refused.Load(); reason != nil && isWhole {
+	toClient := newPipe(v.node, &forgivingWriter{client: v.client})
+	passFromNode(toClient, v.port, &v.lastPong)
+	v.node.Close()
+	if reason := v.refused.Load(); reason != nil && !toClient.isMidMessage {
 		reason.tell(toClient.out)
 	}
-	isClientGone := toClient.out.Flush() != nil
-	over := time.AfterFunc(lastWordsTime, func() {
-		v.node.Close()
-		v.client.Close()
-	})
-	defer over.Stop()
-	if isClientGone {
-		_, _ = io.Copy(io.Discard, v.node) // its last messages may still be on their way there
-	}
-	v.node.Close()
+	_ = toClient.out.Flush() // that writer never fails
 	leaveNode()
-	if !isClientGone && v.keeper.lingering.TryAcquire(1) {
-		defer v.keeper.lingering.Release(1)
+	// Closing with unread input would reset the connection, and the client might not learn why it ends.
+	if v.keeper.lingering.TryAcquire(1) {
+		over := time.AfterFunc(lastWordsTime, func() { v.client.Close() })
 		closeWrite(v.client)
 		hearing.Wait()
+		over.Stop()
+		v.keeper.lingering.Release(1)
 	}
 	v.client.Close()
+	hearing.Wait()
 }
 
 // hear passes on what the client sends, until that ends or is refused. Its login holds a place
 // until atNode ends.
-func (v *visit) hear(atNode context.Context) {
-	k, toNode := v.keeper, newPipe(v.client, v.node)
+func (v *visit) hear(atNode context.Context, toNode *pipe) {
+	k := v.keeper
 	err := passFromClient(toNode, func(login []byte) error {
 		v.signer = signerOf(login)
 		leave, err := k.admit(v.signer)
@@ -144,19 +138,20 @@ func (v *visit) hear(atNode context.Context) {
 	}
 }
 
-// endInput has the node hang up. The orderly way ties one of this host's ports up for a minute,
-// so clients that come and go faster than their root's share of those get a reset.
-func (v *visit) endInput(atNode context.Context) {
+// endInput ends the node's connection once the node has handled what it was sent. A PING finds
+// out when that is. Closing the connection in the orderly way would too, but would tie up one of
+// this host's ports for a minute, and clients that come and go could take them all.
+func (v *visit) endInput(atNode context.Context, toNode *pipe) {
 	switch {
-	case atNode.Err() != nil:
 	case !v.isAdmitted:
 		v.node.Close()
-	case v.keeper.takePortToClose(v.signer):
-		closeWrite(v.node)
-		_ = v.node.SetReadDeadline(time.Now().Add(writeTime)) // for a node that has gone silent
-	default:
-		pause.For(atNode, resetDelay)
+	case toNode.isMidMessage:
+		pause.For(atNode, lastWordsTime)
 		v.node.Close()
+	default:
+		v.lastPong.Store(toNode.pings + 1)
+		_ = v.node.SetDeadline(time.Now().Add(writeTime)) // for a node that has gone silent
+		_, _ = io.WriteString(v.node, "PING\r\n")         // if this fails, so does the wait for the answer
 	}
 }
 
@@ -177,4 +172,22 @@ func (w timedWriter) Write(data []byte) (int, error) {
 	count, err := w.Conn.Write(data)
 	_ = w.SetWriteDeadline(time.Time{}) // TLS and WebSocket also write by themselves
 	return count, err
+}
+
+// forgivingWriter drops what a client cannot take any more. The node's direction must go on,
+// since the client's last messages may still be on their way there.
+type forgivingWriter struct {
+	client net.Conn
+	isGone bool
+}
+
+func (w *forgivingWriter) Write(data []byte) (int, error) {
+	if !w.isGone {
+		_, err := timedWriter{w.client}.Write(data)
+		w.isGone = err != nil
+		if errors.Is(err, os.ErrDeadlineExceeded) {
+			w.client.Close() // after any other error, its input ends by itself
+		}
+	}
+	return len(data), nil
 }

@@ -20,12 +20,13 @@ func (k *Doorkeeper) serveWebSockets(listener net.Listener) {
 		listener = tls.NewListener(listener, k.cfg.TLS)
 	}
 	server := &http.Server{
-		Handler: http.HandlerFunc(k.upgrade), ReadTimeout: handshakeTime, MaxHeaderBytes: 64 << 10,
+		Handler: http.HandlerFunc(k.upgrade), ReadTimeout: handshakeTime, WriteTimeout: handshakeTime, MaxHeaderBytes: 64 << 10,
 		ErrorLog: slog.NewLogLogger(k.cfg.Log.Handler(), slog.LevelDebug),
 		ConnContext: func(ctx context.Context, conn net.Conn) context.Context {
 			return context.WithValue(ctx, underlyingKey{}, conn)
 		},
 	}
+	server.SetKeepAlivesEnabled(false) // or requests that upgrade nothing could hold a connection for ever
 	defer server.Close()
 	_ = server.Serve(listener) // it ends only when the doorkeeper closes
 }
